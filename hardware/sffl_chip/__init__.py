@@ -1,0 +1,1 @@
+"""What a deployment needs, without torch: the Circuit, Lava, and chip budgets."""

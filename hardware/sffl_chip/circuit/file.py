@@ -1,0 +1,75 @@
+"""The circuit file: safetensors arrays under a JSON header."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from sffl_chip.circuit.encoding import Encoder
+from sffl_chip.circuit.network import Circuit, Layer, Noise, Readout, Tap
+from sffl_chip.circuit.ranges import check_ranges
+from sffl_chip.storage import load_arrays, save_arrays
+
+FORMAT_VERSION = 1
+
+
+def save_circuit(circuit: Circuit, path: str | Path) -> None:
+    check_ranges(circuit)
+    encoder, readout = circuit.encoder, circuit.readout
+    header = {
+        "classes": circuit.classes,
+        "steps": circuit.steps,
+        "trials": circuit.trials,
+        "encoder": {"shape": encoder.shape, "scale": encoder.scale},
+        "layers": [
+            {
+                "threshold": layer.threshold,
+                "leak": layer.leak,
+                "pool": layer.pool,
+                "noise": asdict(layer.noise),
+            }
+            for layer in circuit.layers
+        ],
+        "readout": {"score": readout.score, "layers": [tap.layer for tap in readout.taps]},
+    }
+    arrays = {
+        "encoder.mean": encoder.mean,
+        "encoder.kernel": encoder.kernel,
+        "readout.scale": readout.scale,
+        "readout.bias": readout.bias,
+    }
+    for index, layer in enumerate(circuit.layers):
+        arrays |= {f"layers.{index}.weight": layer.weight, f"layers.{index}.bias": layer.bias}
+        if layer.thresholds is not None:
+            arrays[f"layers.{index}.thresholds"] = layer.thresholds
+    arrays |= {f"readout.{index}.weight": tap.weight for index, tap in enumerate(readout.taps)}
+    save_arrays(Path(path), "circuit", FORMAT_VERSION, header, arrays)
+
+
+def load_circuit(path: str | Path) -> Circuit:
+    header, arrays = load_arrays(Path(path), "circuit", FORMAT_VERSION)
+    encoder = Encoder(
+        tuple(header["encoder"]["shape"]),
+        arrays["encoder.mean"],
+        arrays["encoder.kernel"],
+        header["encoder"]["scale"],
+    )
+    layers = tuple(
+        Layer(
+            weight=arrays[f"layers.{index}.weight"],
+            bias=arrays[f"layers.{index}.bias"],
+            thresholds=arrays.get(f"layers.{index}.thresholds"),
+            **{**settings, "noise": Noise(**settings["noise"])},
+        )
+        for index, settings in enumerate(header["layers"])
+    )
+    taps = tuple(
+        Tap(layer, arrays[f"readout.{index}.weight"])
+        for index, layer in enumerate(header["readout"]["layers"])
+    )
+    readout = Readout(
+        taps, arrays["readout.scale"], arrays["readout.bias"], header["readout"]["score"]
+    )
+    circuit = Circuit(
+        encoder, layers, readout, tuple(header["classes"]), header["steps"], header["trials"]
+    )
+    check_ranges(circuit)
+    return circuit

@@ -1,0 +1,70 @@
+"""What each noise source does with the stream.
+
+`keys` are uint32 [..., source] for one step, from `stream.step_keys`; `table` is the
+`stream.neuron_table` of the shape that the source acts on. Results are [..., channel, y, x].
+"""
+
+import numpy as np
+
+from sffl_chip.circuit.encoding import INPUT_LIMIT
+from sffl_chip.circuit.network import CERTAIN, Noise
+from sffl_chip.circuit.stream import Source, draw, neuron_table, step_keys
+
+
+def noise_current(noise: Noise, table: np.ndarray, keys: np.ndarray, step: int) -> np.ndarray:
+    """Phase, membrane and shared noise: what joins the synaptic current."""
+    current = np.zeros(keys.shape[:-1] + table.shape, np.int32)
+    if noise.phase and step == 0:
+        current += draw(table, _key(keys, Source.PHASE), noise.phase)
+    if noise.membrane:
+        current += _centred(table, _key(keys, Source.MEMBRANE), noise.membrane)
+    if noise.shared:
+        current += shared_current(noise, keys[..., Source.SHARED])[..., None, None, None]
+    return current
+
+
+def shared_current(noise: Noise, keys: np.ndarray) -> np.ndarray:
+    """One current for each of the shared source's keys."""
+    return _centred(np.zeros(1, np.uint32), keys, noise.shared).reshape(keys.shape)
+
+
+def threshold_jitter(noise: Noise, table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return _centred(table, _key(keys, Source.THRESHOLD), noise.threshold)
+
+
+def happens(chance: int, table: np.ndarray, keys: np.ndarray, source: Source) -> np.ndarray:
+    """True with a probability of `chance` out of CERTAIN."""
+    return draw(table, _key(keys, source), CERTAIN) < chance
+
+
+def presented_inputs(
+    noise: Noise, inputs: np.ndarray, windows: np.ndarray, steps: int
+) -> np.ndarray:
+    """What the host feeds to the first layer: int8 [trial, image, frame, channel, y, x].
+
+    Step t sees frame t · frames // steps. Stochastic input has one frame for each step.
+    """
+    shown = np.broadcast_to(inputs, windows.shape + inputs.shape[1:])
+    if not (noise.dropout or noise.quantum):
+        return shown
+    table = neuron_table(inputs.shape[2:])
+    keys = step_keys(windows, 0, steps).swapaxes(-1, -2)
+    if noise.dropout:
+        shown = shown * ~happens(noise.dropout, table, keys[:, :, :1], Source.DROPOUT)
+    if noise.quantum:
+        dither = draw(table, _key(keys, Source.QUANTUM), noise.quantum)
+        dither += shown[:, :, frame_of_step(inputs.shape[1], steps)]
+        shown = (dither // noise.quantum * noise.quantum).clip(-INPUT_LIMIT, INPUT_LIMIT)
+    return shown.astype(np.int8)
+
+
+def frame_of_step(frames: int, steps: int) -> np.ndarray:
+    return np.arange(steps) * frames // steps
+
+
+def _key(keys: np.ndarray, source: Source) -> np.ndarray:
+    return keys[..., source, None, None, None]
+
+
+def _centred(table: np.ndarray, key: np.ndarray, reach: int) -> np.ndarray:
+    return draw(table, key, 2 * reach + 1) - reach

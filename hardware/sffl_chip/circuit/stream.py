@@ -1,0 +1,64 @@
+"""The noise stream: a pure function of (seed, image, trial, layer, source, step, neuron).
+
+An image is known by its content, so its noise does not depend on its place in a batch or a file.
+Keys are hashed here, outside the inner loops; an executor implements only `draw`.
+"""
+
+import zlib
+from enum import IntEnum
+
+import numpy as np
+
+from sffl_chip.circuit.network import Shape
+
+MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # from the public-domain hash "lowbias32"
+DRAW_BITS = 15
+_GOLDEN = 0x9E3779B9
+
+
+class Source(IntEnum):
+    PHASE = 0
+    MEMBRANE = 1
+    SHARED = 2
+    THRESHOLD = 3
+    FAILURE = 4
+    DELAY = 5
+    QUANTUM = 6
+    DROPOUT = 7
+
+
+def window_keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
+    """uint32 [trial, image] for encoded inputs [image, frame, channel, y, x]."""
+    images = np.array([zlib.crc32(image.tobytes()) for image in inputs], np.uint32)
+    seeded = _absorb(_absorb(np.zeros(1, np.uint32), seed >> 32), seed)
+    return _absorb(_absorb(seeded, images), np.arange(trials)[:, None])
+
+
+def step_keys(windows: np.ndarray, layer: int, steps: int) -> np.ndarray:
+    """uint32 [..., source, step] for window keys [...]."""
+    sources = _absorb(_absorb(windows[..., None], layer), np.arange(len(Source)))
+    return _absorb(sources[..., None], np.arange(steps))
+
+
+def neuron_table(shape: Shape) -> np.ndarray:
+    """A different well-mixed uint32 for each neuron: [channel, y, x]."""
+    return _absorb(np.zeros(1, np.uint32), np.arange(np.prod(shape))).reshape(shape)
+
+
+def draw(table: np.ndarray, key: np.ndarray, span: int) -> np.ndarray:
+    """Uniform int32 in [0, span), for span ≤ 2^17. `table` and `key` broadcast."""
+    bits = _scramble(table ^ key) >> np.uint32(32 - DRAW_BITS)
+    return (bits * np.uint32(span) >> np.uint32(DRAW_BITS)).view(np.int32)
+
+
+def _scramble(bits: np.ndarray) -> np.ndarray:
+    bits = bits * np.uint32(MULTIPLIERS[0])
+    bits ^= bits >> np.uint32(15)
+    bits *= np.uint32(MULTIPLIERS[1])
+    return bits
+
+
+def _absorb(key: np.ndarray, value: np.ndarray | int) -> np.ndarray:
+    bits = key + np.uint32(_GOLDEN) ^ np.asarray(value).astype(np.uint32)
+    bits = _scramble(bits ^ bits >> np.uint32(16))
+    return bits ^ bits >> np.uint32(16)

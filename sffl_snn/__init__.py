@@ -1,0 +1,1 @@
+"""Spiking networks that learn from their own noise."""
