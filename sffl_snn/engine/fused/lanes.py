@@ -1,0 +1,166 @@
+"""SIMD vectors for numba: values that live in registers and take Python's operators.
+
+numba's own vectoriser keeps accumulators in memory and gives up on bit masks. These map straight
+to LLVM's vector types, which compile for any processor. Offsets count elements from the start of
+a contiguous array and are not checked. A scalar operand is converted to the vector's type.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Type, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        self.bits = 1 if dtype == types.boolean else dtype.bitwidth
+        self.signed = getattr(dtype, "signed", False)
+        self.llvm = ir.VectorType(ir.IntType(self.bits), count)
+        super().__init__(f"Lanes({dtype} x {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, lanes.llvm)
+
+
+def _spread(context: Any, builder: Any, value: Any, given: types.Type, lanes: Lanes) -> Any:
+    if isinstance(given, Lanes):
+        return value
+    scalar = context.cast(builder, value, given, lanes.dtype)
+    first = builder.insert_element(ir.Constant(lanes.llvm, None), scalar, ir.IntType(32)(0))
+    everywhere = ir.Constant(ir.VectorType(ir.IntType(32), lanes.count), None)
+    return builder.shuffle_vector(first, first, everywhere)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: ir.Type) -> Any:
+    """To element `args[1]` of array `args[0]`."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    offset = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset], inbounds=True), to.as_pointer())
+
+
+def _define(function: Callable, emit: Callable, compares: bool = False) -> None:
+    @type_callable(function)
+    def _(context: Any) -> Callable:
+        def typer(a: types.Type, b: types.Type) -> Lanes | None:
+            if isinstance(a, Lanes) and (b == a or isinstance(b, types.Integer)):
+                return Lanes(types.boolean, a.count) if compares else a
+            return None
+
+        return typer
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes, other = signature.args
+        return emit(builder, lanes.signed, args[0], _spread(context, builder, args[1], other, lanes))
+
+    lower_builtin(function, Lanes, Lanes)(lower)
+    lower_builtin(function, Lanes, types.Integer)(lower)
+
+
+def _compare(relation: str) -> Callable:
+    return lambda ir, signed, a, b: (ir.icmp_signed if signed else ir.icmp_unsigned)(relation, a, b)
+
+
+def at_least(lanes: Any, floor: Any) -> Any: ...
+def at_most(lanes: Any, ceiling: Any) -> Any: ...
+
+
+for _name in ("add", "sub", "mul", "xor", "and_", "or_"):
+    for _function in (getattr(operator, _name), getattr(operator, "i" + _name.rstrip("_"))):
+        _define(_function, lambda ir, _, a, b, name=_name: getattr(ir, name)(a, b))
+_define(operator.lshift, lambda ir, _, a, b: ir.shl(a, b))
+_define(operator.rshift, lambda ir, signed, a, b: (ir.ashr if signed else ir.lshr)(a, b))
+_define(operator.gt, _compare(">"), compares=True)
+_define(operator.lt, _compare("<"), compares=True)
+_define(at_least, lambda ir, signed, a, b: ir.select(_compare(">")(ir, signed, a, b), a, b))
+_define(at_most, lambda ir, signed, a, b: ir.select(_compare("<")(ir, signed, a, b), a, b))
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typer: Any, dtype: Any, count: Any) -> Any:
+    lanes = Lanes(dtype.dtype, count.literal_value)
+    return lanes(dtype, count), lambda *_: ir.Constant(lanes.llvm, None)
+
+
+@intrinsic(prefer_literal=True)
+def load(typer: Any, array: Any, offset: Any, count: Any) -> Any:
+    lanes = Lanes(array.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, args, lanes.llvm), align=1)
+
+    return lanes(array, offset, count), emit
+
+
+@intrinsic
+def item(typer: Any, array: Any, offset: Any) -> Any:
+    """One element, as an integer of pointer width."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(array.dtype)
+        value = builder.load(_pointer(context, builder, signature, args, element))
+        return context.cast(builder, value, array.dtype, types.intp)
+
+    return types.intp(array, offset), emit
+
+
+@intrinsic
+def store(typer: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Booleans go into a byte array as bits, the first lane lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.bitcast(args[2], ir.IntType(lanes.count)) if lanes.bits == 1 else args[2]
+        builder.store(value, _pointer(context, builder, signature, args, value.type), align=1)
+
+    return types.none(array, offset, lanes), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_bits(typer: Any, array: Any, offset: Any, count: Any) -> Any:
+    lanes = Lanes(types.boolean, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _pointer(context, builder, signature, args, ir.IntType(lanes.count))
+        return builder.bitcast(builder.load(pointer, align=1), lanes.llvm)
+
+    return lanes(array, offset, count), emit
+
+
+@intrinsic
+def convert(typer: Any, lanes: Any, dtype: Any) -> Any:
+    """To an integer type at least as wide."""
+    wider = Lanes(dtype.dtype, lanes.count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if wider.bits == lanes.bits:
+            return args[0]
+        return (builder.sext if lanes.signed else builder.zext)(args[0], wider.llvm)
+
+    return wider(lanes, dtype), emit
+
+
+@intrinsic
+def where(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = _spread(context, builder, args[1], signature.args[1], otherwise)
+        return builder.select(args[0], value, args[2])
+
+    return otherwise(mask, chosen, otherwise), emit
+
+
+@intrinsic
+def count_bits(typer: Any, value: Any) -> Any:
+    """Of an integer, or of all the lanes of a vector."""
+    word = ir.IntType(value.bits * value.count if isinstance(value, Lanes) else value.bitwidth)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        ones = builder.ctpop(builder.bitcast(args[0], word))
+        return (builder.trunc if word.width > 64 else builder.zext)(ones, cgutils.intp_t)
+
+    return types.intp(value), emit

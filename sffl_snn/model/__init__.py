@@ -1,0 +1,1 @@
+"""The network with float weights, which rounds itself into a Circuit."""
