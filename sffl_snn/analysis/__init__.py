@@ -1,0 +1,50 @@
+"""Statistics of spikes and weights: pure functions on NumPy arrays.
+
+Spikes are [trial, image, step, channel, y, x] and counts are [trial, image, channel, y, x]. Where
+a neuron is too silent for a statistic, its entry is masked, so `.mean()` is over the others.
+"""
+
+from sffl_snn.analysis.calibration import expected_calibration_error, reliability_curve
+from sffl_snn.analysis.confidence import mean_interval
+from sffl_snn.analysis.correlations import (
+    count_covariance,
+    noise_correlations,
+    shuffle_trials,
+    signal_correlations,
+)
+from sffl_snn.analysis.dimensionality import (
+    ed_terms,
+    eigenspectrum,
+    kernel_orthogonality,
+    split_ed_c,
+)
+from sffl_snn.analysis.information import information_breakdown
+from sffl_snn.analysis.probes import linear_probe
+from sffl_snn.analysis.spike_trains import (
+    fano_curve,
+    fano_factors,
+    firing_rates,
+    interval_cv,
+    spike_time_jitter,
+)
+
+__all__ = [
+    "count_covariance",
+    "ed_terms",
+    "eigenspectrum",
+    "expected_calibration_error",
+    "fano_curve",
+    "fano_factors",
+    "firing_rates",
+    "information_breakdown",
+    "interval_cv",
+    "kernel_orthogonality",
+    "linear_probe",
+    "mean_interval",
+    "noise_correlations",
+    "reliability_curve",
+    "shuffle_trials",
+    "signal_correlations",
+    "spike_time_jitter",
+    "split_ed_c",
+]

@@ -1,0 +1,44 @@
+"""Whether a prediction made with a confidence of p is right a share p of the time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sffl_chip.errors import UserError
+from sffl_snn.analysis.arrays import labels_for, with_axes
+
+
+class Reliability(NamedTuple):
+    """Each is [bin], for the bins that hold an image."""
+
+    confidence: np.ndarray
+    accuracy: np.ndarray
+    images: np.ndarray
+
+
+def reliability_curve(probabilities: ArrayLike, labels: ArrayLike, bins: int = 15) -> Reliability:
+    """Equal bins of the top probability, from [image, class] and class indices [image]."""
+    probabilities = with_axes(probabilities, ("image", "class"))
+    images, classes = probabilities.shape
+    labels = labels_for(labels, images)
+    if probabilities.min() < 0 or not np.allclose(probabilities.sum(axis=1), 1, atol=1e-3):
+        raise UserError("Each image's probabilities must sum to 1. Take the softmax of scores.")
+    if not np.isin(labels, np.arange(classes)).all():
+        raise UserError(f"The labels must be class indices from 0 to {classes - 1}.")
+    if bins < 1:
+        raise UserError(f"The number of bins is {bins}; it must be 1 or more.")
+    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    places = np.digitize(confidence, np.arange(1, bins) / bins, right=True)
+    _, places, sizes = np.unique(places, return_inverse=True, return_counts=True)
+    return Reliability(
+        np.bincount(places, confidence) / sizes, np.bincount(places, correct) / sizes, sizes
+    )
+
+
+def expected_calibration_error(
+    probabilities: ArrayLike, labels: ArrayLike, bins: int = 15
+) -> float:
+    """The mean over images of |accuracy − confidence| in the image's bin."""
+    curve = reliability_curve(probabilities, labels, bins)
+    return float(np.average(np.abs(curve.accuracy - curve.confidence), weights=curve.images))

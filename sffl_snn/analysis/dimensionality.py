@@ -1,0 +1,94 @@
+"""Effective dimensionality, ED = tr(M)² / ‖M‖², of uncentred second moments M = E[xxᵀ].
+
+x is the channel vector at one position, behind an optional projection [k, channel].
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sffl_chip.errors import UserError
+from sffl_snn.analysis.arrays import COUNTS, with_axes
+
+
+class EdTerms(NamedTuple):
+    ed_c: float  # within an image, over its trials and positions; the mean over images
+    ed_d: float  # over images and positions, of the mean over trials
+
+    @property
+    def ratio(self) -> float:
+        """ED_d / ED_c, or 0 for a silent block."""
+        return self.ed_d / self.ed_c if self.ed_c else 0.0
+
+
+class EdSplit(NamedTuple):
+    """Two parts that add up to ED_c."""
+
+    position: float  # what ED_c would be if every trial gave the expected counts
+    noise: float  # what the differences between trials add to that
+
+
+def ed_terms(counts: ArrayLike, projection: ArrayLike | None = None) -> EdTerms:
+    """The two terms of the loss. A silent image has an ED of 0."""
+    vectors = _vectors(with_axes(counts, COUNTS), projection)
+    ed_c = np.mean([_ed(_moments(image)) for image in vectors])
+    return EdTerms(float(ed_c), _ed(_moments(vectors.mean(axis=1))))
+
+
+def split_ed_c(counts: ArrayLike, projection: ArrayLike | None = None) -> EdSplit:
+    """The noise-free M comes from products of different trials, so few trials do not bias it."""
+    vectors = _vectors(with_axes(counts, COUNTS, trial=2), projection)
+    parts = []
+    for image in vectors:
+        samples = image.reshape(-1, image.shape[-1])
+        across_trials = (image.sum(axis=0) - image).reshape(samples.shape).T @ samples
+        position = _ed(across_trials)
+        parts.append((position, _ed(_moments(samples)) - position))
+    return EdSplit(*np.mean(parts, axis=0).tolist())
+
+
+def eigenspectrum(counts: ArrayLike, projection: ArrayLike | None = None) -> np.ndarray:
+    """The eigenvalues of ED_d's matrix, largest first: [k]."""
+    vectors = _vectors(with_axes(counts, COUNTS), projection)
+    return np.linalg.eigvalsh(_moments(vectors.mean(axis=1)))[::-1].clip(min=0)
+
+
+def kernel_orthogonality(weight: ArrayLike) -> float:
+    """The paper's COS for kernels [out, ...]: the mean over pairs of 1 − |cosine|.
+
+    Kernels of all zeros have no direction and are left out. With fewer than two others it is 0.
+    """
+    kernels = np.asarray(weight, float)
+    kernels = kernels.reshape(len(kernels), -1)
+    kernels = kernels[kernels.any(axis=1)]
+    if len(kernels) < 2:
+        return 0.0
+    kernels /= np.linalg.norm(kernels, axis=1, keepdims=True)
+    cosines = (kernels @ kernels.T)[np.triu_indices(len(kernels), 1)]
+    return float(1 - np.abs(cosines).mean())
+
+
+def _vectors(counts: np.ndarray, projection: ArrayLike | None) -> np.ndarray:
+    """[image, trial, position, k]"""
+    trials, images, channels = counts.shape[:3]
+    vectors = counts.reshape(trials, images, channels, -1).transpose(1, 0, 3, 2)
+    vectors = vectors.astype(float, order="C")
+    if projection is None:
+        return vectors
+    projection = with_axes(projection, ("k", "channel"))
+    if projection.shape[1] != channels:
+        raise UserError(
+            f"The projection takes {projection.shape[1]} channels, but the counts have {channels}."
+        )
+    return vectors @ projection.T
+
+
+def _moments(vectors: np.ndarray) -> np.ndarray:
+    """M [k, k] of vectors [..., k]."""
+    samples = vectors.reshape(-1, vectors.shape[-1])
+    return samples.T @ samples / len(samples)
+
+
+def _ed(moments: np.ndarray) -> float:
+    return float(moments.trace() ** 2 / np.vdot(moments, moments)) if moments.any() else 0.0

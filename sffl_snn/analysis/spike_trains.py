@@ -1,0 +1,64 @@
+"""Rates and variability of single neurons. Time is in steps, and variances are unbiased."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sffl_chip.errors import UserError
+from sffl_snn.analysis.arrays import COUNTS, SPIKES, ratio, with_axes
+
+
+def firing_rates(spikes: ArrayLike) -> np.ndarray:
+    """Spikes per step, over all trials: [image, channel, y, x]."""
+    return with_axes(spikes, SPIKES).mean(axis=(0, 2))
+
+
+def fano_factors(counts: ArrayLike) -> np.ma.MaskedArray:
+    """The count's variance across trials, over its mean: [image, channel, y, x]."""
+    counts = with_axes(counts, COUNTS, trial=2)
+    return ratio(counts.var(axis=0, ddof=1), counts.mean(axis=0))
+
+
+def fano_curve(spikes: ArrayLike) -> np.ma.MaskedArray:
+    """The mean Fano factor of the first 1, 2, ... steps of the window: [step]."""
+    spikes = with_axes(spikes, SPIKES, trial=2)
+    counts = np.zeros_like(spikes[:, :, 0], np.int32)
+    curve = np.ma.masked_invalid(np.full(spikes.shape[2], np.nan))
+    for step in range(len(curve)):
+        counts += spikes[:, :, step] != 0
+        curve[step] = fano_factors(counts).mean()
+    return curve
+
+
+def interval_cv(spikes: ArrayLike) -> np.ma.MaskedArray:
+    """Standard deviation over mean of the interspike intervals: [image, channel, y, x].
+
+    The intervals within each trial are pooled; a neuron needs two.
+    """
+    spikes = with_axes(spikes, SPIKES)
+    last = np.full_like(spikes[:, :, 0], -1, np.int32)
+    number, total, squares = np.zeros((3, *last.shape[1:]))
+    for step in range(spikes.shape[2]):
+        fired = spikes[:, :, step] != 0
+        intervals = np.where(fired & (last >= 0), step - last, 0)
+        number += np.count_nonzero(intervals, axis=0)
+        total += intervals.sum(axis=0)
+        squares += (intervals**2).sum(axis=0)
+        last[fired] = step
+    return _deviation(number, total, squares) / ratio(total, number)
+
+
+def spike_time_jitter(spikes: ArrayLike, nth: int = 1) -> np.ma.MaskedArray:
+    """Standard deviation across trials of the step of the nth spike: [image, channel, y, x].
+
+    Trials with fewer spikes are left out; a neuron needs two that remain.
+    """
+    if nth < 1:
+        raise UserError(f"The spike to time is number {nth}; the first is 1.")
+    reached = with_axes(spikes, SPIKES, trial=2).cumsum(axis=2, dtype=np.int16) >= nth
+    steps = reached.argmax(axis=2)  # 0 in the trials left out, which adds nothing to the sums
+    return _deviation(reached[:, :, -1].sum(axis=0), steps.sum(axis=0), (steps**2).sum(axis=0))
+
+
+def _deviation(number: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ma.MaskedArray:
+    """From the number, sum and sum of squares of whole numbers, so that nothing cancels badly."""
+    return ratio(np.sqrt(number * squares - total**2), np.sqrt(number * (number - 1)))

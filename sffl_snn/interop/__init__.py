@@ -1,0 +1,1 @@
+"""Bridges to other tools. Each module needs the optional extra of the same name."""
