@@ -1,0 +1,48 @@
+"""How large data may be, and the size at which a network sees it."""
+
+import math
+from numbers import Integral
+
+import psutil
+
+from sffl_chip.circuit.ranges import MAX_STEPS
+from sffl_chip.errors import UserError
+from sffl_chip.images import ImageShape
+
+MAX_SIDE = 1024
+MAX_CHANNELS = 64
+MAX_CLASSES = 10_000
+KEPT_AREA = 128 * 128  # larger images shrink to the working area, unless a size is given
+WORKING_AREA = 64 * 64
+
+
+def working_size(height: int, width: int) -> tuple[int, int]:
+    if height * width <= KEPT_AREA:
+        return height, width
+    factor = math.sqrt(WORKING_AREA / (height * width))
+    return max(1, round(height * factor)), max(1, round(width * factor))
+
+
+def check_size(size: object) -> None:
+    pair = size if isinstance(size, tuple | list) else ()
+    if len(pair) != 2 or not all(isinstance(n, Integral) and 1 <= int(n) <= MAX_SIDE for n in pair):
+        raise UserError(
+            f"The image size is {size}; it must be (height, width), each 1 to {MAX_SIDE:,} pixels."
+        )
+
+
+def check_shape(name: str, images: int, shape: ImageShape) -> None:
+    check_size(shape[2:])
+    for axis, value, limit in ("frames", shape[0], MAX_STEPS), ("channels", shape[1], MAX_CHANNELS):
+        if value > limit:
+            raise UserError(f"{name} has {value:,} {axis} to an image; the limit is {limit:,}.")
+    check_memory(f"{name}, as {images:,} images of {shape},", images * math.prod(shape))
+
+
+def check_memory(name: str, size: int) -> None:
+    limit = psutil.virtual_memory().total // 2
+    if size > limit:
+        raise UserError(
+            f"{name} needs {size / 1e9:,.1f} GB; the limit is {limit / 1e9:,.1f} GB, half of this "
+            "machine's memory. Use fewer or smaller images."
+        )

@@ -1,0 +1,148 @@
+"""From any source to checked splits."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sffl_chip.errors import UserError
+from sffl_chip.images import ImageShape
+from sffl_snn.data.classes import find_classes, label_indices
+from sffl_snn.data.layout import Size
+from sffl_snn.data.limits import check_shape, check_size, working_size
+from sffl_snn.data.named import DATA_DIR, NAMES, read_named
+from sffl_snn.data.parts import NO_LABEL, Part, Parts, log
+from sffl_snn.data.pixels import are_pictures, conform, natural_shape
+from sffl_snn.data.readers import read_path
+from sffl_snn.data.readers.memory import read_memory
+from sffl_snn.data.splits import UNLABELLED, Data, Split, held_out
+
+
+def load_data(source: Any, *, data_dir: str | Path = DATA_DIR, size: Size | None = None) -> Data:
+    """Training and test images from a name, a path, arrays or Datasets: see docs/data.md.
+
+    `size` is the (height, width) to resize to. Named data sets are kept under `data_dir`.
+    """
+    if size is not None:
+        check_size(size)
+        size = int(size[0]), int(size[1])
+    if isinstance(source, Data) and size in (None, source.shape[2:]):
+        return source
+    parts = _read(source, data_dir)
+    classes = find_classes(parts)
+    labels = label_indices(parts.train, classes)
+    test_labels = _test_labels(parts.test, classes) if parts.test else labels
+    if unlabelled := np.count_nonzero(labels == UNLABELLED):
+        log.warning("%s: %d images have no label.", parts.train.name, unlabelled)
+
+    shape = _working_shape(parts, size)
+    images = conform(parts.train.images, shape, parts.train.name)
+    if are_pictures(parts.train.images) and _are_grey(images):
+        images, shape = images[:, :, :1].copy(), (1, 1, *shape[2:])
+    train = Split(images, labels)
+    if parts.test:
+        test = Split(conform(parts.test.images, shape, parts.test.name), test_labels).labelled()
+    else:
+        held = _hold_out(parts.train, labels)
+        train, test = train.take(~held), train.take(held)
+    return Data(train, test, classes, source_name(source))
+
+
+def load_test(
+    source: Any,
+    shape: ImageShape,
+    classes: Sequence[str],
+    *,
+    data_dir: str | Path = DATA_DIR,
+    trained_on: str = "",
+) -> Split:
+    """The test images for a trained network, in its `shape` and with its `classes`.
+
+    A source without a test split is all test images, unless it is the one that the network was
+    `trained_on` (that `Data.source`): then only the images that `load_data` held out are.
+    """
+    parts = _read(source, data_dir)
+    part = parts.test or parts.train
+    labels = _test_labels(part, classes)
+    if parts.test is None and trained_on and source_name(source) == trained_on:
+        labels[~_hold_out(part, labels)] = UNLABELLED
+    chosen = np.flatnonzero(labels != UNLABELLED)
+    if isinstance(part.images, list) and are_pictures(part.images):  # decode no more than these
+        return Split(conform([part.images[i] for i in chosen], shape, part.name), labels[chosen])
+    return Split(conform(part.images, shape, part.name), labels).labelled()
+
+
+def source_name(source: Any) -> str:
+    """The name or absolute path by which a source is found again; "" for data in memory."""
+    if isinstance(source, Data):
+        return source.source
+    if isinstance(source, str) and source in NAMES:
+        return source
+    if isinstance(source, str | os.PathLike):
+        return str(Path(source).expanduser().resolve())
+    return ""
+
+
+def _read(source: Any, data_dir: str | Path) -> Parts:
+    if isinstance(source, Data):
+        names = (*source.classes, NO_LABEL)  # UNLABELLED indexes the last
+        train, test = (
+            Part("The data", split.images, [names[label] for label in split.labels])
+            for split in (source.train, source.test)
+        )
+        return Parts(train, test, source.classes)
+    name = source_name(source)
+    if not name:
+        return read_memory(source)
+    if name in NAMES:
+        return read_named(name, Path(data_dir).expanduser())
+    if source == "" or not Path(name).exists():
+        near = difflib.get_close_matches(str(source).lower(), NAMES, n=1)
+        raise UserError(
+            f"There is no file or folder {str(source)!r}, and no data set of that name. "
+            + (f"Did you mean {near[0]!r}?" if near else f"The names are {', '.join(NAMES)}.")
+        )
+    return read_path(Path(name))
+
+
+def _working_shape(parts: Parts, size: Size | None) -> ImageShape:
+    name = parts.train.name
+    frames, channels, height, width = natural_shape(parts.train.images, size, name)
+    if parts.test and frames > 1:  # the longest recording may be a test one
+        frames = max(frames, natural_shape(parts.test.images, size, parts.test.name)[0])
+    shape = frames, channels, *(size or working_size(height, width))
+    check_shape(name, sum(len(part.labels) for part in (parts.train, parts.test) if part), shape)
+    if size is None and shape[2:] != (height, width):
+        log.warning(
+            "%s: images of %d×%d shrink to %d×%d. Give a size to choose another.",
+            *(name, height, width, *shape[2:]),
+        )
+    return shape
+
+
+def _are_grey(images: np.ndarray) -> bool:
+    return all(np.array_equal(images[:, :, 0], images[:, :, channel]) for channel in (1, 2))
+
+
+def _test_labels(part: Part, classes: Sequence[str]) -> np.ndarray:
+    labels = label_indices(part, classes)
+    if (labels == UNLABELLED).all():
+        raise UserError(f"{part.name} has no labelled images to test on.")
+    return labels
+
+
+def _hold_out(part: Part, labels: np.ndarray) -> np.ndarray:
+    held = held_out(labels)
+    if not held.any():
+        raise UserError(
+            f"{part.name} has one image in each class, which leaves none to test on. A class needs "
+            "at least 2."
+        )
+    log.warning(
+        "%s has no test split: holding out %d of its %d images (seeded, stratified).",
+        *(part.name, held.sum(), len(held)),
+    )
+    return held

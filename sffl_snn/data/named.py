@@ -1,0 +1,60 @@
+"""Data sets known by name: the bundled sample, and torchvision's downloads."""
+
+import socket
+import sys
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+
+from sffl_chip.errors import UserError
+from sffl_snn.data.parts import Parts
+from sffl_snn.data.readers.idx import idx_files, read_idx_files
+from sffl_snn.data.readers.memory import array_part
+from sffl_snn.data.readers.npz import read_npz
+
+_TORCHVISION = {
+    "mnist": "MNIST",
+    "fashion-mnist": "FashionMNIST",
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+}
+NAMES = ("sample", *_TORCHVISION)
+DATA_DIR = Path("~/.cache/sffl-snn")
+
+_SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
+_SILENT_SECONDS = 60  # after which a download has failed
+
+
+def read_named(name: str, data_dir: Path) -> Parts:
+    if name == "sample":
+        return read_npz(_SAMPLE)
+    parts = _already_there(data_dir / _TORCHVISION[name]) or _download(name, data_dir)
+    return parts.named(read_npz(_SAMPLE).order) if name == "fashion-mnist" else parts
+
+
+def _already_there(folder: Path) -> Parts | None:
+    """Whole IDX files need neither torchvision nor a writable folder."""
+    if len(files := idx_files(folder)) == 4:
+        with suppress(UserError):  # what a broken download left
+            return read_idx_files(files)
+    return None
+
+
+def _download(name: str, data_dir: Path) -> Parts:
+    from torchvision import datasets
+
+    fetch = getattr(datasets, _TORCHVISION[name])
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_SILENT_SECONDS)
+    try:
+        with redirect_stdout(sys.stderr):
+            splits = [fetch(data_dir, train=train, download=True) for train in (True, False)]
+    except Exception as error:  # from the network, the disk, a checksum or an archive
+        raise UserError(
+            f"Cannot download {name} into {data_dir}: {' '.join(str(error).split()).rstrip('.')}. "
+            "Check the connection and try again, or give the path of a copy. The data set 'sample' "
+            "needs no download."
+        ) from error
+    finally:
+        socket.setdefaulttimeout(timeout)
+    train, test = (array_part(name, split.data, split.targets) for split in splits)
+    return Parts(train, test).named(splits[0].classes if name.startswith("cifar") else ())

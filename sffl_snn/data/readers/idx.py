@@ -1,0 +1,60 @@
+"""Folders of IDX files, as MNIST comes: gzipped or not."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from sffl_chip.errors import UserError
+from sffl_snn.data.limits import check_memory
+from sffl_snn.data.parts import Part, Parts, label_names
+from sffl_snn.data.readers.files import entries, opened
+
+_NAME = re.compile(r"(images|labels).*(idx\d?|ubyte)(\.gz)?$", re.IGNORECASE)
+_TEST = re.compile(r"t10k|test", re.IGNORECASE)
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def idx_files(folder: Path) -> list[Path]:
+    """In the folder, or else where torchvision puts them. Of two copies, the unzipped one."""
+    for place in (folder, folder / "raw", *sorted(folder.glob("*/raw"))):
+        if place.is_dir():
+            files = [path for path in entries(place) if _NAME.search(path.name) and path.is_file()]
+            if files:
+                return [f for f in files if f.suffix != ".gz" or f.with_suffix("") not in files]
+    return []
+
+
+def read_idx_files(files: list[Path]) -> Parts:
+    test = [path for path in files if _TEST.search(path.name)]
+    train = [path for path in files if path not in test]
+    return Parts(_part(train), _part(test)) if train and test else Parts(_part(files))
+
+
+def _part(files: list[Path]) -> Part:
+    images = [path for path in files if "images" in path.name.lower()]
+    labels = [path for path in files if path not in images]
+    if len(images) != 1 or len(labels) != 1:
+        raise UserError(
+            f"{files[0].parent} needs one IDX file of images and one of labels for each split, but "
+            f"one split has {', '.join(path.name for path in files)}."
+        )
+    return Part(str(images[0]), _array(images[0]), label_names(_array(labels[0]), str(labels[0])))
+
+
+def _array(path: Path) -> np.ndarray:
+    with opened(path) as file:
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or magic[3] == 0:
+            raise UserError(f"{path} is not an IDX file: it starts with {magic!r}.")
+        dtype = np.dtype(_TYPES[magic[2]])
+        shape = [int.from_bytes(file.read(4), "big") for _ in range(magic[3])]
+        size = math.prod(shape) * dtype.itemsize
+        check_memory(str(path), size)
+        content = file.read(size + 1)
+    if len(content) != size:
+        raise UserError(
+            f"{path} is truncated or damaged: its length does not match its shape, {tuple(shape)}."
+        )
+    return np.frombuffer(content, dtype).reshape(shape)

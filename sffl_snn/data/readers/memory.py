@@ -1,0 +1,94 @@
+"""Arrays, tensors and torch Datasets."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from sffl_chip.errors import UserError
+from sffl_snn.data.parts import Part, Parts, as_array, label_names
+from sffl_snn.data.pixels import as_collection
+
+_KEPT_BYTES = 2**30  # a Dataset that is larger as it comes is read again, one image at a time
+
+
+def read_memory(source: Any) -> Parts:
+    given = source if isinstance(source, tuple | list) else ()
+    if len(given) == 2 and all(map(_is_dataset, given)):
+        train, test = map(_dataset_part, ("The training Dataset", "The test Dataset"), given)
+        return Parts(train, test).named(_classes(given[0]))
+    if _is_dataset(source):
+        return Parts(_dataset_part("The Dataset", source)).named(_classes(source))
+    if len(given) == 2 and all(isinstance(pair, tuple) and len(pair) == 2 for pair in given):
+        given = (*given[0], *given[1])  # as Keras returns them
+    if len(given) == 2:
+        return Parts(array_part("The array x", *given))
+    if len(given) == 4:
+        return Parts(
+            array_part("The array x_train", *given[:2]), array_part("The array x_test", *given[2:])
+        )
+    raise UserError(
+        f"Cannot take data from this {type(source).__name__}. Give a name, a path, (x, y), "
+        "(x_train, y_train, x_test, y_test), a Dataset or a (train, test) pair of Datasets."
+    )
+
+
+def array_part(name: str, images: Any, labels: Any) -> Part:
+    images = as_collection(images, name)
+    if isinstance(images, np.ndarray) and images.ndim == 0:
+        raise UserError(f"{name} is a single value, not a stack of images.")
+    return Part(name, images, label_names(labels, name))
+
+
+class _DatasetImages(Sequence):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _image_and_label(self.dataset[index])[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+
+def _dataset_part(name: str, dataset: Any) -> Part:
+    indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
+    items = (dataset[index] for index in range(len(dataset))) if indexed else dataset
+    images, labels, size = [], [], 0
+    for item in tqdm(items, desc="Scanning", unit="image", delay=2, disable=None):
+        image, label = _image_and_label(item)
+        labels.append(label)
+        if size <= _KEPT_BYTES or not indexed:
+            images.append(image)
+            size += as_array(image).nbytes
+    kept = len(images) == len(labels)
+    return Part(name, images if kept else _DatasetImages(dataset), label_names(labels, name))
+
+
+def _image_and_label(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, dict):
+        if "image" not in item:
+            raise UserError(f"The Dataset's items have the keys {list(item)}, but no 'image'.")
+        return item["image"], item.get("label")
+    image, label, *_ = (*item, None) if isinstance(item, tuple | list) else (item, None)
+    return image, label
+
+
+def _is_dataset(source: Any) -> bool:
+    """Tonic's data sets do not derive from torch's, so go by what they can do."""
+    if isinstance(source, tuple | list | dict | str) or hasattr(source, "__array__"):
+        return False
+    return hasattr(source, "__getitem__")
+
+
+def _classes(dataset: Any) -> Sequence[Any]:
+    """torchvision and Tonic name their classes; a Subset or a cache wraps such a Dataset."""
+    if getattr(dataset, "target_transform", None) is not None:
+        return ()
+    if hasattr(dataset, "classes"):
+        return list(dataset.classes)
+    return _classes(dataset.dataset) if hasattr(dataset, "dataset") else ()

@@ -1,0 +1,87 @@
+"""Loaded data, and seeded, stratified parts of it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sffl_chip.errors import UserError
+from sffl_chip.images import ImageShape
+
+UNLABELLED = -1
+TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    images: np.ndarray  # uint8 [image, frame, channel, y, x]; still images have one frame
+    labels: np.ndarray  # int64 [image]: an index into the classes, or UNLABELLED
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: np.ndarray | slice | list[int]) -> "Split":
+        return Split(self.images[indices], self.labels[indices])
+
+    def labelled(self) -> "Split":
+        known = self.labels != UNLABELLED
+        return self if known.all() else self.take(known)
+
+    def subset(self, images: int | None = None, seed: int = 0) -> "Split":
+        """At most so many images, shuffled, with each class in its share and none left out."""
+        if images is not None and images < 1:
+            raise UserError(f"A subset of {images} images is empty; it needs at least 1.")
+        chosen = _stratified_order(self.labels, seed)[:images]
+        return self.take(np.random.default_rng(seed).permutation(chosen))
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    train: Split
+    test: Split
+    classes: tuple[str, ...]
+    source: str = ""  # the name or absolute path that `load_data` takes; "" if from memory
+
+    @property
+    def shape(self) -> ImageShape:
+        _, frames, channels, height, width = self.train.images.shape
+        return frames, channels, height, width
+
+    def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> "Data":
+        """`Split.subset` of both splits. None keeps every image, shuffled."""
+        return replace(
+            self, train=self.train.subset(train, seed), test=self.test.subset(test, seed)
+        )
+
+    def validation(self, images: int, seed: int = 0) -> "Data":
+        """For tuning: so many labelled training images move out, and replace the test split."""
+        labelled = np.flatnonzero(self.train.labels != UNLABELLED)
+        spare = len(labelled) - len(np.unique(self.train.labels[labelled]))
+        if not 1 <= images <= spare:
+            raise UserError(
+                f"The validation split is to have {images:,} images; the limit is 1 to {spare:,}, "
+                "which leaves one labelled training image in each class."
+            )
+        held = labelled[_stratified_order(self.train.labels[labelled], seed)[-images:]]
+        kept = np.setdiff1d(np.arange(len(self.train)), held)
+        return replace(self, train=self.train.take(kept), test=self.train.take(held))
+
+
+def held_out(labels: np.ndarray) -> np.ndarray:
+    """bool [image]: the test split of data that has none. Saved runs rely on this very choice."""
+    rank, size = _ranks(labels, seed=0)
+    quota = np.minimum(np.maximum(np.rint(size * TEST_SHARE), 1), size - 1)
+    return (rank < quota) & (labels != UNLABELLED)
+
+
+def _stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
+    """Indices that start with one image of each class, and go on with each class in its share."""
+    rank, size = _ranks(labels, seed)
+    return np.lexsort((np.random.default_rng(seed).random(len(labels)), rank / size))
+
+
+def _ranks(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's place in a shuffle of its class, and the size of that class."""
+    draws = np.random.PCG64(seed).random_raw(len(labels))  # the same in every NumPy release
+    _, group, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    place = np.lexsort((draws, group)).argsort()
+    return place - (sizes.cumsum() - sizes)[group], sizes[group]
