@@ -1,0 +1,49 @@
+"""A whole circuit as one hierarchical process, for use in any Lava program."""
+
+import numpy as np
+from lava.magma.core.decorator import implements
+from lava.magma.core.model.sub.model import AbstractSubProcessModel
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+from lava.proc.dense.process import DelayDense
+
+from sffl_chip.circuit import Circuit, check_ranges
+from sffl_chip.lava.processes.clock import FRESH_KEYS, Keys
+from sffl_chip.lava.processes.graph import GRADED_BITS, build_graph, exact_weights
+
+
+class CircuitProcess(AbstractProcess):
+    """Takes graded input [x, y, channel] at `s_in`, window after window with no gaps.
+
+    `a_out` [class] gives each step's share of the readout's sums, `latency` steps later. `keys`
+    from `stimulus.noise_keys` give the noise of every other executor; without them, each window
+    has noise of its own. Run it with `select_tag="fixed_pt"`.
+    """
+
+    def __init__(self, circuit: Circuit, keys: Keys = FRESH_KEYS) -> None:
+        check_ranges(circuit)
+        super().__init__()
+        self.graph = build_graph(circuit, keys, stock=False)
+        self.latency = self.graph.latency + 1
+        self.s_in = InPort(self.graph.input.shape)
+        self.a_out = OutPort((len(circuit.classes),))
+
+
+@implements(proc=CircuitProcess, protocol=LoihiProtocol)
+class CircuitModel(AbstractSubProcessModel):
+    def __init__(self, proc: CircuitProcess) -> None:
+        proc.s_in.connect(proc.graph.input)
+        self.processes = list(proc.graph.processes)
+        for tap in proc.graph.taps:  # shallow taps wait for deep ones
+            wait = DelayDense(
+                **exact_weights(np.eye(*proc.a_out.shape)),
+                delays=proc.graph.latency - tap.delay,
+                num_message_bits=GRADED_BITS,
+            )
+            tap.port.connect(wait.s_in)
+            wait.a_out.connect(proc.a_out)
+            self.processes.append(wait)
+
+    def find_sub_procs(self) -> dict[str, AbstractProcess]:
+        return {process.name: process for process in self.processes}

@@ -1,0 +1,34 @@
+"""Where a process stands in the stream of windows, and in the noise stream."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
+
+from sffl_chip.circuit.network import Shape
+from sffl_chip.circuit.stream import Source, neuron_table, step_keys
+
+Keys = np.ndarray | Sequence[int]  # one for each window
+FRESH_KEYS = range(2**32)
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """Iterates for ever over (step within the window, that step's noise keys [source])."""
+
+    steps: int  # of a window
+    keys: Keys = FRESH_KEYS  # used in a ring
+    layer: int = 0  # layers with the same number draw the same noise
+    delay: int = 0  # Lava's steps before the first window arrives
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
+        yield from repeat((0, np.zeros(len(Source), np.uint32)), self.delay)
+        while True:
+            for key in self.keys:
+                yield from enumerate(step_keys(np.array(key, np.uint32), self.layer, self.steps).T)
+
+
+def port_table(shape: Shape) -> np.ndarray:
+    """The noise stream's `neuron_table` for a port of [x, y, channel]."""
+    return np.ascontiguousarray(neuron_table(shape[::-1]).T)
