@@ -1,5 +1,17 @@
 """Will it fit? A circuit's cores, memory and operations against a chip's limits."""
 
 from sffl_chip.budget.activity import Activity, SynapticEvents, synaptic_events
+from sffl_chip.budget.chips import LOIHI_1, LOIHI_2, Chip, load_chip
+from sffl_chip.budget.summary import Budget, estimate
 
-__all__ = ["Activity", "SynapticEvents", "synaptic_events"]
+__all__ = [
+    "LOIHI_1",
+    "LOIHI_2",
+    "Activity",
+    "Budget",
+    "Chip",
+    "SynapticEvents",
+    "estimate",
+    "load_chip",
+    "synaptic_events",
+]

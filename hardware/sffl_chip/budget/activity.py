@@ -42,7 +42,7 @@ def synaptic_events(circuit: Circuit, activity: Activity) -> SynapticEvents:
             f"this circuit's are {shapes}."
         )
     macs, *layers = (
-        float((signal * fan_out(layer.weight, *signal.shape[1:])).sum())
+        float((signal * _fan_out(layer.weight, *signal.shape[1:])).sum())
         for layer, signal in zip(circuit.layers, signals, strict=False)
     )
     readout = 0.0
@@ -52,12 +52,14 @@ def synaptic_events(circuit: Circuit, activity: Activity) -> SynapticEvents:
     return SynapticEvents(macs, (0.0, *layers), readout)
 
 
-def fan_out(weight: np.ndarray, height: int, width: int) -> np.ndarray:
+def taps_inside(size: int, side: int) -> np.ndarray:
+    """Which taps of a kernel fall on the input, not the padding: [position, tap] for one axis."""
+    source = np.arange(side)[:, None] + np.arange(size) - size // 2
+    return (source >= 0) & (source < side)
+
+
+def _fan_out(weight: np.ndarray, height: int, width: int) -> np.ndarray:
     """The non-zero synapses that leave each input of a convolution: [in, y, x]."""
-
-    def lands_inside(side: int) -> np.ndarray:
-        size = weight.shape[-1]
-        target = np.arange(side) - np.arange(size)[:, None] + size // 2
-        return (target >= 0) & (target < side)  # [kernel offset, position]
-
-    return lands_inside(height).T @ np.count_nonzero(weight, axis=0) @ lands_inside(width)
+    size = weight.shape[-1]
+    mirrored = np.count_nonzero(weight, axis=0)[:, ::-1, ::-1]  # the kernel as an input sees it
+    return taps_inside(size, height) @ mirrored @ taps_inside(size, width).T

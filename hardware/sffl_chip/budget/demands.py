@@ -1,0 +1,95 @@
+"""What each stage of a circuit, a layer or the readout, asks of any chip."""
+
+from dataclasses import dataclass, replace
+from math import log2, prod
+
+import numpy as np
+
+from sffl_chip.budget.activity import Activity, synaptic_events, taps_inside
+from sffl_chip.circuit import Circuit, Layer
+from sffl_chip.circuit.network import STATE_LIMIT, STATE_SHIFT
+from sffl_chip.circuit.ranges import WEIGHT_LIMIT, peak_current
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Widths include the sign. Spikes and events are per image, and None without an activity."""
+
+    name: str
+    neurons: int
+    synapses: int  # connections, each use of a shared weight counted
+    weights: int  # stored once each
+    clipped_weights: int  # at the 8-bit limit
+    weight_bits: int
+    pooling_neurons: int | None = None  # this and the next three: None for the readout
+    bias_bits: int | None = None
+    state_bits: int | None = None  # for the worst-case current and for the threshold
+    headroom_bits: float | None = None  # that those leave in Lava's 24-bit state
+    spikes: float | None = None
+    input_macs: float | None = None
+    synaptic_events: float | None = None
+    pooling_events: float | None = None
+
+
+def demands(circuit: Circuit, activity: Activity | None) -> tuple[Demand, ...]:
+    """One for each layer, then the readout's."""
+    layers = [_layer_demand(layer, index) for index, layer in enumerate(circuit.layers)]
+    readout = _readout_demand(circuit)
+    if activity is None:
+        return (*layers, readout)
+    events, trials = synaptic_events(circuit, activity), circuit.trials
+    for index, layer in enumerate(circuit.layers):
+        spikes = trials * float(activity.spikes[index])
+        layers[index] = replace(
+            layers[index],
+            spikes=spikes,
+            input_macs=None if index else trials * events.input_macs,
+            synaptic_events=trials * events.layers[index] if index else None,
+            pooling_events=spikes * _pooling_fan_out(layer),
+        )
+    return (*layers, replace(readout, synaptic_events=trials * events.readout))
+
+
+def signed_bits(values: np.ndarray | int) -> int:
+    """The width of the two's complement integer that holds all the values."""
+    return max(int(np.max(values)), ~int(np.min(values))).bit_length() + 1
+
+
+def _layer_demand(layer: Layer, index: int) -> Demand:
+    out, channels, size, _ = layer.weight.shape
+    taps = prod(int(taps_inside(size, side).sum()) for side in layer.shape[1:])
+    state = max(peak_current(layer, index == 0), layer.threshold, 1) << STATE_SHIFT
+    return Demand(
+        name=f"Layer {index + 1}",
+        neurons=layer.bias.size,
+        synapses=out * channels * taps,
+        weights=layer.weight.size,
+        clipped_weights=_clipped(layer.weight),
+        weight_bits=signed_bits(layer.weight),
+        pooling_neurons=prod(layer.output_shape) if layer.pool > 1 else 0,
+        bias_bits=signed_bits(layer.bias),
+        state_bits=signed_bits(state),
+        headroom_bits=log2(STATE_LIMIT / state),
+    )
+
+
+def _readout_demand(circuit: Circuit) -> Demand:
+    taps, classes = circuit.readout.taps, len(circuit.classes)
+    weights = np.concatenate([tap.weight.ravel() for tap in taps])
+    return Demand(
+        name="Readout",
+        neurons=classes * len(taps),
+        synapses=classes * sum(prod(circuit.layers[tap.layer].output_shape) for tap in taps),
+        weights=weights.size,
+        clipped_weights=_clipped(weights),
+        weight_bits=signed_bits(weights),
+    )
+
+
+def _clipped(weight: np.ndarray) -> int:
+    return int(np.count_nonzero((weight >= WEIGHT_LIMIT) | (weight <= -WEIGHT_LIMIT)))
+
+
+def _pooling_fan_out(layer: Layer) -> float:
+    """The pooling windows that hold a neuron, leaving the borders aside."""
+    return (layer.pool / layer.pool_stride) ** 2 if layer.pool > 1 else 0

@@ -1,0 +1,165 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from circuits import random_circuit, random_images, reference_trace
+from sffl_chip.budget import LOIHI_1, LOIHI_2, Activity, estimate, load_chip, synaptic_events
+from sffl_chip.circuit import Circuit, Encoder, Layer, Noise, Readout, Tap
+from sffl_chip.circuit.dynamics import convolve
+from sffl_chip.errors import UserError
+
+PROFILE = """\
+name = "Tiny"
+cores = 4
+neurons_per_core = 16
+bytes_per_core = 40
+bytes_per_neuron = 2
+shares_kernels = true
+weight_bits = 6
+spike_bits = 8
+state_bits = 20
+
+[energy]
+synaptic_event_pj = 2
+neuron_update_pj = 10.0
+source = "our data sheet"
+"""
+
+
+def uniform_circuit(side, widths, kernels, classes):
+    """Grey images, every weight 1 but one of 127 in each layer, and a tap on every layer."""
+    encoder = Encoder((1, 1, side, side), np.zeros(1, np.uint8), np.ones((1,) * 4, np.int16), 1.0)
+    layers, taps, channels = [], [], 1
+    for index, (out, size) in enumerate(zip(widths, kernels, strict=True)):
+        weight = np.ones((out, channels, size, size), np.int8)
+        weight.flat[0] = 127
+        layers.append(Layer(weight, np.full((out, side, side), -8, np.int16), 100))
+        taps.append(Tap(index, np.full((classes, out, 1, 1), 100, np.int8)))
+        channels, side, _ = layers[-1].output_shape
+    readout = Readout(tuple(taps), np.ones(classes), np.zeros(classes))
+    return Circuit(encoder, tuple(layers), readout, tuple(map(str, range(classes))), 16)
+
+
+@pytest.fixture
+def small():
+    return replace(uniform_circuit(4, [2, 3], [3, 3], classes=2), trials=2)
+
+
+@pytest.fixture
+def activity():
+    counts = np.full((2, 2, 2), 3.0), np.ones((3, 1, 1))
+    return Activity(np.full((1, 4, 4), 16.0), (30.0, 5.0), counts)
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    (tmp_path / "tiny.toml").write_text(PROFILE, encoding="utf-8-sig")
+    return load_chip(tmp_path / "tiny.toml")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_events_equal_a_count_of_each_delivery(seed):
+    circuit = random_circuit(seed)
+    sparse = (replace(each, weight=each.weight.clip(min=0)) for each in circuit.layers)
+    circuit = replace(circuit, layers=tuple(sparse))
+    images = random_images(circuit, 2)
+    trace = reference_trace(circuit, images, trials=2)
+    signals = [circuit.encoder(images)[None] != 0, *trace.outputs]
+    inputs, *counts = (signal.sum(axis=2).mean(axis=(0, 1)) for signal in signals)
+    events = synaptic_events(circuit, Activity(inputs, [0.0] * len(counts), counts))
+    delivered = [
+        convolve(layer.weight != 0, signal).sum(axis=(2, 3, 4, 5)).mean()
+        for layer, signal in zip(circuit.layers, signals, strict=False)
+    ]
+    ones = (replace(tap, weight=np.int8(tap.weight != 0)) for tap in circuit.readout.taps)
+    counting = replace(circuit, readout=replace(circuit.readout, taps=tuple(ones)))
+    readout = reference_trace(counting, images, trials=2).sums.sum(axis=2).mean()
+    assert [events.input_macs, *events.layers[1:], events.readout] == [*delivered, readout]
+    assert events.total == sum(delivered[1:]) + readout
+
+
+def test_another_circuits_activity_is_refused(activity):
+    with pytest.raises(UserError, match="this circuit's are"):
+        synaptic_events(random_circuit(0), activity)
+
+
+def test_demands_worked_by_hand(small, activity):
+    first, second, readout = estimate(small, [], activity).stages
+    assert (first.neurons, first.pooling_neurons, first.weights) == (32, 8, 18)
+    assert (first.synapses, second.synapses, readout.synapses) == (2 * 10**2, 6 * 4**2, 2 * 11)
+    assert (first.clipped_weights, first.weight_bits, first.bias_bits) == (1, 8, 4)
+    assert first.state_bits == 20  # 31 · (127 + 8) · 64 lies between 2^18 and 2^19
+    assert first.headroom_bits == pytest.approx(23 - np.log2(31 * 135 * 64))
+    assert (first.spikes, first.pooling_events, first.input_macs) == (60, 60, 2 * 16 * 200)
+    assert (second.synaptic_events, readout.synaptic_events) == (2 * 3 * 96, 2 * 2 * 27)
+
+
+def test_a_users_chip_worked_by_hand(small, activity, tiny):
+    (fit,) = estimate(small, [tiny], activity).chips
+    # Layer 1: two 9-byte kernels leave room for 5 positions of both channels, so 4 cores.
+    # Layer 2: one 18-byte kernel and its 4 neurons on each of 3 cores. Each pool takes 1.
+    assert fit.cores == (4 + 1, 3 + 1, 1)
+    assert fit.broken_limits == (
+        "The circuit needs 10 cores; the limit is 4.",
+        "Layer 1 needs 8 weight bits; the limit is 6.",
+        "Layer 2 needs 8 weight bits; the limit is 6.",
+        "Readout needs 8 weight bits; the limit is 6.",
+    )
+    events, updates = 6400 + 60 + 576 + 10 + 108, (32 + 8 + 12 + 3 + 4) * 16 * 2
+    assert fit.microjoules == pytest.approx((2 * events + 10 * updates) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("change", "limit"),
+    [
+        ({"bytes_per_core": 19}, "Layer 2 needs 20 bytes on one core for a single neuron"),
+        ({"state_bits": 19}, "Layer 1 needs 20 state bits"),
+        ({"bias_bits": 3}, "Layer 2 needs 4 bias bits"),
+    ],
+)
+def test_each_broken_limit_is_named(small, tiny, change, limit):
+    assert limit in str(estimate(small, [tiny.model_copy(update=change)]))
+
+
+def test_the_quick_network_fits_loihi_2_but_not_loihi_1():
+    circuit = uniform_circuit(28, [32, 128, 256], [5, 3, 3], classes=10)
+    first, second = estimate(circuit, [LOIHI_1, LOIHI_2]).chips
+    assert second.fits and sum(second.cores) >= 79_360 / LOIHI_2.neurons_per_core
+    assert sum(first.cores) > 128
+    assert "The graded input needs 6 bits a spike; the limit is 1." in first.broken_limits
+
+
+def test_the_table_and_the_json_agree(small, activity):
+    budget = estimate(small, activity=activity)
+    data, rows = json.loads(json.dumps(budget.to_dict())), str(budget).splitlines()
+    assert rows[1].split() == ["Neurons", "32", "12", "4", "48"]
+    assert [stage["neurons"] for stage in data["stages"]] == [32, 12, 4]
+    assert [chip["fits"] for chip in data["chips"]] == [False, True]
+    assert "Energy, an estimate" in str(budget) and "Davies" in str(budget)
+    assert data["chips"][1]["estimated_microjoules_per_image"] is None
+    assert "/ image" not in str(estimate(small)) and "µJ" not in str(estimate(small))
+
+
+def test_what_lava_would_refuse_is_reported(small):
+    last = replace(small.layers[1], threshold=2**17, noise=Noise(delay=1))
+    budget = estimate(replace(small, layers=(small.layers[0], last)))
+    assert "threshold is 131072" in budget.refusals[0] and "jitter" in budget.refusals[1]
+    assert budget.stages[1].headroom_bits < 0 and not budget.chips[1].fits
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PROFILE.replace("cores = 4", "cores = 0"), "cores: Input should be greater than 0"),
+        (PROFILE.replace("state_bits", "stat_bits"), "stat_bits: Extra inputs"),
+        ("name: Tiny", "is not TOML"),
+        (None, "Cannot read"),
+    ],
+)
+def test_a_bad_profile_names_its_fault(tmp_path, text, message):
+    if text:
+        (tmp_path / "chip.toml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_chip(tmp_path / "chip.toml")
