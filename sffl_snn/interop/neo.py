@@ -20,8 +20,8 @@ def to_neo(recording: xr.Dataset, *, step_ms: float = 1.0) -> neo.Block:
     """One segment for each image and trial, with a spike train for each neuron.
 
     The potentials, in thresholds, are the segment's one analog signal. Segments and neurons are
-    annotated with the recording's coordinates, which survive any `isel` or `sel`. A circuit has no
-    time unit of its own: step t is placed at t · `step_ms`.
+    annotated with the recording's coordinates, or with positions where it has none. A circuit has
+    no time unit of its own: step t is placed at t · `step_ms`.
     """
     if not step_ms > 0:
         raise UserError(f"The length of a step is {step_ms} ms; it must be above 0.")

@@ -1,0 +1,174 @@
+"""A circuit as a NIR graph of Conv2d, SumPool2d, IF, Flatten and Linear nodes.
+
+The graph takes one step of encoded input, and gives that step's share of the readout's sums.
+What NIR has no node for travels as metadata: the noise, the encoder and the scoring.
+"""
+
+import io
+import json
+from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sffl_chip.budget.activity import taps_inside
+from sffl_chip.circuit import Circuit, Layer, check_ranges
+from sffl_chip.circuit.encoding import INPUT_LIMIT
+from sffl_chip.circuit.ranges import CURRENT_LIMIT
+from sffl_chip.errors import UserError
+from sffl_chip.storage import write_atomically
+from sffl_snn.interop.extras import needs_extra
+
+with needs_extra("nir"):
+    import nir
+
+NOISE_NOTE = "NIR has no noise: the graph runs without it, and its metadata holds the settings."
+
+
+def export_nir(circuit: Circuit, path: str | Path) -> None:
+    """Write a graph that gives the circuit's spikes with noise off, or refuse."""
+    content = io.BytesIO()
+    nir.write(content, to_nir(circuit))
+    write_atomically(Path(path), content.getvalue())
+
+
+def to_nir(circuit: Circuit) -> nir.NIRGraph:
+    check_ranges(circuit)
+    nodes: dict[str, nir.NIRNode] = {"input": nir.Input(np.array(circuit.encoder.shape[1:]))}
+    outputs = []
+    for index, layer in enumerate(circuit.layers):
+        _check_exact(circuit, index)
+        parts = _synapses(layer) | _neurons(layer)
+        nodes |= {f"layer{index + 1}_{part}": node for part, node in parts.items()}
+        outputs.append(list(nodes)[-1])
+    edges = list(pairwise(nodes))
+    for index, tap in enumerate(circuit.readout.taps, 1):
+        shape = circuit.layers[tap.layer].output_shape
+        weight = tap.spread(shape).reshape(len(tap.weight), -1)
+        branch = {
+            f"tap{index}_flatten": nir.Flatten({"input": np.array(shape)}, start_dim=-3),
+            f"tap{index}_weights": nir.Linear(weight.astype(np.float32)),
+        }
+        nodes |= branch
+        edges += pairwise([outputs[tap.layer], *branch, "sums"])
+    # Edges into one node add up, but importers leave those into an Output apart.
+    nodes["sums"] = nir.Linear(np.eye(len(circuit.classes), dtype=np.float32))
+    nodes["output"] = nir.Output(np.array([len(circuit.classes)]))
+    return nir.NIRGraph(nodes, [*edges, ("sums", "output")], _metadata(circuit))
+
+
+def _synapses(layer: Layer) -> dict[str, nir.NIRNode]:
+    """NIR's bias is per channel. One that varies with position comes from a plane of ones."""
+    kernel = _bias_kernel(layer.bias)
+    if kernel.shape[-1] == 1:
+        return {"conv": _conv(layer, layer.weight, bias=kernel.ravel())}
+    channels, size = layer.weight.shape[1], max(layer.weight.shape[-1], kernel.shape[-1])
+    identity = np.eye(channels + 1)
+    weight = np.concatenate([_widen(layer.weight, size), _widen(kernel[:, None], size)], axis=1)
+    return {
+        "ones": _conv(layer, identity[:, :channels, None, None], bias=identity[-1]),
+        "conv": _conv(layer, weight),
+    }
+
+
+def _bias_kernel(bias: np.ndarray) -> np.ndarray:
+    """The smallest integer kernel [out, size, size] whose response to zero-padded ones is `bias`.
+
+    A bias that differs only at the borders, as folding leaves it, needs no more than the layer's.
+    """
+
+    def usable_taps(size: int, side: int) -> np.ndarray:
+        """No more taps than positions, so that the solution is unique, and whole."""
+        position = np.arange(size) - size // 2 + side // 2
+        return (taps_inside(size, side) & (position >= 0) & (position < side)).astype(float)
+
+    size = 1
+    while True:
+        rows, columns = (usable_taps(size, side) for side in bias.shape[1:])
+        kernel = np.rint(np.linalg.pinv(rows) @ bias @ np.linalg.pinv(columns).T)
+        if np.array_equal(rows @ kernel @ columns.T, bias):
+            return kernel
+        size += 2
+
+
+def _neurons(layer: Layer) -> dict[str, nir.NIRNode]:
+    threshold = layer.threshold if layer.thresholds is None else layer.thresholds
+    reachable = np.where(threshold > CURRENT_LIMIT, np.inf, threshold)
+    nodes = {"neurons": _integrate_and_fire(layer.shape, reachable)}
+    if layer.pool == 1:
+        return nodes
+    if any(layer.pool_padding):  # importers drop a SumPool2d's padding, and fail on groups
+        weight = np.eye(layer.shape[0])[..., None, None] * np.ones((layer.pool, layer.pool))
+        nodes["sum"] = _conv(layer, weight, stride=layer.pool_stride, padding=layer.pool_padding)
+    else:
+        nodes["sum"] = nir.SumPool2d(*np.array([[layer.pool] * 2, [layer.pool_stride] * 2, [0, 0]]))
+    return nodes | {"or": _integrate_and_fire(layer.output_shape, 0.5)}
+
+
+def _conv(
+    layer: Layer,
+    weight: np.ndarray,
+    bias: np.ndarray | float = 0,
+    stride: int = 1,
+    padding: tuple[int, int] | None = None,
+) -> nir.Conv2d:
+    return nir.Conv2d(
+        input_shape=layer.shape[1:],
+        weight=weight.astype(np.float32),
+        stride=stride,
+        padding=padding or weight.shape[-1] // 2,
+        dilation=1,
+        groups=1,
+        bias=np.full(len(weight), bias, np.float32),
+    )
+
+
+def _widen(weight: np.ndarray, size: int) -> np.ndarray:
+    margin = (size - weight.shape[-1]) // 2
+    return np.pad(weight, [(0, 0), (0, 0), (margin, margin), (margin, margin)])
+
+
+def _integrate_and_fire(shape: tuple[int, ...], threshold: np.ndarray | float) -> nir.IF:
+    return nir.IF(r=np.ones(shape, np.float32), v_threshold=np.full(shape, threshold, np.float32))
+
+
+def _check_exact(circuit: Circuit, index: int) -> None:
+    layer, name = circuit.layers[index], f"Layer {index + 1}"
+    if layer.leak:
+        raise UserError(
+            f"{name}: the leak is {layer.leak}; the limit for NIR is 0. Lava rounds the potential "
+            "at each step, which NIR's LIF cannot express."
+        )
+    if index == 0 and circuit.encoder.shape[0] == 1:
+        return  # under a constant current, a potential that falls never rises
+    # Lava's potential has a floor and NIR's has none. That shows only if a neuron can reach the
+    # floor and then fire within one window.
+    weight = layer.weight.astype(int)
+    up, down = weight.clip(min=0).sum(axis=(1, 2, 3)), -weight.clip(max=0).sum(axis=(1, 2, 3))
+    if index == 0:
+        up = down = INPUT_LIMIT * (up + down)
+    threshold = layer.threshold if layer.thresholds is None else layer.thresholds
+    falling = CURRENT_LIMIT // np.maximum(down[:, None, None] - layer.bias, 1) + 1
+    rising = (CURRENT_LIMIT + threshold) // np.maximum(up[:, None, None] + layer.bias, 1) + 1
+    longest = int((falling + rising).min()) - 1
+    if circuit.steps > longest:
+        raise UserError(
+            f"{name}: the window has {circuit.steps} steps; the limit for NIR is {longest}. In a "
+            "longer one, a potential could reach Lava's floor, which NIR's IF lacks, and then fire."
+        )
+
+
+def _metadata(circuit: Circuit) -> dict[str, Any]:
+    encoder, readout = circuit.encoder, circuit.readout
+    noise = {f"layer{n}": asdict(layer.noise) for n, layer in enumerate(circuit.layers, 1)}
+    return {
+        "dt": 1.0,
+        "steps": circuit.steps,
+        "trials": circuit.trials,
+        "classes": json.dumps(circuit.classes),
+        "encoder": asdict(encoder) | {"limit": INPUT_LIMIT},
+        "noise": noise,
+        "readout": {"scale": readout.scale, "bias": readout.bias, "score": readout.score},
+    }

@@ -1,0 +1,116 @@
+"""Exported graphs, read back from their files and run by Norse and NIRTorch."""
+
+import json
+from dataclasses import asdict, replace
+
+import nir
+import nirtorch
+import norse.torch
+import numpy as np
+import pytest
+import torch
+
+from circuits import random_circuit, random_images, reference_trace
+from sffl_chip.circuit import Encoder, Noise
+from sffl_chip.circuit.noise import frame_of_step
+from sffl_chip.errors import UserError
+from sffl_snn.interop.nir import export_nir, to_nir
+
+pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.load is being deprecated")
+
+
+def with_layers(circuit, **changes):
+    return replace(circuit, layers=tuple(replace(layer, **changes) for layer in circuit.layers))
+
+
+def exportable(seed, **options):
+    """No leak, and one frame, which keeps large weights away from the potential's floor."""
+    circuit = with_layers(random_circuit(seed, **options), leak=0)
+    encoder = replace(circuit.encoder, shape=(1, *circuit.encoder.shape[1:]))
+    return replace(circuit, encoder=encoder)
+
+
+def read_back(circuit, folder):
+    export_nir(circuit, folder / "circuit.nir")
+    return nir.read(folder / "circuit.nir")
+
+
+def steps_of(graph, images):
+    """The input of each step, from the graph's metadata alone."""
+    shape, mean, kernel, scale = map(
+        graph.metadata["encoder"].get, ("shape", "mean", "kernel", "scale")
+    )
+    inputs = torch.tensor(Encoder(tuple(shape), mean, kernel, scale)(images)).float()
+    return [inputs[:, frame] for frame in frame_of_step(shape[0], graph.metadata["steps"])]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_norse_gives_the_same_spikes(seed, tmp_path):
+    circuit = exportable(seed)
+    images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
+    trace = reference_trace(with_layers(circuit, noise=Noise()), images)
+    model, state = norse.torch.from_nir(graph), None
+    assert trace.spikes[0].any()
+    for step, inputs in enumerate(steps_of(graph, images)):
+        _, state = model(inputs, state)
+        for index, layer in enumerate(circuit.layers):
+            spikes = state.cache[f"layer{index + 1}_neurons"]
+            outputs = state.cache[f"layer{index + 1}_or"] if layer.pool > 1 else spikes
+            assert np.array_equal(spikes.detach(), trace.spikes[index][0, :, step])
+            assert np.array_equal(outputs.detach(), trace.outputs[index][0, :, step])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_nirtorch_gives_the_same_sums(seed, tmp_path):
+    def neurons(node):
+        return norse.torch.IAFCell(norse.torch.IAFParameters(torch.tensor(node.v_threshold)))
+
+    circuit = exportable(seed, noisy=False, widths=[4, 5, 6])
+    images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
+    model, state, sums = nirtorch.nir_to_torch(graph, {nir.IF: neurons}), None, 0
+    for inputs in steps_of(graph, images):
+        output, state = model(inputs, state)
+        sums = sums + output.detach().numpy()
+    assert np.array_equal(sums, reference_trace(circuit, images).sums[0])
+
+
+def test_noise_classes_and_scoring_travel_as_metadata(tmp_path):
+    circuit = replace(exportable(0), classes=("é", "猫", "c"))
+    metadata = read_back(circuit, tmp_path).metadata
+    assert metadata["noise"]["layer1"] == asdict(circuit.layers[0].noise) != asdict(Noise())
+    assert json.loads(metadata["classes"]) == ["é", "猫", "c"]
+    assert np.array_equal(metadata["readout"]["scale"], circuit.readout.scale)
+    assert metadata["readout"]["score"] == "square"
+
+
+def test_simple_biases_give_simple_graphs():
+    circuit = exportable(0, widths=[2], size=(8, 8))
+    weight = np.ones((2, circuit.encoder.shape[1], 3, 3), np.int8)
+    bias = np.array([5, -7], np.int16)[:, None, None] * np.ones((8, 8), np.int16)
+    nodes = to_nir(with_layers(circuit, weight=weight, bias=bias)).nodes
+    assert "layer1_ones" not in nodes and nodes["layer1_conv"].bias.tolist() == [5, -7]
+    bias[:, 0], bias[:, :, -1] = 3, 11
+    nodes = to_nir(with_layers(circuit, weight=weight, bias=bias)).nodes
+    assert nodes["layer1_conv"].weight.shape[2:] == (3, 3)
+
+
+def test_a_leak_is_refused(tmp_path):
+    with pytest.raises(UserError, match="Layer 1: the leak is 700"):
+        export_nir(with_layers(exportable(0), leak=700), tmp_path / "circuit.nir")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_window_in_which_the_floor_can_matter_is_refused():
+    """Frames give up to ±98,425 a step: two steps reach the floor, and two more the threshold."""
+    circuit = exportable(0, noisy=False, widths=[1], size=(5, 5))
+    encoder = Encoder((2, 1, 5, 5), np.full(1, 128, np.uint8), np.ones((1,) * 4, np.int16), 1.0)
+    circuit = with_layers(
+        replace(circuit, encoder=encoder),
+        weight=np.full((1, 1, 5, 5), 127, np.int8),
+        bias=np.zeros((1, 5, 5), np.int16),
+        threshold=100,
+        thresholds=None,
+    )
+    to_nir(replace(circuit, steps=3))
+    with pytest.raises(UserError, match="4 steps; the limit for NIR is 3"):
+        to_nir(replace(circuit, steps=4))
