@@ -60,7 +60,7 @@ def fit_picture(image: Image.Image, shape: ImageShape) -> np.ndarray:
 def white_level(dtype: np.dtype, low: float, high: float, name: str, *, alone: bool) -> int:
     """The value that stands for white among pixels of this type and range: 1, 255 or 65,535.
 
-    A whole data set is never nearly black, but an image `alone` may be. Then its range says nothing.
+    A whole data set is never nearly black, but an image `alone` may be.
     """
     if dtype == np.uint8 or high == low == 0:
         return 255
@@ -119,8 +119,6 @@ def _opened(path: Picture) -> Iterator[Image.Image]:
 
 
 def _name(path: Picture) -> str:
-    return (
-        getattr(path, "filename", "") or "A Pillow image"
-        if isinstance(path, Image.Image)
-        else str(path)
-    )
+    if isinstance(path, Image.Image):
+        return getattr(path, "filename", "") or "A Pillow image"
+    return str(path)

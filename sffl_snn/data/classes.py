@@ -7,7 +7,7 @@ import numpy as np
 
 from sffl_chip.errors import UserError
 from sffl_snn.data.limits import MAX_CLASSES
-from sffl_snn.data.parts import NO_LABEL, Part, Parts
+from sffl_snn.data.parts import NO_LABEL, Part, Parts, log
 from sffl_snn.data.splits import UNLABELLED
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -38,7 +38,10 @@ def label_indices(part: Part, classes: Sequence[str]) -> np.ndarray:
             f"{part.name} has classes that are not in the training data: {_listed(unknown)}. "
             f"The training classes are {_listed(classes)}."
         )
-    return np.array([index[label] for label in part.labels], np.int64)
+    labels = np.array([index[label] for label in part.labels], np.int64)
+    if unlabelled := np.count_nonzero(labels == UNLABELLED):
+        log.warning("%s: %d image(s) have no label.", part.name, unlabelled)
+    return labels
 
 
 def _minus_one_is_a_class(found: set[str], test: Part | None) -> bool:

@@ -14,7 +14,7 @@ _CLEARLY_ROUGHER = 1.25
 
 
 def standard_axes(stack: np.ndarray, size: Size | None, name: str) -> np.ndarray:
-    """[image, frame, channel, y, x] from [image, ...]. `size` settles what the shape leaves open."""
+    """[image, frame, channel, y, x] from [image, ...]. `size` settles what is left open."""
     if stack.dtype.kind not in "buif" or not 2 <= stack.ndim <= 5 or stack.size == 0:
         raise UserError(
             f"{name} has images of type {stack.dtype} and shape {stack.shape[1:]}. An image is "

@@ -35,13 +35,13 @@ def load_data(source: Any, *, data_dir: str | Path = DATA_DIR, size: Size | None
     classes = find_classes(parts)
     labels = label_indices(parts.train, classes)
     test_labels = _test_labels(parts.test, classes) if parts.test else labels
-    if unlabelled := np.count_nonzero(labels == UNLABELLED):
-        log.warning("%s: %d images have no label.", parts.train.name, unlabelled)
 
     shape = _working_shape(parts, size)
     images = conform(parts.train.images, shape, parts.train.name)
-    if are_pictures(parts.train.images) and _are_grey(images):
-        images, shape = images[:, :, :1].copy(), (1, 1, *shape[2:])
+    if are_pictures(parts.train.images):
+        _check_not_blank(images, parts.train.name)
+        if _are_grey(images):
+            images, shape = images[:, :, :1].copy(), (1, 1, *shape[2:])
     train = Split(images, labels)
     if parts.test:
         test = Split(conform(parts.test.images, shape, parts.test.name), test_labels).labelled()
@@ -58,21 +58,25 @@ def load_test(
     *,
     data_dir: str | Path = DATA_DIR,
     trained_on: str = "",
+    seen: np.ndarray | None = None,
 ) -> Split:
     """The test images for a trained network, in its `shape` and with its `classes`.
 
-    A source without a test split is all test images, unless it is the one that the network was
-    `trained_on` (that `Data.source`): then only the images that `load_data` held out are.
+    A source without a test split is all test images, unless the network was `trained_on` it (its
+    `Data.source`): then those that `load_data` held out are. Images among `seen` (its
+    `Data.seen()`) are left out too, for a source that has since been moved, copied or added to.
     """
     parts = _read(source, data_dir)
     part = parts.test or parts.train
     labels = _test_labels(part, classes)
     if parts.test is None and trained_on and source_name(source) == trained_on:
         labels[~_hold_out(part, labels)] = UNLABELLED
-    chosen = np.flatnonzero(labels != UNLABELLED)
-    if isinstance(part.images, list) and are_pictures(part.images):  # decode no more than these
-        return Split(conform([part.images[i] for i in chosen], shape, part.name), labels[chosen])
-    return Split(conform(part.images, shape, part.name), labels).labelled()
+    if isinstance(part.images, list) and are_pictures(part.images):  # decode no more than needed
+        chosen = np.flatnonzero(labels != UNLABELLED)
+        test = Split(conform([part.images[i] for i in chosen], shape, part.name), labels[chosen])
+    else:
+        test = Split(conform(part.images, shape, part.name), labels).labelled()
+    return test if parts.test or seen is None else _unseen(test, seen, part.name)
 
 
 def source_name(source: Any) -> str:
@@ -123,6 +127,14 @@ def _working_shape(parts: Parts, size: Size | None) -> ImageShape:
     return shape
 
 
+def _check_not_blank(images: np.ndarray, name: str) -> None:
+    if images.min() == 255:
+        raise UserError(
+            f"{name} has only white images. Transparent pixels count as white, so give white "
+            "drawings a dark ground."
+        )
+
+
 def _are_grey(images: np.ndarray) -> bool:
     return all(np.array_equal(images[:, :, 0], images[:, :, channel]) for channel in (1, 2))
 
@@ -132,6 +144,16 @@ def _test_labels(part: Part, classes: Sequence[str]) -> np.ndarray:
     if (labels == UNLABELLED).all():
         raise UserError(f"{part.name} has no labelled images to test on.")
     return labels
+
+
+def _unseen(test: Split, seen: np.ndarray, name: str) -> Split:
+    trained = np.isin(test.fingerprints(), seen)
+    if trained.all():
+        log.warning("%s: the network trained on all these images, so this is no test.", name)
+        return test
+    if trained.any():
+        log.warning("%s: leaving out %d images that the network trained on.", name, trained.sum())
+    return test.take(~trained)
 
 
 def _hold_out(part: Part, labels: np.ndarray) -> np.ndarray:

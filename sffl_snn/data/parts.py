@@ -16,6 +16,8 @@ log = logging.getLogger("sffl_snn")
 Images = np.ndarray | Sequence[Any]  # one array [image, ...], or paths, Pillow images and arrays
 NO_LABEL = ""
 
+_FLOAT = re.compile(r"-?\d+\.(0+|\d+e\+\d\d)")  # as pandas and numpy.savetxt write whole numbers
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -63,7 +65,8 @@ def class_name(label: Any) -> str:
     if label is None:
         return NO_LABEL
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text).strip())
+    text = unicodedata.normalize("NFC", text).strip("\0").strip()
+    return str(int(float(text))) if _FLOAT.fullmatch(text) and float(text).is_integer() else text
 
 
 def label_names(labels: Any, name: str) -> list[str]:
@@ -86,9 +89,7 @@ def label_names(labels: Any, name: str) -> list[str]:
             "for each image."
         )
     names = [class_name(label) for label in array]
-    for missing in {"nan", "<NA>"}.intersection(names):
-        if array.dtype.kind in "fO" or isinstance(labels, list):
-            raise UserError(
-                f"Label {names.index(missing)} of {name} is NaN. Mark an image without a label as -1."
-            )
+    for number, label in enumerate(names):
+        if label in ("nan", "<NA>"):
+            raise UserError(f"Label {number} of {name} is NaN. Mark a missing label as -1.")
     return names

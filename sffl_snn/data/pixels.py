@@ -29,7 +29,7 @@ _FILES_MEASURED = 31
 
 
 def as_images(images: Any, shape: ImageShape) -> np.ndarray:
-    """uint8 [image, frame, channel, y, x] from one or many paths, Pillow images, arrays or tensors."""
+    """uint8 [image, frame, channel, y, x] from one or many paths, Pillow images or arrays."""
     name = "The input"
     images = [images] if isinstance(images, Picture) else as_collection(images, name)
     if isinstance(images, np.ndarray) and is_one_image(images, shape):
@@ -45,7 +45,7 @@ def as_collection(images: Any, name: str) -> Images:
         array = as_array(images)
         return list(array) if array.ndim == 1 and array.dtype.kind in "OU" else array
     if not all(isinstance(image, list | tuple | int | float) for image in images):
-        return images
+        return list(images)
     try:
         return np.array(images) if images else []
     except ValueError as error:
@@ -53,16 +53,19 @@ def as_collection(images: Any, name: str) -> Images:
 
 
 def are_pictures(images: Images) -> bool:
-    return isinstance(images[0], Picture)
+    """Whether all are files or Pillow images. A Dataset is judged by its first."""
+    return all(
+        isinstance(i, Picture) for i in (images if isinstance(images, list) else [images[0]])
+    )
 
 
 def natural_shape(images: Images, size: Size | None, name: str) -> ImageShape:
     """The most frames and channels, and the median size. Pictures count as colour."""
+    shapes: list[tuple[int, ...]] = []
     if are_pictures(images):
         measured = range(0, len(images), math.ceil(len(images) / _FILES_MEASURED))
-        shapes = [(1, 3, *upright_size(images[index])) for index in measured]
+        shapes += [(1, 3, *upright_size(images[index])) for index in measured]
     else:
-        shapes = []
         for stack in _stacks(images):
             frames, channels, *sides = standard_axes(stack, size, name).shape[1:]
             shapes.append((frames, 3 if channels == 4 == stack.ndim else channels, *sides))
@@ -84,16 +87,18 @@ def conform(images: Images, shape: ImageShape, name: str) -> np.ndarray:
 
 
 def _converted(images: Images, shape: ImageShape, name: str) -> Iterator[np.ndarray]:
-    if isinstance(images, list | tuple) and all(isinstance(image, Picture) for image in images):
-        for start in range(0, len(images), _FILES_AT_ONCE):
-            yield read_images(images[start : start + _FILES_AT_ONCE], shape)
+    if are_pictures(images):
+        step = _FILES_AT_ONCE if isinstance(images, list) else 1  # a Dataset decodes as it is read
+        for start in range(0, len(images), step):
+            indices = range(start, min(start + step, len(images)))
+            yield read_images([images[index] for index in indices], shape)
         return
     whites = {} if are_events(shape) else _white_levels(images, name)
     for item in [images] if isinstance(images, np.ndarray) else images:
         if isinstance(item, Picture):
             yield read_images([item], shape)
             continue
-        stack = item if item is images else as_array(item)[None]
+        stack = as_array(item) if item is images else as_array(item)[None]
         stack = standard_axes(stack, shape[2:], name)
         for block in np.array_split(stack, min(len(stack), 1 + stack.size // _VALUES_AT_ONCE)):
             if are_events(shape):

@@ -1,5 +1,6 @@
 """Loaded data, and seeded, stratified parts of it."""
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +27,11 @@ class Split:
         known = self.labels != UNLABELLED
         return self if known.all() else self.take(known)
 
+    def fingerprints(self) -> np.ndarray:
+        """int64 [image]: a hash of each image's pixels."""
+        hashes = (hashlib.sha256(image.tobytes()).digest()[:8] for image in self.images)
+        return np.frombuffer(b"".join(hashes), "<i8")
+
     def subset(self, images: int | None = None, seed: int = 0) -> "Split":
         """At most so many images, shuffled, with each class in its share and none left out."""
         if images is not None and images < 1:
@@ -45,6 +51,10 @@ class Data:
     def shape(self) -> ImageShape:
         _, frames, channels, height, width = self.train.images.shape
         return frames, channels, height, width
+
+    def seen(self) -> np.ndarray:
+        """int64: the fingerprints of the images that are for training only, for `load_test`."""
+        return np.setdiff1d(self.train.fingerprints(), self.test.fingerprints())
 
     def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> "Data":
         """`Split.subset` of both splits. None keeps every image, shuffled."""

@@ -1,5 +1,6 @@
 """Folders of class folders, with or without train/ and test/."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from sffl_snn.data.readers.files import entries
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")  # the first that is there
 _UNLABELLED = ("unlabelled", "unlabeled")
-# With formats that Pillow cannot read, so that such photos are refused and not passed over.
-_IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp "
-    ".arw .cr2 .cr3 .dcm .dng .heic .heif .jxl .nef .svg".split()
+_IMAGE_SUFFIX = re.compile(
+    r"\.(avif|bmp|gif|jfif|jp2|jpe?g?|mpo|p[bgnp]m|png|tga|tiff?|webp"
+    r"|arw|cr[23]|dcm|dng|hei[cf]|jxl|nef|svg)",  # Pillow refuses these: better than skipping them
+    re.IGNORECASE,
 )
 
 
@@ -74,4 +75,4 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _IMAGE_SUFFIXES
+    return bool(_IMAGE_SUFFIX.fullmatch(path.suffix))

@@ -7,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from sffl_chip.errors import UserError
+from sffl_snn.data.limits import check_memory
 from sffl_snn.data.parts import Part, Parts, as_array, label_names
 from sffl_snn.data.pixels import as_collection
 
@@ -65,6 +66,8 @@ def _dataset_part(name: str, dataset: Any) -> Part:
         if size <= _KEPT_BYTES or not indexed:
             images.append(image)
             size += as_array(image).nbytes
+        if size > _KEPT_BYTES and not indexed:
+            check_memory(name, size)
     kept = len(images) == len(labels)
     return Part(name, images if kept else _DatasetImages(dataset), label_names(labels, name))
 

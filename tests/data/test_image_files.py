@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from sffl_chip.errors import UserError
+from sffl_chip.images import read_images, upright_size
+
+GREY = np.random.default_rng(0).integers(0, 256, (5, 8), np.uint8)
+PICTURE = Image.fromarray(GREY)
+SHAPE = (1, 1, 5, 8)
+
+SAVED = {
+    "grey.PNG": PICTURE,
+    "grey.bmp": PICTURE,
+    "grey.gif": PICTURE,
+    "rgb.tiff": PICTURE.convert("RGB"),
+    "palette.png": PICTURE.convert("P"),
+    "alpha.png": PICTURE.convert("RGBA"),
+    "grey-alpha.png": PICTURE.convert("LA"),
+    "cmyk.tif": PICTURE.convert("CMYK"),
+    "ink-on-nothing.png": Image.fromarray(np.dstack([0 * GREY, 255 - GREY])),
+    "16-bit.png": Image.fromarray(GREY.astype(np.uint16) * 257),
+    "16-bit.pgm": Image.fromarray(GREY.astype(np.uint16) * 257),
+    "big-endian.tif": Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")),
+    "float.tif": Image.fromarray(GREY / np.float32(255)),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_formats_give_the_same_pixels(tmp_path, name, channels):
+    SAVED[name].save(tmp_path / name)
+    images = read_images([tmp_path / name, SAVED[name]], (1, channels, 5, 8))
+    assert np.array_equal(images, np.broadcast_to(GREY, (2, 1, channels, 5, 8)))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
+def test_exif_rotation(tmp_path, suffix, orientation, turns):
+    exif, path = Image.Exif(), tmp_path / f"turned.{suffix}"
+    exif[0x0112] = orientation
+    Image.fromarray(np.rot90(GREY, turns)).convert("RGB").save(path, exif=exif, lossless=True)
+    assert upright_size(path) == (5, 8)
+    assert np.array_equal(read_images([path], SHAPE)[0, 0, 0], GREY)
+
+
+def test_colour_becomes_luma():
+    assert read_images([Image.new("RGB", (9, 9), "red")], (1, 1, 1, 1)).item() == round(0.299 * 255)
+
+
+def test_many_files_keep_their_order():
+    images = read_images([Image.new("L", (2, 2), level) for level in range(200)], (1, 1, 1, 1))
+    assert images.ravel().tolist() == list(range(200))
+
+
+def test_unreadable_files_are_named(tmp_path, monkeypatch):
+    PICTURE.save(tmp_path / "whole.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "whole.png").read_bytes()[:60])
+    (tmp_path / "text.jpg").write_text("not found")
+    Image.fromarray(GREY.astype(np.uint16)).save(tmp_path / "dim.png")
+    Image.new("L", (20, 20)).save(tmp_path / "vast.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    for name, cause in {
+        "cut.png": "truncated",
+        "text.jpg": "damaged",
+        "absent.png": "No such file",
+        "dim.png": "16 bits",
+        "vast.png": "limit of 200 pixels",
+    }.items():
+        with pytest.raises(UserError, match=f"{name}.*{cause}"):
+            read_images([tmp_path / name], SHAPE)
