@@ -141,10 +141,10 @@ def _check_exact(circuit: Circuit, index: int) -> None:
             f"{name}: the leak is {layer.leak}; the limit for NIR is 0. Lava rounds the potential "
             "at each step, which NIR's LIF cannot express."
         )
-    if index == 0 and circuit.encoder.shape[0] == 1:
-        return  # under a constant current, a potential that falls never rises
-    # Lava's potential has a floor and NIR's has none. That shows only if a neuron can reach the
-    # floor and then fire within one window.
+    # Lava's potential has a floor and NIR's has none. That shows only if a neuron reaches the floor
+    # and then fires within one window, which takes a drive that reverses. A still image's holds.
+    if circuit.encoder.shape[0] == 1:
+        return
     weight = layer.weight.astype(int)
     up, down = weight.clip(min=0).sum(axis=(1, 2, 3)), -weight.clip(max=0).sum(axis=(1, 2, 3))
     if index == 0:
@@ -156,7 +156,8 @@ def _check_exact(circuit: Circuit, index: int) -> None:
     if circuit.steps > longest:
         raise UserError(
             f"{name}: the window has {circuit.steps} steps; the limit for NIR is {longest}. In a "
-            "longer one, a potential could reach Lava's floor, which NIR's IF lacks, and then fire."
+            "longer one, changing frames could drive a potential to Lava's floor, which NIR's IF "
+            "lacks, and back to the threshold."
         )
 
 

@@ -24,7 +24,7 @@ def with_layers(circuit, **changes):
 
 
 def exportable(seed, **options):
-    """No leak, and one frame, which keeps large weights away from the potential's floor."""
+    """No leak, and still images."""
     circuit = with_layers(random_circuit(seed, **options), leak=0)
     encoder = replace(circuit.encoder, shape=(1, *circuit.encoder.shape[1:]))
     return replace(circuit, encoder=encoder)
@@ -112,5 +112,6 @@ def test_a_window_in_which_the_floor_can_matter_is_refused():
         thresholds=None,
     )
     to_nir(replace(circuit, steps=3))
+    to_nir(replace(circuit, steps=100, encoder=replace(encoder, shape=(1, 1, 5, 5))))
     with pytest.raises(UserError, match="4 steps; the limit for NIR is 3"):
         to_nir(replace(circuit, steps=4))
