@@ -92,6 +92,7 @@ def test_colour_rows_in_either_order(tmp_path):
         (TABLE.drop(columns="label").to_csv(), "column for the label"),
         (TABLE.assign(target=1).to_csv(), "'label', 'target'"),
         (TABLE.iloc[:, ::-1].to_csv(index=False, header=False), "labels in the last column"),
+        ("".join(f"0,9,9,0,{n % 3}\n" for n in range(9)), "labels in the last column"),
         ("file,label\na.png,cat\nb.png,dog\n", "one for each pixel"),
         (gzip.compress(CLEAN.encode())[:99], "Cannot read"),
         (bytes(range(255)), "not text"),

@@ -106,9 +106,12 @@ def _check_labels(path: Path, lines: list[int], labels: list[str]) -> None:
 
 
 def _ends_with_labels(pixels: np.ndarray, labels: list[str]) -> bool:
-    """The last column has far fewer values than the first or the one before; none dominates."""
+    """The last column spreads over a few values, while the first and the one before it look like
+    pixels: of many values, or nearly always black."""
     if pixels.shape[1] < 2:
         return False
     counts = np.unique(pixels[:, -1], return_counts=True)[1]
-    others = min(len(set(labels)), len(np.unique(pixels[:, -2])))
-    return 2 * len(counts) < others and counts.max() < 0.7 * len(pixels)
+    return counts.max() < 0.7 * len(pixels) and all(
+        len(set(column)) > 2 * len(counts) or column.count(black) > 0.95 * len(column)
+        for column, black in ((labels, "0"), (pixels[:, -2].tolist(), 0))
+    )
