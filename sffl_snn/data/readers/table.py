@@ -112,6 +112,6 @@ def _ends_with_labels(pixels: np.ndarray, labels: list[str]) -> bool:
         return False
     counts = np.unique(pixels[:, -1], return_counts=True)[1]
     return counts.max() < 0.7 * len(pixels) and all(
-        len(set(column)) > 2 * len(counts) or column.count(black) > 0.95 * len(column)
-        for column, black in ((labels, "0"), (pixels[:, -2].tolist(), 0))
+        len(set(column)) > 2 * len(counts) or column.count("0") > 0.95 * len(column)
+        for column in (labels, [f"{value:g}" for value in pixels[:, -2]])
     )
