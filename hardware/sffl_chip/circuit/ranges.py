@@ -10,6 +10,7 @@ WEIGHT_LIMIT = 127
 BIAS_LIMIT = 2**12 - 1  # 13 bits with the sign
 CURRENT_LIMIT = 2**17 - 1  # Lava's current wraps past this; also the largest threshold
 NOISE_LIMIT = 2**16 - 1
+MAX_KERNEL = 127  # Lava keeps the size in an int8
 MAX_POOL = 4
 MAX_STEPS = 4096
 MAX_TRIALS = 1024
@@ -56,6 +57,7 @@ def check_ranges(circuit: Circuit) -> None:
 def check_layer(layer: Layer, index: int) -> None:
     name, noise, graded = f"Layer {index + 1}", layer.noise, index == 0
     _within(name, "weight", layer.weight, -WEIGHT_LIMIT - 1, WEIGHT_LIMIT)
+    _within(name, "kernel size", layer.weight.shape[-1], 1, MAX_KERNEL)
     _within(name, "bias", layer.bias, -BIAS_LIMIT - 1, BIAS_LIMIT)
     _within(name, "threshold", layer.threshold, 0, CURRENT_LIMIT)
     _within(name, "leak", layer.leak, 0, FULL_LEAK)

@@ -50,6 +50,7 @@ class _Watchdog(threading.Thread):
         self.replies, self.caller = replies, caller
         self.workers: Callable[[], list[Any]] = list  # Lava's `SystemProcess`es, once it has any
         self.failure: Exception | None = None
+        self.patience = 20  # looks for a cause, once a worker has exited without giving one
         self.replying = threading.Lock()
 
     def reply(self, message: object) -> None:
@@ -74,12 +75,15 @@ class _Watchdog(threading.Thread):
                 os._exit(0)
 
     def _worker_failure(self) -> Exception | None:
-        for worker in self.workers():
-            code = worker.exitcode  # read first: a worker reports its exception, then exits
+        """When a model raises, Lava may stop the other workers before that one has said why."""
+        workers = self.workers()
+        for worker in workers:
             if worker.exception:
                 return explain(*worker.exception)
-            if code is not None:
-                return LavaFailed(f"Lava's worker {worker.pid} {describe_exit(code)}.")
+        for worker in workers:
+            if worker.exitcode or (worker.exitcode == 0 and self.patience == 0):
+                return LavaFailed(f"Lava's worker {worker.pid} {describe_exit(worker.exitcode)}.")
+        self.patience -= any(worker.exitcode == 0 for worker in workers)
         return None
 
     def _kill_workers(self) -> None:

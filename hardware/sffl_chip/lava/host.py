@@ -1,12 +1,14 @@
 """Drives a circuit's processes under Lava's runtime, through its external pipes.
 
-The pipes carry one step at a time, so neither input, noise nor spikes pile up.
+The pipes carry one step at a time, so neither input, noise nor spikes pile up. Lava's cost for a
+step hardly depends on the arrays' size, so each round runs several windows, one in each lane.
 """
 
+import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -21,15 +23,24 @@ from lava.magma.core.run_configs import Loihi2SimCfg
 from sffl_chip.lava.processes.graph import Outlet, build_graph
 from sffl_chip.lava.protocol import Job, Window
 
-_SLOTS = 4  # in each channel. Lava's 64 would only push the arrays out of the cache.
+_SLOTS = 2  # in each channel. Lava's 64 would only push the arrays out of the cache.
+_MAX_LANES = 32
+_NEURONS_AT_ONCE = 2**20  # over all lanes
+_SPIKES_AT_ONCE = 2**25  # over all lanes and the steps of a round
 
 
 class Host:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.graph = build_graph(job.circuit, job.keys, stock=job.stock)
+        circuit, windows = job.circuit, len(job.keys)
+        neurons = sum(math.prod(layer.shape) for layer in circuit.layers)
+        room = min(_NEURONS_AT_ONCE, _SPIKES_AT_ONCE // circuit.steps) // neurons
+        rounds = windows if job.stock else math.ceil(windows / min(max(room, 1), _MAX_LANES))
+        self.lanes = math.ceil(windows / rounds)
+        keys = job.keys if job.stock else np.resize(job.keys, (rounds, self.lanes))
+        self.graph = build_graph(circuit, keys, stock=job.stock)
         self.root = self.graph.input.process
-        self.steps = len(job.keys) * job.circuit.steps + self.graph.latency
+        self.steps = rounds * circuit.steps + self.graph.latency
 
     def workers(self) -> list[Any]:
         """The operating system's processes that Lava has started so far."""
@@ -40,21 +51,20 @@ class Host:
         self, inputs: Iterator[np.ndarray], on_error: Callable[[Exception], None]
     ) -> Iterator[Window]:
         """A `Window` for each of the `inputs` [step, x, y, channel], which another thread feeds."""
-        graph, job = self.graph, self.job
-        recorded = (graph.spikes, graph.outputs) if job.record else ([], [])
+        graph = self.graph
+        feeds = [(graph.input, self._input_steps(inputs)), *graph.noise]
+        recorded = (graph.spikes, graph.outputs) if self.job.record else ([], [])
         outlets = [*graph.taps, *chain(*recorded)]
-        shown = chain.from_iterable(islice(inputs, len(job.keys)))
-        feeds = [(graph.input, chain(shown, repeat(np.zeros(graph.input.shape)))), *graph.noise]
         self._compile([port for port, _ in feeds], [outlet.port for outlet in outlets])
         started = time.perf_counter()
         self.root.run(RunSteps(self.steps, blocking=False))
         threading.Thread(target=self._feed, args=[feeds, on_error], daemon=True).start()
-        for window in self._collect(outlets):
-            sums = sum(np.sum(window[tap], axis=0, dtype=np.int64) for tap in graph.taps)
+        for window in islice(self._collect(outlets), len(self.job.keys)):
+            sums = np.sum([window[tap] for tap in graph.taps], axis=(0, 1), dtype=np.int64)
             spikes, outputs = (
                 tuple(np.array(window[outlet], bool) for outlet in group) for group in recorded
             )
-            yield Window(np.asarray(sums), spikes, outputs, time.perf_counter() - started)
+            yield Window(sums, spikes, outputs, time.perf_counter() - started)
 
     def _compile(self, in_ports: list[Any], out_ports: list[Any]) -> None:
         use_anonymous_memory()
@@ -69,6 +79,14 @@ class Host:
             executable.proc_builders[port.process].py_ports[port.name].d_type = np.int32
         self.root.create_runtime(executable=executable)
 
+    def _input_steps(self, inputs: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """Spare lanes, and the steps in which the last round drains, get zeros."""
+        shape = self.graph.input.shape
+        blank = np.zeros((self.job.circuit.steps, *shape[-3:]), np.int8)
+        windows = chain(islice(inputs, len(self.job.keys)), repeat(blank))
+        while True:
+            yield from np.stack(list(islice(windows, self.lanes)), axis=1).reshape(-1, *shape)
+
     def _feed(
         self, feeds: list[tuple[Any, Iterator[np.ndarray]]], on_error: Callable[[Exception], None]
     ) -> None:
@@ -79,15 +97,18 @@ class Host:
         except Exception as error:
             on_error(error)
 
-    def _collect(self, outlets: Iterable[Outlet]) -> Iterator[dict[Outlet, list[np.ndarray]]]:
-        """Each window's steps at each outlet. Shallow layers run windows ahead of deep ones."""
+    def _collect(self, outlets: list[Outlet]) -> Iterator[dict[Outlet, list[np.ndarray]]]:
+        """Each window's steps at each outlet. Shallow layers run rounds ahead of deep ones."""
         steps = self.job.circuit.steps
-        windows: dict[int, dict[Outlet, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+        rounds: dict[int, dict[Outlet, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
         for now in range(self.steps):
             for outlet in outlets:
                 value = outlet.port.external_pipe_csp_recv_port.recv()
                 if now >= outlet.delay:
-                    windows[(now - outlet.delay) // steps][outlet].append(value)
+                    by_lane = value[None] if self.job.stock else value
+                    rounds[(now - outlet.delay) // steps][outlet].append(by_lane)
             done, rest = divmod(now + 1 - self.graph.latency, steps)
             if done > 0 and rest == 0:
-                yield windows.pop(done - 1)
+                finished = rounds.pop(done - 1)
+                for lane in range(self.lanes):
+                    yield {outlet: [step[lane] for step in finished[outlet]] for outlet in outlets}

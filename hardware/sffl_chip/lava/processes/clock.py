@@ -9,24 +9,29 @@ import numpy as np
 from sffl_chip.circuit.network import Shape
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys
 
-Keys = np.ndarray | Sequence[int]  # one for each window
+Keys = np.ndarray | Sequence[int]  # [window], or [round, lane] to run windows side by side
 FRESH_KEYS = range(2**32)
 
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """Iterates for ever over (step within the window, that step's noise keys [source])."""
+    """Iterates for ever over (step within the window, that step's noise keys [..., source])."""
 
     steps: int  # of a window
     keys: Keys = FRESH_KEYS  # used in a ring
     layer: int = 0  # layers with the same number draw the same noise
     delay: int = 0  # Lava's steps before the first window arrives
 
+    @property
+    def lanes(self) -> tuple[int, ...]:
+        return np.shape(self.keys[0])
+
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
-        yield from repeat((0, np.zeros(len(Source), np.uint32)), self.delay)
+        yield from repeat((0, np.zeros((*self.lanes, len(Source)), np.uint32)), self.delay)
         while True:
             for key in self.keys:
-                yield from enumerate(step_keys(np.array(key, np.uint32), self.layer, self.steps).T)
+                keys = step_keys(np.array(key, np.uint32), self.layer, self.steps)
+                yield from enumerate(np.moveaxis(keys, -1, 0))
 
 
 def port_table(shape: Shape) -> np.ndarray:

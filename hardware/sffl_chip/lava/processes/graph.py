@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from sffl_chip.circuit.stream import Source
 from sffl_chip.lava.processes.clock import Clock, Keys, port_table
 from sffl_chip.lava.processes.neuron import NoisyLIF
 from sffl_chip.lava.processes.pool import OrPool
-from sffl_chip.lava.processes.synapses import FastConv
+from sffl_chip.lava.processes.synapses import FastConv, FastDense
 
 GRADED_BITS = 24  # any number above 0 stops a synapse from turning its input into spikes
 _MEMORYLESS = 4095  # the `du` that drops the whole current after each step
@@ -48,12 +49,17 @@ class Graph:
 
 
 def build_graph(circuit: Circuit, keys: Keys, *, stock: bool) -> Graph:
-    """Each layer takes two steps, one in its convolution and one in its pool."""
-    graph = Graph()
+    """Each layer takes two steps, one in its convolution and one in its pool.
+
+    Stock processes have no lanes, so their `keys` must be [window].
+    """
+    graph, lanes = Graph(), np.shape(keys[0])
+    make_conv = Conv if stock else partial(FastConv, lanes=lanes)
+    make_dense = Dense if stock else partial(FastDense, lanes=lanes)
     shape = circuit.encoder.shape[1:]
     for index, layer in enumerate(circuit.layers):
         clock = Clock(circuit.steps, keys, index, delay=2 * index + 1)
-        conv = (Conv if stock else FastConv)(
+        conv = make_conv(
             weight=layer.weight[:, :, ::-1, ::-1].transpose(0, 3, 2, 1),
             input_shape=shape[::-1],
             padding=layer.weight.shape[-1] // 2,
@@ -72,8 +78,8 @@ def build_graph(circuit: Circuit, keys: Keys, *, stock: bool) -> Graph:
     for tap in circuit.readout.taps:
         source = graph.outputs[tap.layer]
         weights = tap.spread(circuit.layers[tap.layer].output_shape).swapaxes(1, 3)
-        dense = Dense(**exact_weights(weights.reshape(len(weights), -1)))
-        source.port.flatten().connect(dense.s_in)
+        dense = make_dense(**exact_weights(weights.reshape(len(weights), -1)))
+        source.port.reshape(dense.s_in.shape).connect(dense.s_in)
         graph.processes.append(dense)
         graph.taps.append(Outlet(dense.a_out, source.delay + 1))
     return graph

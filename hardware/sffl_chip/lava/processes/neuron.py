@@ -30,9 +30,9 @@ class NoisyLIF(AbstractProcess):
         self, *, bias: np.ndarray, vth: np.ndarray | int, noise: Noise, clock: Clock, dv: int = 0
     ) -> None:
         super().__init__(shape=bias.shape, noise=noise, clock=clock)
-        self.a_in = InPort(bias.shape)
-        self.s_out = OutPort(bias.shape)
-        self.v = Var(bias.shape, init=0)
+        self.a_in = InPort(clock.lanes + bias.shape)
+        self.s_out = OutPort(self.a_in.shape)
+        self.v = Var(self.a_in.shape, init=0)
         self.bias = Var(bias.shape, init=bias)
         self.vth = Var(np.shape(vth) or (1,), init=vth)
         self.dv = Var((1,), init=dv)

@@ -22,8 +22,8 @@ class OrPool(AbstractProcess):
 
     def __init__(self, *, layer: Layer, clock: Clock) -> None:
         super().__init__(layer=layer, clock=clock)
-        self.s_in = InPort(layer.shape[::-1])
-        self.s_out = OutPort(layer.output_shape[::-1])
+        self.s_in = InPort(clock.lanes + layer.shape[::-1])
+        self.s_out = OutPort(clock.lanes + layer.output_shape[::-1])
 
 
 @implements(proc=OrPool, protocol=LoihiProtocol)
@@ -38,11 +38,12 @@ class OrPoolModel(PyLoihiProcessModel):
         self.layer: Layer = proc_params["layer"]
         self.ticks = iter(proc_params["clock"])
         self.table = port_table(self.layer.output_shape[::-1])
-        self.output = self.late = self.silence = np.zeros(self.table.shape, bool)
+        self.silence = np.zeros(proc_params["clock"].lanes + self.table.shape, bool)
+        self.output = self.late = self.silence
 
     def run_spk(self) -> None:
         self.s_out.send(self.output)
         step, keys = next(self.ticks)
-        pooled = or_pool(self.layer, self.s_in.recv().T).T
+        pooled = or_pool(self.layer, self.s_in.recv().swapaxes(-1, -3)).swapaxes(-1, -3)
         late = self.late if step else self.silence
         self.output, self.late = transmit(self.layer.noise, self.table, keys, pooled, late)

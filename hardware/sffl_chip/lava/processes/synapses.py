@@ -1,18 +1,45 @@
-"""Lava's `Conv` and `Dense` with fast models. As subclasses, they need no special RunConfig."""
+"""Lava's `Conv` and `Dense` with fast models. As subclasses, they need no special RunConfig.
+
+`lanes` is () or a leading axis of the ports, along which several windows run side by side.
+"""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from lava.magma.core.decorator import implements, requires, tag
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.variable import Var
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.conv.models import AbstractPyConvModel, PyConvModelFixed
 from lava.proc.conv.process import Conv
+from lava.proc.dense.models import AbstractPyDenseModelBitAcc
+from lava.proc.dense.process import Dense
 from numpy.lib.stride_tricks import sliding_window_view
+
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class FastConv(Conv):
-    """For a circuit's layers only: stride 1, one group, and currents that float32 holds exactly."""
+    """For a circuit's layers only: stride 1, one group, and currents within the checked range."""
+
+    def __init__(self, *, lanes: tuple[int, ...], **settings: Any) -> None:
+        super().__init__(**settings)
+        self.s_in = InPort(lanes + self.input_shape)
+        self.a_out = OutPort(lanes + self.output_shape)
+        self.a_buf = Var(self.a_out.shape, init=0)
+
+
+class FastDense(Dense):
+    """For a circuit's readout only: spikes in, and `graph.exact_weights`."""
+
+    def __init__(self, *, lanes: tuple[int, ...], **settings: Any) -> None:
+        super().__init__(**settings)
+        outputs, inputs = self.weights.shape
+        self.s_in = InPort((*lanes, inputs))
+        self.a_out = OutPort((*lanes, outputs))
+        self.a_buff = Var(self.a_out.shape, init=0)
 
 
 @implements(proc=FastConv, protocol=LoihiProtocol)
@@ -41,8 +68,23 @@ class FastConvModel(AbstractPyConvModel):
 
     @cached_property
     def views(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of one padded buffer: the input's place, and the patches [x, y, dx, dy, channel]."""
-        (width, height, channels), (left, top) = self.s_in.shape, self.padding.tolist()
-        padded = np.zeros((width + 2 * left, height + 2 * top, channels), np.float32)
-        patches = sliding_window_view(padded, self.weight.shape[1:])[:, :, 0]
-        return padded[left : left + width, top : top + height], patches
+        """Of one padded buffer: the input's place, and the patches [..., x, y, dx, dy, channel]."""
+        (*lanes, width, height, channels), (left, top) = self.s_in.shape, self.padding.tolist()
+        padded = np.zeros((*lanes, width + 2 * left, height + 2 * top, channels), np.float32)
+        patches = sliding_window_view(padded, self.weight.shape[1:3], axis=(-3, -2))
+        return padded[..., left : left + width, top : top + height, :], np.moveaxis(patches, -3, -1)
+
+
+@implements(proc=FastDense, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class FastDenseModel(AbstractPyDenseModelBitAcc):
+    def run_spk(self) -> None:
+        self.a_out.send(self.a_buff)
+        self.a_buff[:] = self.s_in.recv().astype(self.matrix.dtype) @ self.matrix
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        weights = self.weights >> -self.weight_exp
+        small = np.abs(weights).sum(axis=1).max() <= _EXACT_IN_FLOAT32
+        return weights.astype(np.float32 if small else np.float64).T

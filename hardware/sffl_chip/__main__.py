@@ -1,0 +1,54 @@
+"""`python -m sffl_chip FILE IMAGE...` classifies image files in Lava, without torch."""
+
+import argparse
+import json
+
+from sffl_chip.circuit import load_circuit
+from sffl_chip.errors import UserError
+from sffl_chip.images import read_images
+from sffl_chip.lava import LavaFailed, simulate
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "python -m sffl_chip", description="Classify image files in Lava, without torch."
+    )
+    parser.add_argument("file", metavar="FILE", help="a circuit, from `sffl-snn export`")
+    parser.add_argument("images", metavar="IMAGE", nargs="+")
+    parser.add_argument("--seed", type=int, default=0, help="of the noise (default: 0)")
+    parser.add_argument("--trials", type=int, help="for each image (default: the circuit's)")
+    parser.add_argument("--stock", action="store_true", help="only Lava's own processes: slow")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    try:
+        _classify(parser.parse_args(argv))
+    except UserError as error:
+        parser.exit(2, f"Error: {error}\n")
+    except LavaFailed as error:
+        parser.exit(1, f"{error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "Interrupted.\n")
+
+
+def _classify(options: argparse.Namespace) -> None:
+    circuit = load_circuit(options.file)
+    images = read_images(options.images, circuit.encoder.shape)
+    result = simulate(
+        circuit, images, seed=options.seed, trials=options.trials, stock=options.stock
+    )
+    predictions = [circuit.classes[index] for index in result.scores.argmax(axis=1)]
+    if options.json:
+        report = {
+            "predictions": predictions,
+            "scores": result.scores.tolist(),
+            "images": len(images),
+            "seconds": result.seconds,
+            "images_per_second": len(images) / result.seconds,
+        }
+        print(json.dumps(report))
+    else:
+        for path, prediction in zip(options.images, predictions, strict=True):
+            print(f"{path}\t{prediction}")
+
+
+if __name__ == "__main__":
+    main()

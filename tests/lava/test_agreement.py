@@ -1,0 +1,126 @@
+"""Lava against the NumPy reference, on random circuits."""
+
+from dataclasses import asdict, replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+from circuits import random_circuit, random_images, reference_trace
+from sffl_chip.circuit import Noise, Trace
+from sffl_chip.circuit.verify import Verification
+from sffl_chip.errors import UserError
+from sffl_chip.lava import simulate
+
+FAST_SEEDS, STOCK_SEEDS = range(8), range(6)
+
+
+def assert_agrees(circuit, images, *, seed, trials, stock=False):
+    reference = partial(reference_trace, circuit, seed=seed, trials=trials)
+    result = simulate(circuit, images, seed=seed, trials=trials, stock=stock, expected=reference)
+    trace = reference(images)
+    assert result.first_difference is None, str(result.first_difference)
+    assert (result.spikes_differing, result.scores_differing) == (0, 0)
+    assert result.spikes_compared == sum(s.sum() for s in trace.spikes + trace.outputs) > 0
+    np.testing.assert_array_equal(result.sums, trace.sums)
+    np.testing.assert_array_equal(result.scores, circuit.readout.scores(trace.sums, circuit.steps))
+
+
+@pytest.mark.parametrize("seed", FAST_SEEDS)
+def test_fast_models_give_the_reference_spikes(seed):
+    circuit = random_circuit(seed)
+    assert_agrees(circuit, random_images(circuit, 13), seed=seed, trials=3)  # leaves a spare lane
+
+
+@pytest.mark.parametrize("seed", STOCK_SEEDS)
+def test_stock_models_give_the_reference_spikes(seed):
+    circuit = random_circuit(seed, stock=True)
+    assert_agrees(circuit, random_images(circuit, 2), seed=seed, trials=2, stock=True)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "stock", "absent"),
+    [(FAST_SEEDS, False, set()), (STOCK_SEEDS, True, {"threshold", "delay", "mismatch"})],
+)
+def test_those_circuits_have_every_noise_source(seeds, stock, absent):
+    layers = [layer for seed in seeds for layer in random_circuit(seed, stock=stock).layers]
+    used = {name for layer in layers for name, level in asdict(layer.noise).items() if level}
+    used |= {"mismatch" for layer in layers if layer.thresholds is not None}
+    assert used == {*asdict(Noise()), "mismatch"} - absent
+
+
+def test_windows_may_be_shorter_than_the_latency():
+    circuit = replace(random_circuit(9, widths=[4, 5, 6]), steps=1)
+    assert_agrees(circuit, random_images(circuit, 70), seed=0, trials=1)
+
+
+def test_without_verification_the_sums_are_the_same_and_nothing_is_claimed():
+    circuit = replace(random_circuit(4), trials=2)
+    images = random_images(circuit, 3)
+    result = simulate(circuit, images)
+    np.testing.assert_array_equal(result.sums, reference_trace(circuit, images, trials=2).sums)
+    assert result.spikes_compared is result.spikes_differing is result.scores_differing is None
+
+
+def test_verification_catches_one_changed_weight():
+    circuit = random_circuit(9, widths=[6, 6, 6], size=(10, 9))
+    first, second, third = circuit.layers
+    weight = second.weight.copy()
+    weight[4, 2, 0, 0] ^= 64
+    changed = replace(circuit, layers=(first, replace(second, weight=weight), third))
+    images = random_images(circuit, 8)
+    result = simulate(changed, images, expected=partial(reference_trace, circuit))
+    found, expected = (reference_trace(each, images).spikes[1][0] for each in (changed, circuit))
+    image, step, channel, y, x = np.argwhere(found != expected)[0]
+    assert channel == 4
+    assert str(result.first_difference).startswith(
+        f"image {image}, trial 0, layer 2, step {step}, neuron (channel, y, x) = (4, {y}, {x})"
+    )
+    assert result.spikes_differing >= (found != expected).sum()
+
+
+def trace_with(spikes=(), outputs=(), sums=()):
+    """Two trials of two images, silent but for the given places."""
+    arrays = [np.zeros((2, 2, 3, 1, 2, 2), bool) for _ in range(2)] + [np.zeros((2, 2, 3), int)]
+    for array, places in zip(arrays, (spikes, outputs, sums), strict=True):
+        for place in places:
+            array[place] = 1
+    return Trace(arrays[2], (arrays[0],), (arrays[1],))
+
+
+def test_verification_counts_spikes_that_either_trace_has():
+    both, early, late = (0, 0, 0, 0, 0, 0), (1, 0, 2, 0, 1, 0), (0, 1, 0, 0, 0, 0)
+    tally = Verification()
+    tally.add(trace_with([both]), trace_with([both]))
+    tally.add(trace_with([both, late]), trace_with([both], [early], [(1, 0, 2)]), first_image=2)
+    tally.add(trace_with([both]), trace_with(), first_image=4)
+    assert (tally.spikes_compared, tally.spikes_differing, tally.scores_differing) == (5, 3, 1)
+    assert str(tally.first_difference) == (
+        "image 2, trial 1, layer 1, step 2, pooled output (channel, y, x) = (0, 1, 0): "
+        "found 0, expected 1"
+    )
+
+
+def test_verification_names_a_difference_in_the_readout_alone():
+    tally = Verification()
+    tally.add(trace_with(sums=[(0, 1, 2)]), trace_with())
+    assert str(tally.first_difference) == "image 1, trial 0, readout, class 2: found 1, expected 0"
+
+
+def test_a_trace_without_spikes_cannot_pass_for_agreement():
+    with pytest.raises(ValueError, match="must record the same layers"):
+        Verification().add(trace_with(), Trace(trace_with().sums))
+
+
+def test_mistakes_are_refused_before_lava_starts():
+    circuit = random_circuit(0, stock=True)
+    images = random_images(circuit, 1)
+    jittered = replace(circuit, layers=(replace(circuit.layers[0], noise=Noise(threshold=3)),))
+    for message, call in {
+        "Layer 1 has threshold jitter": partial(simulate, jittered, images, stock=True),
+        "number of trials is 0": partial(simulate, circuit, images, trials=0),
+        "takes uint8 images": partial(simulate, circuit, images / 255),
+        "no images": partial(simulate, circuit, images[:0]),
+    }.items():
+        with pytest.raises(UserError, match=message):
+            call()
