@@ -60,7 +60,7 @@ class Host:
         self.root.run(RunSteps(self.steps, blocking=False))
         threading.Thread(target=self._feed, args=[feeds, on_error], daemon=True).start()
         for window in islice(self._collect(outlets), len(self.job.keys)):
-            sums = np.sum([window[tap] for tap in graph.taps], axis=(0, 1), dtype=np.int64)
+            sums = np.concatenate([window[tap] for tap in graph.taps], dtype=np.int64).sum(axis=0)
             spikes, outputs = (
                 tuple(np.array(window[outlet], bool) for outlet in group) for group in recorded
             )
