@@ -31,7 +31,9 @@ def make_engine(name: EngineName = "fused", device: str = "cpu") -> Engine:
 
 
 def _checked_device(device: str) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if device != "cpu" else []
+    gpus = (
+        [f"cuda:{index}" for index in range(torch.cuda.device_count())] if device != "cpu" else []
+    )
     known = ["cpu", *["cuda"][: len(gpus)], *gpus]
     if device not in known:
         raise UserError(f"There is no device {device!r} here; torch sees {', '.join(known)}.")

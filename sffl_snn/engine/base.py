@@ -71,7 +71,7 @@ class Engine(ABC):
             circuit.layers, inputs, steps=circuit.steps, trials=trials, seed=seed, record=True
         )
         return Trace(
-            readout_sums(circuit.readout, response.counts),
+            readout_sums(circuit.readout, response.counts).astype(np.int64),
             tuple(spikes.cpu().numpy() for spikes in response.spikes),
             tuple(outputs.cpu().numpy() for outputs in response.outputs),
         )

@@ -31,7 +31,9 @@ class FusedEngine(Engine):
             stages.append(_Stage(layer, self._plans[layer], step_keys(keys, index, steps), record))
             channels = stages[-1].counts.shape[-1]
         reach = layers[0].weight.shape[-1] // 2
-        frames = np.pad(shown.transpose(0, 1, 3, 4, 2), [(0, 0)] * 2 + [(reach, reach)] * 2 + [(0, 0)])
+        frames = np.pad(
+            shown.transpose(0, 1, 3, 4, 2), [(0, 0)] * 2 + [(reach, reach)] * 2 + [(0, 0)]
+        )
         frames = np.ascontiguousarray(frames)
         waiting = iter(range(len(keys)))
 
@@ -63,7 +65,9 @@ class _Stage:
     def __init__(self, layer: Layer, plan: Plan, keys: np.ndarray, record: bool) -> None:
         windows, _, steps = keys.shape
         self.layer, self.plan, self.keys, self.record = layer, plan, keys, record
-        self.fire = neuron_kernel(plan.weight.shape[-1], plan.weight.dtype != np.int8)
+        self.fire = neuron_kernel(
+            plan.bias.shape[-1] // len(plan.weight), plan.weight.dtype == np.int32
+        )
         self.shared = shared_current(layer.noise, keys[:, Source.SHARED])
         self.counts = np.empty((windows, *plan.output_table.shape), np.int16)
         self.fired = np.empty(windows, np.int64)
@@ -74,7 +78,9 @@ class _Stage:
 
     def run(self, window: int, source: np.ndarray, starts: np.ndarray, scratch: "_Scratch") -> None:
         plan, keys = self.plan, self.keys[window]
-        self.fired[window] = self.fire(plan, source, starts, keys, self.shared[window], scratch.spikes)
+        self.fired[window] = self.fire(
+            plan, source, starts, keys, self.shared[window], scratch.spikes
+        )
         pool(plan, *scratch.words)
         send(plan, keys, scratch.outputs, self.counts[window])
         if self.record:
@@ -95,7 +101,8 @@ class _Scratch:
         self.spikes = np.empty(stage.spikes.shape[1:], np.uint8)
         self.outputs = np.empty(stage.outputs.shape[1:], np.uint8)
         self.words = [
-            bits.reshape(*bits.shape[:2], -1).view(np.uint32) for bits in (self.spikes, self.outputs)
+            bits.reshape(*bits.shape[:2], -1).view(np.uint32)
+            for bits in (self.spikes, self.outputs)
         ]
         height, width, steps, _ = self.outputs.shape
         self.events = np.empty(8 * (self.outputs.size + 1), np.uint32)

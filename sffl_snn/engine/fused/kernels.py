@@ -19,6 +19,7 @@ from sffl_snn.engine.fused.lanes import (
     convert,
     count_bits,
     item,
+    join,
     load,
     load_bits,
     store,
@@ -58,6 +59,12 @@ def _leak(potential: Any, kept: int) -> Any:
     return where(potential < 0, size * -1, size)
 
 
+@_inlined
+def _unpack(words: Any, highs: Any, events: int) -> Any:
+    """Sums of weights, from the sums of their packed words and of those words' high bytes."""
+    return convert(join(words - (highs << 8) - 128 * events, highs), int32)
+
+
 @_kernel
 def list_events(spikes: Array, events: Array, starts: Array) -> None:
     """Each spike as x · channels + channel, in the order [y, step, x], without a branch.
@@ -82,6 +89,7 @@ def list_events(spikes: Array, events: Array, starts: Array) -> None:
 @cache
 def neuron_kernel(lanes: int, graded: bool) -> Callable[..., int]:
     """Synapses and neurons, for groups of `lanes` channels."""
+    pairs = lanes // 2
 
     @_kernel
     def fire(
@@ -110,7 +118,8 @@ def neuron_kernel(lanes: int, graded: bool) -> Callable[..., int]:
                     frame = 0
                     for step in range(steps):
                         if not graded:
-                            drive, total, room = bias, zeros(int16, lanes), plan.safe_events
+                            drive, room = bias, plan.safe_events
+                            words = highs = zeros(int16, pairs)
                             for row in range(top, bottom):
                                 line = ((y + row - reach) * steps + step) * (width + 1)
                                 first, last = item(starts, line + left), item(starts, line + right)
@@ -118,14 +127,18 @@ def neuron_kernel(lanes: int, graded: bool) -> Callable[..., int]:
                                 while True:
                                     stop = min(last, first + room)
                                     for event in range(first, stop):
-                                        tap = (base + item(source, event)) * lanes
-                                        total += convert(load(weight, tap, lanes), int16)
+                                        word = load(
+                                            weight, (base + item(source, event)) * pairs, pairs
+                                        )
+                                        words += word
+                                        highs += word >> 8
                                     room -= stop - first
                                     if stop == last:
                                         break
-                                    drive += convert(total, int32)
-                                    total, first, room = zeros(int16, lanes), stop, plan.safe_events
-                            drive += convert(total, int32)
+                                    drive += _unpack(words, highs, plan.safe_events)
+                                    first, room = stop, plan.safe_events
+                                    words = highs = zeros(int16, pairs)
+                            drive += _unpack(words, highs, plan.safe_events - room)
                         elif step * len(source) >= frame * steps:
                             drive, run = bias, size * inputs
                             for row in range(size):

@@ -57,7 +57,9 @@ def _define(function: Callable, emit: Callable, compares: bool = False) -> None:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes, other = signature.args
-        return emit(builder, lanes.signed, args[0], _spread(context, builder, args[1], other, lanes))
+        return emit(
+            builder, lanes.signed, args[0], _spread(context, builder, args[1], other, lanes)
+        )
 
     lower_builtin(function, Lanes, Lanes)(lower)
     lower_builtin(function, Lanes, types.Integer)(lower)
@@ -143,6 +145,17 @@ def convert(typer: Any, lanes: Any, dtype: Any) -> Any:
         return (builder.sext if lanes.signed else builder.zext)(args[0], wider.llvm)
 
     return wider(lanes, dtype), emit
+
+
+@intrinsic
+def join(typer: Any, first: Any, second: Any) -> Any:
+    joined = Lanes(first.dtype, 2 * first.count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = ir.Constant(ir.VectorType(ir.IntType(32), joined.count), list(range(joined.count)))
+        return builder.shuffle_vector(*args, order)
+
+    return joined(first, second), emit
 
 
 @intrinsic

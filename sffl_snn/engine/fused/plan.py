@@ -10,14 +10,14 @@ from sffl_chip.circuit import Layer
 from sffl_chip.circuit.network import DEAD, FULL_LEAK, Shape
 from sffl_chip.circuit.stream import neuron_table
 
-GROUP_SIZES = (128, 64, 32)
+GROUP_SIZES = (256, 128, 64, 32)
 _INT16_MAX = 2**15 - 1
 
 
 class Plan(NamedTuple):
     """Channels are padded to whole groups with neurons that never fire."""
 
-    weight: np.ndarray  # [group, y, x, input channel, lane]: int8, or int32 for graded input
+    weight: np.ndarray  # [group, y, x, input channel, lane]: int32 if graded, else `_packed`
     bias: np.ndarray  # int16 [y, x, channel]
     thresholds: np.ndarray  # int32 [y, x, channel], or [1, 1, channel] without mismatch
     table: np.ndarray  # uint32 [y, x, channel]
@@ -51,7 +51,7 @@ def make_plan(layer: Layer, input_channels: int | None) -> Plan:
         thresholds = np.full((out, 1, 1), layer.threshold)
     noise = layer.noise
     return Plan(
-        _aligned(weight, np.int8 if input_channels else np.int32),
+        _aligned(_packed(weight), np.int16) if input_channels else _aligned(weight, np.int32),
         _channels_last(layer.bias, padded, np.int16),
         _channels_last(thresholds, padded, np.int32, DEAD),
         _table(layer.shape, padded),
@@ -67,6 +67,15 @@ def make_plan(layer: Layer, input_channels: int | None) -> Plan:
         noise.failure,
         noise.delay,
     )
+
+
+def _packed(weight: np.ndarray) -> np.ndarray:
+    """Two weights to a word: a group's first half, plus 128, low, and its second half high.
+
+    Summing words and their high bytes takes fewer instructions than widening each weight.
+    """
+    low, high = np.split(weight.astype(np.int16), 2, axis=-1)
+    return high * 256 + (low + 128)
 
 
 @lru_cache(maxsize=16)

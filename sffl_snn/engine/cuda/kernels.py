@@ -1,0 +1,114 @@
+"""Triton kernels. Tensors are contiguous, with channels last."""
+
+import triton
+import triton.language as tl
+
+from sffl_chip.circuit import network, stream
+
+_FIRST, _SECOND = map(tl.constexpr, stream.MULTIPLIERS)
+_DRAW_BITS = tl.constexpr(stream.DRAW_BITS)
+_SOURCES = tl.constexpr(len(stream.Source))
+_PHASE, _MEMBRANE, _SHARED, _THRESHOLD = (
+    tl.constexpr(int(stream.Source[name])) for name in ("PHASE", "MEMBRANE", "SHARED", "THRESHOLD")
+)
+_FULL_LEAK = tl.constexpr(network.FULL_LEAK)
+_SHIFT = tl.constexpr(network.STATE_SHIFT)
+_LIMIT = tl.constexpr(network.STATE_LIMIT)
+
+
+@triton.jit(do_not_specialize=["places"])
+def convolve(
+    inputs: tl.tensor,  # int8 [plane, y, x, in]
+    weight: tl.tensor,  # int8 [out, y, x, in]
+    currents: tl.tensor,  # int32 [plane, y, x, out]
+    places: int,  # planes · height · width
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    IN: tl.constexpr,
+    OUT: tl.constexpr,
+    SIZE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """Every step of every window as one integer matrix product, so exact by construction."""
+    place = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    out = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    y, x = place // WIDTH % HEIGHT, place % WIDTH
+    total = tl.zeros((ROWS, COLUMNS), tl.int32)
+    for start in range(0, SIZE * SIZE * IN, DEPTH):
+        tap = start + tl.arange(0, DEPTH)
+        if IN % DEPTH == 0:  # one kernel position a tile, which lets the loads be wide
+            offset, channel = start // IN, (start % IN + tl.arange(0, DEPTH))[None, :]
+        else:
+            offset, channel = (tap // IN)[None, :], (tap % IN)[None, :]
+        dy, dx = offset // SIZE - SIZE // 2, offset % SIZE - SIZE // 2
+        inside = (y + dy >= 0) & (y + dy < HEIGHT) & (x + dx >= 0) & (x + dx < WIDTH)
+        inside = inside & (place < places) & (offset < SIZE * SIZE)
+        patch = tl.load(inputs + (place + dy * WIDTH + dx) * IN + channel, inside, 0)
+        real = (tap[:, None] < SIZE * SIZE * IN) & (out < OUT)
+        taps = tl.load(weight + out * (SIZE * SIZE * IN) + tap[:, None], real, 0)
+        total = tl.dot(patch, taps, total, out_dtype=tl.int32)
+    tl.store(currents + place * OUT + out, total, (place < places) & (out < OUT))
+
+
+@triton.jit
+def _draw(table: tl.tensor, key: tl.tensor, span: tl.tensor) -> tl.tensor:
+    bits = (table ^ key).to(tl.uint32) * _FIRST
+    bits = (bits ^ bits >> 15) * _SECOND
+    return ((bits >> 32 - _DRAW_BITS) * span.to(tl.uint32) >> _DRAW_BITS).to(tl.int32)
+
+
+# These change as a block learns, and must not cause a new compilation.
+@triton.jit(do_not_specialize=["steps", "frames", "kept", "phase", "membrane", "shared", "jitter"])
+def fire(
+    currents: tl.tensor,  # int32 [window, frame, neuron]
+    bias: tl.tensor,  # int32 [neuron], as are the next two
+    thresholds: tl.tensor,
+    table: tl.tensor,
+    keys: tl.tensor,  # int32 [window, source, step]
+    spikes: tl.tensor,  # bool [window, step, neuron]
+    fired: tl.tensor,  # int64 [window], added to
+    steps: tl.tensor,
+    frames: tl.tensor,
+    kept: tl.tensor,
+    phase: tl.tensor,
+    membrane: tl.tensor,
+    shared: tl.tensor,
+    jitter: tl.tensor,
+    NEURONS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Noise, integration, firing and reset for a whole window, with the state in registers."""
+    blocks: tl.constexpr = (NEURONS + BLOCK - 1) // BLOCK
+    window = tl.program_id(0) // blocks
+    neuron = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    real = neuron < NEURONS
+    own_bias, own_table = tl.load(bias + neuron, real, 0), tl.load(table + neuron, real, 0)
+    own_threshold = tl.load(thresholds + neuron, real, 0)
+    potential, count = tl.zeros((BLOCK,), tl.int32), tl.zeros((BLOCK,), tl.int32)
+    keys += window * _SOURCES * steps
+    for step in range(steps):
+        frame = window * frames + step * frames // steps
+        current = tl.load(currents + frame * NEURONS + neuron, real, 0) + own_bias
+        threshold = own_threshold
+        if step == 0:
+            current += _draw(own_table, tl.load(keys + _PHASE * steps), phase)
+        if membrane > 0:
+            key = tl.load(keys + _MEMBRANE * steps + step)
+            current += _draw(own_table, key, 2 * membrane + 1) - membrane
+        if shared > 0:
+            key = tl.load(keys + _SHARED * steps + step)
+            current += _draw(key * 0, key, 2 * shared + 1) - shared
+        if jitter > 0:
+            key = tl.load(keys + _THRESHOLD * steps + step)
+            threshold += _draw(own_table, key, 2 * jitter + 1) - jitter
+        if kept != _FULL_LEAK:
+            size = (tl.abs(potential).to(tl.int64) * kept // _FULL_LEAK).to(tl.int32)
+            potential = tl.where(potential < 0, -size, size)
+        potential = tl.minimum(tl.maximum(potential + (current << _SHIFT), -_LIMIT), _LIMIT)
+        spike = (potential > threshold << _SHIFT) & real
+        potential = tl.where(spike, 0, potential)
+        count += spike.to(tl.int32)
+        tl.store(spikes + (window * steps + step) * NEURONS + neuron, spike, real)
+    tl.atomic_add(fired + window, tl.sum(count).to(tl.int64))
