@@ -44,7 +44,9 @@ class NoisyLIF(snntorch.Leaky):
             potential = potential + torch.rand_like(current) * (self.phase * self.threshold)
         if self.membrane:
             reach = 3**0.5 * self.membrane
-            potential = potential + torch.empty_like(current).uniform_(-reach, reach) * self.threshold
+            potential = (
+                potential + torch.empty_like(current).uniform_(-reach, reach) * self.threshold
+            )
         spikes = self.fire(potential)
         return spikes, potential.masked_fill(spikes.detach() != 0, 0)
 

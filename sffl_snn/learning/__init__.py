@@ -1,0 +1,1 @@
+"""The ED loss and the two phases of training."""

@@ -1,0 +1,89 @@
+"""Phase 1: one block learns alone, by shaping the ED of its counts."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sffl_snn.learning import ranks
+from sffl_snn.learning.ed import ed_terms, orthonormal_projection
+from sffl_snn.learning.stage import Examples, Stage
+from sffl_snn.model.network import Network
+from sffl_snn.recipes.schema import Recipe, of_block
+from sffl_snn.seeds import derive, generator
+
+
+def block_projection(recipe: Recipe, block: int) -> Tensor | None:
+    """The fixed projection [k, channel] behind which a block's ED is taken."""
+    channels, k = recipe.network.channels[block], of_block(recipe.learning.projection, block)
+    if k == "none":
+        return None
+    if k == "random":
+        k = int(generator(recipe.seed, "k", block).integers(10, 61))
+    rng = torch.Generator().manual_seed(derive(recipe.seed, "projection", block))
+    return orthonormal_projection(channels, min(int(k), channels), rng)
+
+
+class BlockStage(Stage):
+    """Minimises α·ED_c − (1 − α)·ED_d for one block, in one round."""
+
+    def __init__(self, network: Network, examples: Examples, index: int, round_: int = 0) -> None:
+        super().__init__(network, examples)
+        learning = self.recipe.learning
+        self.name, self.length = f"block {index + 1}", learning.updates
+        self.index, self.round = index, round_
+        projection = block_projection(self.recipe, index)
+        self.projection = None if projection is None else projection.to(network.engine.device)
+        self.optimiser = torch.optim.AdamW(
+            network.blocks[index].parameters(), learning.rate, weight_decay=learning.weight_decay
+        )
+
+    def begin(self) -> None:
+        self.calibrate(self.index)
+
+    def end(self) -> None:
+        if self.length:
+            self.calibrate(self.index)
+
+    def diagnose(self, history: Sequence[Mapping[str, Any]]) -> str | None:
+        own = [entry for entry in history if entry["stage"] == self.name]
+        if not own or self.round < self.recipe.learning.rounds - 1:
+            return None
+        before, after = (fmean(entry["ed_d"] for entry in part) for part in (own[:3], own[-10:]))
+        rate, name = fmean(entry["rate"] for entry in own[-10:]), self.name.capitalize()
+        k = (
+            self.network.blocks[self.index].channels
+            if self.projection is None
+            else len(self.projection)
+        )
+        if self.recipe.network.blocks != "relu" and not 0.002 < rate < 0.9:
+            return (
+                f"{name} is {'saturated' if rate > 0.5 else 'almost silent'}: its outputs fire at "
+                f"{rate:.1%} of the steps. Change network.offset or network.gain."
+            )
+        if after < k / 2 and (after < 3 or after < 1.05 * before):
+            return (
+                f"{name} has {'collapsed' if after < 0.8 * before else 'stalled'}: its ED_d went "
+                f"from {before:.1f} to {after:.1f} of a possible {k}, so it may be worse than "
+                "untrained. Keep learning.alpha at 0.5 or less, and try another learning.rate, a "
+                "larger learning.batch or more learning.updates."
+            )
+        return None
+
+    def schedule(self, number: float) -> float:
+        return super().schedule((self.round * self.length + number) / self.recipe.learning.rounds)
+
+    def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
+        learning, learner = self.recipe.learning, range(self.index, self.index + 1)
+        number += self.round * self.length
+        counts, labels = self.batch(self.name, number, learning.batch, learning.trials, learner)
+        groups = F.one_hot(labels, self.examples.classes) if learning.group_by_label else None
+        ed_c, ed_d = ed_terms(
+            counts[-1], self.projection, groups, centred=learning.centred, total=ranks.total
+        )
+        rate = counts[-1].detach().mean() / self.network.steps
+        loss = learning.alpha * ed_c - (1 - learning.alpha) * ed_d
+        return loss, {"ed_c": ed_c, "ed_d": ed_d, "rate": rate}

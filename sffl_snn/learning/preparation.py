@@ -1,0 +1,63 @@
+"""Fits the encoder, and draws augmented batches."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sffl_chip.circuit import Encoder
+from sffl_snn.recipes.schema import InputSettings
+from sffl_snn.seeds import generator
+
+_SAMPLE_PIXELS = 2**22
+_PATCHES = 50_000
+_KERNEL_PEAK = 2**12
+
+
+def fit_encoder(images: np.ndarray, settings: InputSettings) -> Encoder:
+    """For uint8 training images [image, frame, channel, y, x]."""
+    rng = np.random.default_rng(0)
+    sample = images[rng.permutation(len(images))[: max(_SAMPLE_PIXELS // images[0].size, 16)]]
+    mean = np.rint(sample.mean(axis=(0, 1, 3, 4))).astype(np.uint8)
+    kernel = np.eye(len(mean))[..., None, None]
+    if settings.whitening_size > 1:
+        centred = sample.reshape(-1, *sample.shape[2:]) - mean.astype(np.float32)[:, None, None]
+        kernel = _zca_kernel(centred / (centred.std() or 1), settings, rng)
+    kernel = np.rint(kernel * _KERNEL_PEAK / np.abs(kernel).max()).astype(np.int16)
+    encoder = Encoder(images.shape[1:], mean, kernel, 1.0)
+    return replace(encoder, scale=settings.levels / float(encoder.filter(sample).std() or 1))
+
+
+def _zca_kernel(
+    frames: np.ndarray, settings: InputSettings, rng: np.random.Generator
+) -> np.ndarray:
+    """The rows of a patch's ZCA matrix that give its centre pixel: a filter for any image size."""
+    size, channels = settings.whitening_size, frames.shape[1]
+    padded = np.pad(frames, [(0, 0)] * 2 + [(size // 2, size // 2)] * 2, mode="symmetric")
+    windows = sliding_window_view(padded, (size, size), axis=(2, 3))
+    frame, y, x = (rng.integers(windows.shape[axis], size=_PATCHES) for axis in (0, 2, 3))
+    patches = windows[frame, :, y, x].reshape(_PATCHES, -1).astype(np.float64)
+    variances, axes = np.linalg.eigh(patches.T @ patches / _PATCHES)
+    zca = axes / np.sqrt(variances.clip(min=0) + settings.whitening_floor) @ axes.T
+    return zca.reshape(2 * (channels, size, size))[:, size // 2, size // 2]
+
+
+def augment(inputs: np.ndarray, settings: InputSettings, rng: np.random.Generator) -> np.ndarray:
+    """Random shifts over mirrored borders, and flips, of [image, frame, channel, y, x]."""
+    if settings.shift:
+        reach = settings.shift
+        padded = np.pad(inputs, [(0, 0)] * 3 + [(reach, reach)] * 2, mode="symmetric")
+        y, x = rng.integers(2 * reach + 1, size=(2, len(inputs)))
+        crops = sliding_window_view(padded, inputs.shape[3:], axis=(3, 4))
+        inputs = crops[np.arange(len(inputs)), :, :, y, x]
+    if settings.flip:
+        flipped = rng.random(len(inputs)) < 0.5
+        inputs = np.where(flipped[:, None, None, None, None], inputs[..., ::-1], inputs)
+    return inputs
+
+
+def batch_indices(images: int, size: int, number: int, seed: int, purpose: str) -> np.ndarray:
+    """Batch `number` of an endless walk through the images, shuffled anew for each pass."""
+    epoch, place = divmod(number, -(-images // size))
+    order = generator(seed, purpose, epoch).permutation(images)
+    return order.take(np.arange(min(size, images)) + place * size, mode="wrap")

@@ -1,0 +1,101 @@
+"""Training is a list of stages, each a run of updates under one optimiser."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sffl_snn.learning import ranks
+from sffl_snn.learning.preparation import augment, batch_indices
+from sffl_snn.model.network import Network
+from sffl_snn.seeds import derive, generator
+
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    inputs: np.ndarray  # encoded: int8 [image, frame, channel, y, x]
+    labels: np.ndarray  # [image]
+    classes: int
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+class Stage(ABC):
+    """An update depends only on the weights, the optimiser's state and the update's number."""
+
+    name: str
+    length: int
+    optimiser: torch.optim.Optimizer
+
+    def __init__(self, network: Network, examples: Examples) -> None:
+        self.network, self.examples, self.recipe = network, examples, network.recipe
+
+    def begin(self) -> None:  # noqa: B027
+        """Before the first update."""
+
+    def end(self) -> None:  # noqa: B027
+        """After the last update."""
+
+    def diagnose(self, history: Sequence[Mapping[str, Any]]) -> str | None:
+        """What went wrong, if anything, from the metrics of all updates so far."""
+        return None
+
+    def update(self, number: int) -> Metrics:
+        for group in self.optimiser.param_groups:
+            group["lr"] = group.setdefault("peak", group["lr"]) * self.schedule(number)
+        loss, metrics = self.loss(number)
+        self.optimiser.zero_grad()
+        loss.backward()
+        ranks.average_gradients(p for group in self.optimiser.param_groups for p in group["params"])
+        self.optimiser.step()
+        return dict(zip(metrics, torch.stack(list(metrics.values())).tolist(), strict=True))
+
+    def schedule(self, number: float) -> float:
+        return (1 + math.cos(math.pi * number / self.length)) / 2
+
+    @abstractmethod
+    def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss over all ranks' images, and what to report."""
+
+    def batch(
+        self,
+        purpose: str,
+        number: int,
+        size: int,
+        trials: int,
+        learners: range | None = None,
+        augmented: bool = True,
+    ) -> tuple[list[Tensor], Tensor]:
+        """This rank's counts and labels for a batch, with fresh noise and augmentation."""
+        seed, examples = self.recipe.seed, self.examples
+        chosen = batch_indices(len(examples), size, number, seed, purpose)
+        inputs = examples.inputs[chosen]
+        if augmented:
+            inputs = augment(inputs, self.recipe.input, generator(seed, purpose, "augment", number))
+        counts = self.network.counts(
+            ranks.share(inputs),
+            trials=trials,
+            seed=derive(seed, purpose, "noise", number),
+            learners=learners,
+        )
+        labels = ranks.share(examples.labels[chosen])
+        return counts, torch.as_tensor(labels, device=self.network.engine.device)
+
+    @torch.no_grad()
+    def calibrate(self, index: int) -> None:
+        """Measure a block's normalisation and gain afresh, from a few batches."""
+        block, learning = self.network.blocks[index], self.recipe.learning
+        momentum = block.momentum
+        for number in range(-(-256 // learning.batch)):
+            block.momentum = 1 / (number + 1)
+            learner = range(index, index + 1)
+            self.batch("calibration", number, learning.batch, learning.trials, learner, False)
+        block.momentum = momentum

@@ -1,0 +1,114 @@
+"""The stages that use labels: phase 2, and the backpropagation baseline."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sffl_snn.learning import ranks
+from sffl_snn.learning.cache import FeatureCache
+from sffl_snn.learning.stage import Examples, Stage
+from sffl_snn.model.network import Network
+from sffl_snn.model.readout import LinearReadout
+from sffl_snn.seeds import generator, seeded_torch
+
+_STANDARDISING_IMAGES = 2048
+
+
+class ReadoutStage(Stage):
+    """Phase 2: fits the readout on frozen blocks.
+
+    The epochs cycle through `views` copies of the training set, each with its own noise and
+    augmentation. A copy that will be needed again is cached, so the blocks run once for each.
+    """
+
+    name = "readout"
+
+    def __init__(self, network: Network, examples: Examples, readout: LinearReadout) -> None:
+        super().__init__(network, examples)
+        self.readout, self.settings = readout, self.recipe.readout
+        self.batches = -(-len(examples) // self.settings.batch)
+        self.length = self.settings.epochs * self.batches
+        self.optimiser = torch.optim.AdamW(
+            readout.parameters(), self.settings.rate, weight_decay=self.settings.weight_decay
+        )
+        self.cache, self.labels = FeatureCache(network.engine.device), dict[int, Tensor]()
+
+    def begin(self) -> None:
+        sums: Tensor | float = 0.0
+        for number in range(min(self.batches, -(-_STANDARDISING_IMAGES // self.settings.batch))):
+            features = self._features(number, keep=True)[0].flatten(0, 1).double()
+            sums = sums + torch.stack([(features**power).sum(0) for power in range(3)])
+        count, first, second = ranks.total(torch.as_tensor(sums))
+        self.readout.standardise(first / count, second / count - (first / count).square())
+
+    def end(self) -> None:
+        self.cache.close()
+
+    def schedule(self, number: float) -> float:
+        return super().schedule(number) * min(1, (number + 1) / (0.02 * self.length))
+
+    def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
+        settings, (epoch, place) = self.settings, divmod(number, self.batches)
+        order = generator(self.recipe.seed, "readout order", epoch).permutation(self.batches)
+        batch = epoch % settings.views * self.batches + int(order[place])
+        features, labels = self._features(batch, keep=epoch + settings.views < settings.epochs)
+        if settings.dropout:
+            with seeded_torch(self.recipe.seed, "readout dropout", number, ranks.rank()):
+                mean = self.readout.mean
+                features = F.dropout(features - mean, settings.dropout) + mean
+        return _classification(self.readout(features), labels)
+
+    def _features(self, batch: int, keep: bool) -> tuple[Tensor, Tensor]:
+        if batch in self.cache:
+            return self.cache[batch], self.labels[batch]
+        size, trials = self.settings.batch, self.settings.trials
+        with torch.no_grad():  # the first view is of the images as they are
+            counts, labels = self.batch(self.name, batch, size, trials, None, batch >= self.batches)
+            features = self.readout.features(counts)
+        if keep:
+            self.cache[batch], self.labels[batch] = features, labels
+        return features, labels
+
+
+class BackpropStage(Stage):
+    """The baseline: all blocks learn from the labels, through the same surrogate gradients."""
+
+    name = "backprop"
+
+    def __init__(self, network: Network, examples: Examples, readout: LinearReadout) -> None:
+        super().__init__(network, examples)
+        self.readout, learning = readout, self.recipe.learning
+        self.learners = range(len(network.blocks))
+        self.length = learning.updates * learning.rounds * len(self.learners)
+        groups = [
+            {"params": network.parameters(), "lr": learning.rate},
+            {"params": readout.parameters(), "lr": self.recipe.readout.rate},
+        ]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=learning.weight_decay)
+
+    def begin(self) -> None:
+        self._calibrate_all()
+        ReadoutStage(self.network, self.examples, self.readout).begin()
+
+    def end(self) -> None:
+        self._calibrate_all()
+        for parameter in self.readout.parameters():  # phase 2 starts as it does for any blocks
+            parameter.detach().zero_()
+
+    def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
+        learning = self.recipe.learning
+        counts, labels = self.batch(
+            self.name, number, learning.batch, learning.trials, self.learners
+        )
+        return _classification(self.readout(self.readout.features(counts)), labels)
+
+    def _calibrate_all(self) -> None:
+        for index in self.learners:
+            self.calibrate(index)
+
+
+def _classification(scores: Tensor, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    losses = F.cross_entropy(scores, labels, reduction="none")
+    parts = torch.stack([losses, scores.argmax(1) == labels, torch.ones_like(losses)])
+    loss, correct, images = ranks.total(parts.sum(1))
+    return loss / images, {"loss": loss / images, "accuracy": correct / images}

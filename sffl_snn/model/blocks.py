@@ -1,0 +1,183 @@
+"""Convolutional blocks: normalise, convolve, respond, pool."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sffl_chip.circuit.network import pool_padding
+from sffl_snn.model.neuron import NoisyLIF
+from sffl_snn.model.response import count_table, sample_counts
+
+Total = Callable[[Tensor], Tensor]  # sums a tensor over the processes that share a batch
+
+
+def alone(value: Tensor) -> Tensor:
+    return value
+
+
+class Block(nn.Module):
+    """Input normalisation and a convolution without bias, which may be a separable pair.
+
+    In training mode each call moves the running statistics by `momentum`.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(
+        self, inputs: int, channels: int, kernel: int, pool: int, separable: bool, padding: str
+    ) -> None:
+        super().__init__()
+        self.channels, self.pool, self.momentum = channels, pool, 0.3
+        self.total: Total = alone
+        self.spatial = nn.Conv2d(
+            inputs,
+            inputs if separable else channels,
+            kernel,
+            padding=kernel // 2,
+            groups=inputs if separable else 1,
+            bias=False,
+            padding_mode=padding,  # type: ignore[arg-type]
+        )
+        self.pointwise = nn.Conv2d(inputs, channels, 1, bias=False) if separable else None
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("variance", torch.ones(inputs))
+
+    def convolve(self, inputs: Tensor) -> Tensor:
+        """Of inputs [image, channel, y, x]."""
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
+        mean, variance = self.mean, self.variance
+        if self.training:
+            mean = self._channel_mean(inputs)
+            variance = self._channel_mean((inputs - mean[:, None, None]).square())
+            self.mean.lerp_(mean.detach(), self.momentum)
+            self.variance.lerp_(variance.detach(), self.momentum)
+        scale = inverse_spread(variance)
+        spatial = self.spatial((inputs - mean[:, None, None]) * scale[:, None, None])
+        return spatial if self.pointwise is None else self.pointwise(spatial)
+
+    def max_pool(self, activity: Tensor) -> Tensor:
+        """On spikes this is an OR."""
+        if self.pool == 1:
+            return activity
+        return F.max_pool2d(activity, self.pool, 2, self._pool_padding(activity))
+
+    def mean_pool(self, activity: Tensor) -> Tensor:
+        if self.pool == 1:
+            return activity
+        return F.avg_pool2d(activity, self.pool, 2, self._pool_padding(activity))
+
+    def _pool_padding(self, activity: Tensor) -> list[int]:
+        return [pool_padding(size, self.pool) for size in activity.shape[-2:]]
+
+    def _channel_mean(self, values: Tensor) -> Tensor:
+        sums = values.movedim(1, -1).flatten(0, 2).sum(0)
+        totals = self.total(F.pad(sums, (0, 1), value=values.numel() / len(sums)))
+        return totals[:-1] / totals[-1]
+
+
+class ReluBlock(Block):
+    """The paper's block: mirrored borders, ReLU, and max or mean pooling."""
+
+    def __init__(
+        self,
+        inputs: int,
+        channels: int,
+        *,
+        kernel: int = 3,
+        pool: int = 4,
+        separable: bool = False,
+        mean_pooling: bool = False,
+    ) -> None:
+        super().__init__(inputs, channels, kernel, pool, separable, "reflect")
+        self.mean_pooling = mean_pooling
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """[image, channel, y, x] in and out."""
+        activity = self.convolve(inputs).relu()
+        return self.mean_pool(activity) if self.mean_pooling else self.max_pool(activity)
+
+
+class NeuronBlock(Block):
+    """A block of noisy neurons under gain control.
+
+    ED ignores scale and a threshold does not, so each channel's drive is held at an RMS of
+    `gain` thresholds around `offset`. That holds its firing rate.
+    """
+
+    power: Tensor
+
+    def __init__(
+        self,
+        inputs: int,
+        channels: int,
+        *,
+        kernel: int = 3,
+        pool: int = 2,
+        separable: bool = False,
+        gain: float = 0.4,
+        offset: float = -0.2,
+        leak: float = 0.0,
+        phase: float = 1.0,
+        membrane: float = 0.1,
+        steps: int = 16,
+    ) -> None:
+        super().__init__(inputs, channels, kernel, pool, separable, "zeros")
+        self.gain, self.offset, self.leak, self.steps = gain, offset, leak, steps
+        self.phase, self.membrane = phase, membrane
+        self.register_buffer("power", torch.ones(channels))
+
+    def gains(self, power: Tensor) -> Tensor:
+        """Each channel's factor from current to drive, capped by the floor under its power."""
+        return self.gain * (power + 1e-8).rsqrt()
+
+    def drive(self, inputs: Tensor) -> Tensor:
+        """In thresholds a step, for inputs [image, channel, y, x]."""
+        current, power = self.convolve(inputs), self.power
+        if self.training:
+            power = self._channel_mean(current.square())
+            self.power.lerp_(power.detach(), self.momentum)
+        return current * self.gains(power)[:, None, None] + self.offset
+
+    def smooth_rate(self, drive: Tensor) -> Tensor:
+        """A differentiable stand-in for the pooled firing rate."""
+        return F.softplus(self.max_pool(drive), beta=10)
+
+
+class SpikingBlock(NeuronBlock):
+    """Spikes in, spikes out. Gradients flow through time, by snnTorch's surrogate."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """One window, [step, image, channel, y, x] in and out. A still image has no step axis."""
+        if inputs.ndim == 4:
+            drives = self.drive(inputs).expand(self.steps, -1, -1, -1, -1)
+        else:
+            drives = self.drive(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
+        neuron = NoisyLIF(1 - self.leak, phase=self.phase, membrane=self.membrane, init_hidden=True)
+        neuron.to(inputs.device)
+        return torch.stack([self.max_pool(neuron(drive)) for drive in drives])
+
+
+class RateBlock(NeuronBlock):
+    """A `SpikingBlock` without time steps: each count is drawn as the spiking neuron's would be."""
+
+    def forward(self, rates: Tensor) -> Tensor:
+        """Spikes per step, [image, channel, y, x] in and out."""
+        drive = self.drive(rates)
+        table = count_table(self.steps, 1 - self.leak, self.phase, self.membrane)
+        silent = 1 - sample_counts(table.to(drive.device), drive.detach()) / self.steps
+        # The OR of independent spike trains is silent when all of them are.
+        pooled = 1 - (self.mean_pool(silent.clamp(min=1e-9).log()) * self.pool**2).exp()
+        return straight_through(pooled, self.smooth_rate(drive)) if drive.requires_grad else pooled
+
+
+def straight_through(value: Tensor, smooth: Tensor) -> Tensor:
+    """`value`, with the gradient of `smooth`."""
+    return value + (smooth - smooth.detach())
+
+
+def inverse_spread(variance: Tensor) -> Tensor:
+    """Capped, so that an almost silent channel is not blown up."""
+    return (variance + 0.01 * variance.mean() + 1e-8).rsqrt()

@@ -1,0 +1,51 @@
+"""One block's noise in physical units, and its rounding to a Circuit's."""
+
+from dataclasses import dataclass
+
+from sffl_chip.circuit import Noise
+from sffl_chip.circuit.encoding import INPUT_LIMIT
+from sffl_chip.circuit.network import CERTAIN
+from sffl_snn.recipes.schema import NoiseSettings, of_block
+
+
+@dataclass(frozen=True)
+class NoiseLevels:
+    """In the units of `NoiseSettings`, but with `input` in integer levels."""
+
+    phase: float = 0.0
+    membrane: float = 0.0
+    shared: float = 0.0
+    threshold: float = 0.0
+    delay: float = 0.0
+    failure: float = 0.0
+    input: float = 0.0
+    dropout: float = 0.0
+
+    def rounded(self, threshold: int) -> Noise:
+        reach = 3**0.5 * threshold  # of a uniform draw whose standard deviation is one threshold
+        return Noise(
+            phase=round(self.phase * threshold),
+            membrane=round(self.membrane * reach),
+            shared=round(self.shared * reach),
+            threshold=round(self.threshold * reach),
+            delay=round(self.delay * CERTAIN),
+            failure=round(self.failure * CERTAIN),
+            quantum=min(round(self.input), INPUT_LIMIT),
+            dropout=round(self.dropout * CERTAIN),
+        )
+
+
+def noise_levels(noise: NoiseSettings, block: int, input_levels: float) -> NoiseLevels:
+    def scaled(values: tuple[float, ...]) -> float:
+        return noise.scale * of_block(values, block)
+
+    return NoiseLevels(
+        phase=min(scaled(noise.phase), 1),
+        membrane=scaled(noise.membrane),
+        shared=scaled(noise.shared),
+        threshold=scaled(noise.threshold),
+        delay=min(scaled(noise.delay), 1),
+        failure=min(scaled(noise.failure), 1),
+        input=scaled((noise.input * input_levels, 0)),
+        dropout=min(scaled((noise.dropout, 0)), 1),
+    )

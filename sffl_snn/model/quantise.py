@@ -1,0 +1,54 @@
+"""Folds a block's normalisation, convolutions and gain into one integer Layer."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sffl_chip.circuit import Layer
+from sffl_chip.circuit.encoding import INPUT_LIMIT
+from sffl_chip.circuit.network import FULL_LEAK
+from sffl_chip.circuit.ranges import BIAS_LIMIT, CURRENT_LIMIT, WEIGHT_LIMIT
+from sffl_snn.model.blocks import NeuronBlock, inverse_spread
+
+MAX_THRESHOLD = 2**13
+NOISE_ROOM = 4  # thresholds of current kept free, so that rounding does not depend on the noise
+SYNAPTIC_LIMIT = CURRENT_LIMIT - NOISE_ROOM * MAX_THRESHOLD
+
+
+@torch.no_grad()
+def quantise(block: NeuronBlock, size: tuple[int, int], graded: bool) -> Layer:
+    """Without noise, at the largest threshold that keeps weights, bias and current in range."""
+    weight = block.spatial.weight
+    if block.pointwise is not None:
+        weight = block.pointwise.weight * weight.transpose(0, 1)
+    scale = block.gains(block.power)[:, None] * inverse_spread(block.variance)
+    weight = weight * scale[:, :, None, None]
+
+    excitation, inhibition = weight.clamp(min=0).sum((1, 2, 3)), weight.clamp(max=0).sum((1, 2, 3))
+    peak = INPUT_LIMIT * (excitation - inhibition) if graded else excitation.maximum(-inhibition)
+    # Rounding can at most double a weight, and moves it by at most a half.
+    slack = min(0.5 * weight[0].numel() * (INPUT_LIMIT if graded else 1), SYNAPTIC_LIMIT / 2)
+    bias = block.offset - _mean_current(weight, block.mean, size)
+    room = torch.stack([
+        WEIGHT_LIMIT / weight.abs().max(),
+        (SYNAPTIC_LIMIT - slack) / peak.max(),
+        0.95 * BIAS_LIMIT / bias.abs().max(),
+    ])  # fmt: skip
+    threshold = int(room.min().clamp(1, MAX_THRESHOLD))
+
+    weight = (weight * threshold).round_().clamp_(-WEIGHT_LIMIT, WEIGHT_LIMIT)
+    # From the rounded weights, so that their errors do not add up to a shift.
+    bias = block.offset * threshold - _mean_current(weight, block.mean, size)
+    return Layer(
+        weight.to(torch.int8).contiguous().cpu().numpy(),
+        bias.round_().clamp_(-BIAS_LIMIT, BIAS_LIMIT).short().contiguous().cpu().numpy(),
+        threshold,
+        leak=round(block.leak * FULL_LEAK),
+        pool=block.pool,
+    )
+
+
+def _mean_current(weight: Tensor, mean: Tensor, size: tuple[int, int]) -> Tensor:
+    """[channel, y, x] under the mean input, which is smaller where the kernel leaves the image."""
+    kernel = (weight * mean[:, None, None]).sum(1, keepdim=True).double()
+    return F.conv2d(kernel.new_ones(1, *size), kernel, padding=kernel.shape[-1] // 2)

@@ -1,0 +1,77 @@
+"""The linear readout, trained with its 8-bit rounding in place."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sffl_chip.circuit import Readout, Tap
+from sffl_chip.circuit.network import Shape
+from sffl_chip.circuit.ranges import WEIGHT_LIMIT
+from sffl_snn.engine.readout import cell_sums
+from sffl_snn.model.blocks import straight_through
+from sffl_snn.recipes.schema import ReadoutSettings, of_block
+
+# Y starts well above zero, where Y² is monotonic and its slope is 2·_START.
+_START = 4.0
+_FLOOR = 0.3  # of a block's mean variance
+
+
+class LinearReadout(nn.Module):
+    """Y = W · standardised features + b. A feature is a channel's count in one grid cell."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, shapes: Sequence[Shape], classes: int, settings: ReadoutSettings) -> None:
+        """`shapes` are those of the blocks' outputs."""
+        super().__init__()
+        self.score = settings.score
+        self.cells = {}  # by block: rows, columns and channels
+        for block, (channels, *sides) in enumerate(shapes):
+            if settings.blocks == "every" or block == len(shapes) - 1:
+                grid = of_block(settings.grid, block)
+                self.cells[block] = (*(min(side, grid) for side in sides), channels)
+        self.sizes = [rows * columns * channels for rows, columns, channels in self.cells.values()]
+        self.weight = nn.Parameter(torch.zeros(classes, sum(self.sizes)))
+        self.bias = nn.Parameter(torch.zeros(classes))
+        self.register_buffer("mean", torch.zeros(sum(self.sizes)))
+        self.register_buffer("spread", torch.ones(sum(self.sizes)))
+
+    def features(self, counts: Sequence[Tensor]) -> Tensor:
+        """[trial, image, feature] from each block's counts [trial, image, channel, y, x]."""
+        parts = [cell_sums(counts[block], cells[:2]) for block, cells in self.cells.items()]
+        return torch.cat([part.flatten(-3) for part in parts], dim=-1)
+
+    def standardise(self, mean: Tensor, variance: Tensor) -> None:
+        """A floor under the variances keeps rare features from taking the largest weights."""
+        floored = [part + _FLOOR * part.mean() + 1e-6 for part in variance.split(self.sizes)]
+        self.mean.copy_(mean)
+        self.spread.copy_(torch.cat(floored).sqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Scores [image, class] from features [trial, image, feature]."""
+        levels, scale, bias = self._rounded()
+        outputs = features @ levels.T * scale + bias
+        return (outputs.square() if self.score == "square" else outputs).mean(0)
+
+    @torch.no_grad()
+    def quantise(self, steps: int) -> Readout:
+        levels, scale, bias = (tensor.cpu() for tensor in self._rounded())
+        parts = levels.round().to(torch.int8).split(self.sizes, dim=1)
+        taps = tuple(
+            Tap(block, part.unflatten(1, cells).movedim(-1, 1).contiguous().numpy())
+            for (block, cells), part in zip(self.cells.items(), parts, strict=True)
+        )
+        return Readout(taps, scale.double().numpy() * steps, bias.double().numpy(), self.score)
+
+    def _rounded(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Integer weights, each class's scale, and the bias, on raw features."""
+        squared = self.score == "square"
+        # These units let one learning rate serve either score and any number of features.
+        unit = 1 / (2 * _START) if squared else 1.0
+        weight = self.weight * (unit / self.weight.shape[1] ** 0.5 / self.spread)
+        scale = weight.detach().abs().amax(1).clamp(min=1e-12) / WEIGHT_LIMIT
+        levels = weight / scale[:, None]
+        levels = straight_through(levels.detach().round(), levels)
+        return levels, scale, self.bias * unit + _START * squared - levels @ self.mean * scale

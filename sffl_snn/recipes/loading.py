@@ -1,0 +1,108 @@
+"""From a name or a file, and KEY=VALUE settings, to a checked Recipe."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli
+import tomli_w
+from pydantic import BaseModel, ValidationError
+
+from sffl_chip.errors import UserError
+from sffl_snn.recipes.schema import Recipe, Table, flatten
+
+RecipeSource = Recipe | str | Path
+Settings = Mapping[str, Any]  # by dotted key, such as "noise.membrane"
+
+BUNDLED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+class _When(Table):
+    """Settings that apply only to some data."""
+
+    colour: bool | None = None
+    min_classes: int = 0
+    set: dict[str, Any]
+
+
+def load_recipe(
+    source: RecipeSource,
+    settings: Settings | None = None,
+    *,
+    colour: bool = False,
+    classes: int = 0,
+) -> Recipe:
+    """`colour` and `classes` describe the data, and choose among the recipe's [[when]] tables."""
+    tables = source.to_dict() if isinstance(source, Recipe) else _read(source)
+    try:
+        cases = [_When.model_validate(case) for case in tables.pop("when", [])]
+        values = dict(flatten(tables))
+        for case in cases:
+            if case.colour in (None, colour) and classes >= case.min_classes:
+                values.update(flatten(case.set))
+        values.update(flatten(settings or {}))
+        return Recipe.model_validate(_nest(values))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        path = "".join(f"{part}." for part in fault["loc"])
+        reason = fault["msg"].removeprefix("Value error, ").replace("Input", "it")
+        key = next((key for key in KEYS if path.startswith(f"{key}.")), None)
+        if key is None:
+            raise UserError(
+                f"In the recipe, {path and f'[[when]] {path[:-1]}: '}{reason}."
+            ) from error
+        raise UserError(f"The setting {key} cannot be {fault['input']!r}: {reason}.") from error
+
+
+def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE, where the value is TOML or a bare word."""
+    settings = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise UserError(f"The setting {assignment!r} should have the form KEY=VALUE.")
+        try:
+            settings[key] = tomli.loads(f"value = {text}")["value"]
+        except tomli.TOMLDecodeError:
+            settings[key] = text
+    return settings
+
+
+def recipe_text(recipe: Recipe) -> str:
+    return tomli_w.dumps(recipe.to_dict())
+
+
+def _read(source: str | Path) -> dict[str, Any]:
+    path = BUNDLED.get(str(source), Path(source))
+    if not path.is_file():
+        raise UserError(f"{source} is neither a file nor a bundled recipe ({', '.join(BUNDLED)}).")
+    try:
+        return tomli.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomli.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"The recipe {path} is not TOML in UTF-8: {error}.") from error
+
+
+def _nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in KEYS:
+            (nearest,) = difflib.get_close_matches(key, KEYS, n=1, cutoff=0)
+            raise UserError(f"There is no setting {key}. The nearest is {nearest}.")
+        *parents, name = key.split(".")
+        table = tables
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[name] = value
+    return tables
+
+
+def _keys(table: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in table.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from _keys(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+KEYS = tuple(_keys(Recipe))

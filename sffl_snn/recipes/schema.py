@@ -1,0 +1,161 @@
+"""Every setting of a recipe, with its default and its limits."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from sffl_chip.circuit.network import Score
+from sffl_chip.circuit.ranges import MAX_POOL, MAX_STEPS, MAX_TRIALS
+
+T = TypeVar("T")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _odd(size: int) -> int:
+    if size % 2 == 0:
+        raise ValueError("it should be odd")
+    return size
+
+
+def of_block(values: tuple[T, ...], block: int) -> T:
+    """A per-block setting for one block. The last value serves all deeper blocks."""
+    return values[min(block, len(values) - 1)]
+
+
+PerBlock = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1, max_length=16)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Level = Annotated[float, Field(ge=0, le=2)]
+Amount = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Side = Annotated[int, Field(ge=1, le=15), AfterValidator(_odd)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class InputSettings(Table):
+    size: tuple[Count, Count] | None = None  # resize to (height, width)
+    whitening_size: Side = 1  # of the ZCA filter; 1 only centres and scales
+    whitening_floor: Annotated[float, Field(gt=0)] = 0.1  # added to the eigenvalues
+    levels: Annotated[float, Field(gt=0, le=31)] = 8  # integer levels in a standard deviation
+    shift: Annotated[int, Field(ge=0, le=64)] = 0  # augmentation: pixels each way
+    flip: bool = False  # augmentation: mirror left and right
+
+
+class NetworkSettings(Table):
+    blocks: Literal["spiking", "rate", "relu"] = "spiking"
+    channels: PerBlock[Annotated[int, Field(ge=1, le=4096)]] = (32, 128, 256)
+    kernel: PerBlock[Side] = (5, 3)
+    separable: PerBlock[bool] = (False, True)
+    pool: PerBlock[Annotated[int, Field(ge=1, le=MAX_POOL)]] = (2,)
+    steps: Steps = 16
+    leak: PerBlock[Share] = (0.0,)
+    gain: PerBlock[Annotated[float, Field(gt=0, le=8)]] = (0.4,)  # RMS drive, in thresholds
+    offset: PerBlock[Annotated[float, Field(ge=-8, le=8)]] = (-0.2,)  # mean drive, in thresholds
+
+
+class NoiseSettings(Table):
+    scale: Amount = 1.0  # multiplies every source
+    phase: PerBlock[Share] = (1.0,)  # range of the first potential, in thresholds
+    membrane: PerBlock[Level] = (0.1,)  # standard deviation, in thresholds a step
+    shared: PerBlock[Level] = (0.0,)  # the same, with one draw for the whole block
+    threshold: PerBlock[Level] = (0.0,)  # standard deviation, in thresholds
+    delay: PerBlock[Share] = (0.0,)  # chance that a spike arrives one step late
+    failure: PerBlock[Share] = (0.0,)  # chance that a spike releases nothing
+    input: Amount = 0.0  # size of one stochastic input spike, in standard deviations
+    dropout: Share = 0.0  # chance that an input is zero for a whole trial
+
+
+class MismatchSettings(Table):
+    chip_seed: Seed = 0
+    thresholds: PerBlock[Share] = (0.0,)  # relative standard deviation
+    weights: PerBlock[Share] = (0.0,)  # relative standard deviation
+    dead: PerBlock[Share] = (0.0,)  # share of the neurons
+    weight_bits: Annotated[int, Field(ge=2, le=8)] = 8
+
+
+class LearningSettings(Table):
+    rule: Literal["ed", "backprop"] = "ed"
+    updates: Annotated[int, Field(ge=0)] = 300  # of each block, in each round
+    rounds: Count = 1
+    batch: Annotated[int, Field(ge=2, le=4096)] = 64
+    trials: Trials = 2
+    rate: Amount = 0.003
+    weight_decay: Amount = 0.01
+    alpha: Share = 0.5
+    projection: PerBlock[Count | Literal["random", "none"]] = (30, 20, 10)
+    centred: bool = False
+    group_by_label: bool = False
+
+
+class ReadoutSettings(Table):
+    blocks: Literal["every", "last"] = "every"
+    grid: PerBlock[Count] = (8,)  # at most this many cells a side
+    score: Score = "square"
+    labels: Count | None = None  # use only this many labelled images
+    epochs: Count = 10
+    views: Count = 1  # noisy, augmented copies of the training set that the epochs cycle through
+    trials: Trials = 1
+    batch: Annotated[int, Field(ge=2, le=4096)] = 128
+    rate: Amount = 0.03
+    weight_decay: Amount = 0.1
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+
+class TestSettings(Table):
+    trials: Trials = 1
+    steps: Steps | None = None  # by default the network's
+    noise: NoiseSettings = NoiseSettings()  # only the keys that are set replace the training noise
+    mismatch: MismatchSettings = MismatchSettings()
+
+
+class Recipe(Table):
+    seed: Seed = 0
+    images: Count | None = None  # use only this many training images
+    input: InputSettings = InputSettings()
+    network: NetworkSettings = NetworkSettings()
+    noise: NoiseSettings = NoiseSettings()
+    learning: LearningSettings = LearningSettings()
+    readout: ReadoutSettings = ReadoutSettings()
+    test: TestSettings = TestSettings()
+
+    @model_validator(mode="after")
+    def _check_blocks(self) -> "Recipe":
+        if self.network.blocks == "spiking":
+            return self
+        for source in ("shared", "threshold", "delay", "failure"):
+            if any(getattr(self.noise, source) + getattr(self.test_noise, source)):
+                raise ValueError(f"noise.{source} needs spiking blocks")
+        if self.test.mismatch != MismatchSettings():
+            raise ValueError("test.mismatch needs spiking blocks")
+        return self
+
+    @property
+    def test_noise(self) -> NoiseSettings:
+        return self.noise.model_copy(update=self.test.noise.model_dump(exclude_unset=True))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting, so that it means the same when defaults change."""
+        tables = self.model_dump(mode="json", exclude_none=True)
+        tables["test"]["noise"] = self.test.noise.model_dump(mode="json", exclude_unset=True)
+        return tables
+
+    def to_settings(self) -> dict[str, Any]:
+        return dict(flatten(self.to_dict()))
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested tables as dotted keys."""
+    for name, value in tables.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
