@@ -1,1 +1,45 @@
-"""Spiking networks that learn from their own noise."""
+"""Spiking networks that learn from their own noise.
+
+Names are imported when first used, so that `sffl-snn --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sffl_chip.errors import UserError as UserError
+    from sffl_snn.data import load_data as load_data
+    from sffl_snn.learning.ed import ed_terms as ed_terms
+    from sffl_snn.learning.ed import effective_dimensionality as effective_dimensionality
+    from sffl_snn.model.blocks import RateBlock as RateBlock
+    from sffl_snn.model.blocks import SpikingBlock as SpikingBlock
+    from sffl_snn.model.neuron import NoisyLIF as NoisyLIF
+    from sffl_snn.runs.folder import load as load
+    from sffl_snn.runs.run import Run as Run
+    from sffl_snn.runs.simulation import simulate as simulate
+    from sffl_snn.runs.training import train as train
+
+_HOMES = {
+    "NoisyLIF": "sffl_snn.model.neuron",
+    "RateBlock": "sffl_snn.model.blocks",
+    "Run": "sffl_snn.runs.run",
+    "SpikingBlock": "sffl_snn.model.blocks",
+    "UserError": "sffl_chip.errors",
+    "ed_terms": "sffl_snn.learning.ed",
+    "effective_dimensionality": "sffl_snn.learning.ed",
+    "load": "sffl_snn.runs.folder",
+    "load_data": "sffl_snn.data",
+    "simulate": "sffl_snn.runs.simulation",
+    "train": "sffl_snn.runs.training",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,6 +2,9 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from sffl_chip.circuit.encoding import Encoder
 from sffl_chip.circuit.network import Circuit, Layer, Noise, Readout, Tap
@@ -13,6 +16,16 @@ FORMAT_VERSION = 1
 
 def save_circuit(circuit: Circuit, path: str | Path) -> None:
     check_ranges(circuit)
+    save_arrays(Path(path), "circuit", FORMAT_VERSION, *pack(circuit))
+
+
+def load_circuit(path: str | Path) -> Circuit:
+    circuit = unpack(*load_arrays(Path(path), "circuit", FORMAT_VERSION))
+    check_ranges(circuit)
+    return circuit
+
+
+def pack(circuit: Circuit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     encoder, readout = circuit.encoder, circuit.readout
     header = {
         "classes": circuit.classes,
@@ -35,17 +48,17 @@ def save_circuit(circuit: Circuit, path: str | Path) -> None:
         "encoder.kernel": encoder.kernel,
         "readout.scale": readout.scale,
         "readout.bias": readout.bias,
+        "seen": circuit.seen,
     }
     for index, layer in enumerate(circuit.layers):
         arrays |= {f"layers.{index}.weight": layer.weight, f"layers.{index}.bias": layer.bias}
         if layer.thresholds is not None:
             arrays[f"layers.{index}.thresholds"] = layer.thresholds
     arrays |= {f"readout.{index}.weight": tap.weight for index, tap in enumerate(readout.taps)}
-    save_arrays(Path(path), "circuit", FORMAT_VERSION, header, arrays)
+    return header, arrays
 
 
-def load_circuit(path: str | Path) -> Circuit:
-    header, arrays = load_arrays(Path(path), "circuit", FORMAT_VERSION)
+def unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Circuit:
     encoder = Encoder(
         tuple(header["encoder"]["shape"]),
         arrays["encoder.mean"],
@@ -68,8 +81,5 @@ def load_circuit(path: str | Path) -> Circuit:
     readout = Readout(
         taps, arrays["readout.scale"], arrays["readout.bias"], header["readout"]["score"]
     )
-    circuit = Circuit(
-        encoder, layers, readout, tuple(header["classes"]), header["steps"], header["trials"]
-    )
-    check_ranges(circuit)
-    return circuit
+    classes, steps, trials = tuple(header["classes"]), header["steps"], header["trials"]
+    return Circuit(encoder, layers, readout, classes, steps, trials, arrays["seen"])

@@ -107,6 +107,8 @@ class Circuit:
     classes: tuple[str, ...]
     steps: int
     trials: int = 1  # the default for inference
+    # Hashes of the training images, so that no test on data without a test split counts them.
+    seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 def pooled_size(size: int, pool: int) -> int:

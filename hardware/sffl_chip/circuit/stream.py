@@ -6,10 +6,12 @@ Keys are hashed here, outside the inner loops; an executor implements only `draw
 
 import zlib
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 
 from sffl_chip.circuit.network import Shape
+from sffl_chip.errors import UserError
 
 MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # from the public-domain hash "lowbias32"
 DRAW_BITS = 15
@@ -29,6 +31,8 @@ class Source(IntEnum):
 
 def window_keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
     """uint32 [trial, image] for encoded inputs [image, frame, channel, y, x]."""
+    if not 0 <= seed < 2**64:
+        raise UserError(f"The seed is {seed}; the limit is 0 to 2^64 − 1.")
     images = np.array([zlib.crc32(image.tobytes()) for image in inputs], np.uint32)
     seeded = _absorb(_absorb(np.zeros(1, np.uint32), seed >> 32), seed)
     return _absorb(_absorb(seeded, images), np.arange(trials)[:, None])
@@ -40,8 +44,9 @@ def step_keys(windows: np.ndarray, layer: int, steps: int) -> np.ndarray:
     return _absorb(sources[..., None], np.arange(steps))
 
 
+@lru_cache(maxsize=32)
 def neuron_table(shape: Shape) -> np.ndarray:
-    """A different well-mixed uint32 for each neuron: [channel, y, x]."""
+    """A different well-mixed uint32 for each neuron: [channel, y, x]. Do not write to it."""
     return _absorb(np.zeros(1, np.uint32), np.arange(np.prod(shape))).reshape(shape)
 
 

@@ -56,8 +56,6 @@ def simulate(
         check_stock(circuit)
     if not len(images):
         raise UserError("There are no images to simulate.")
-    if not -(2**63) <= seed < 2**64:
-        raise UserError(f"The seed is {seed}; the limit is 64 bits.")
     require_lava()
 
     keys = noise_keys(circuit, images, seed, trials)

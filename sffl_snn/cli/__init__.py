@@ -1,0 +1,37 @@
+"""Thin commands over the Python API. Each imports what it needs only when it runs."""
+
+import logging
+import sys
+
+import typer
+
+from sffl_chip.errors import UserError
+from sffl_chip.lava import LavaFailed
+from sffl_snn.cli import deployment, runs
+
+app = typer.Typer(
+    help="Train spiking networks from their own noise, and run them in Lava with the same spikes.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    runs.demo,
+    runs.train,
+    runs.evaluate,
+    runs.predict,
+    deployment.export,
+    deployment.simulate,
+    deployment.inspect,
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logging.basicConfig(format="%(message)s")
+    try:
+        app(arguments, prog_name="sffl-snn")
+    except (UserError, LavaFailed) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)

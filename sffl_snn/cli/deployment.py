@@ -1,0 +1,81 @@
+"""Commands that take a network to Lava, or to a chip's budget."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+import sffl_snn
+from sffl_snn.cli import options
+from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_line, emit, verification_line
+
+Network = Annotated[Path, Argument(metavar="RUN|FILE", help="A circuit file, or a run's folder.")]
+
+
+def export(
+    run: options.RunFolder,
+    out: Annotated[Path, Option(help="The file to write.")],
+    kind: Annotated[Literal["circuit", "nir"], Option("--format")] = "circuit",
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a run's integer network as one file. --set changes test.* settings."""
+    from sffl_snn.recipes import parse_settings
+
+    loaded = sffl_snn.load(run).with_settings(parse_settings(assignments or []))
+    figures = {"file": str(out), "format": kind}
+    if kind == "nir":
+        from sffl_snn.interop.nir import NOISE_NOTE, export_nir
+
+        export_nir(loaded.circuit, out)
+        figures["note"] = NOISE_NOTE
+    else:
+        loaded.export(out)
+    emit(as_json, figures, f"Saved {out}. {figures.get('note', '')}".strip())
+
+
+def simulate(
+    network: Network,
+    data: options.Data,
+    limit: options.Limit = None,
+    trials: options.Trials = None,
+    stock: Annotated[bool, Option("--stock", help="Only Lava's own process models: slow.")] = False,
+    verify: Annotated[bool, Option("--verify", help="Compare every spike and score.")] = False,
+    seed: options.Seed = 0,
+    data_dir: options.DataDir = DEFAULT_DATA_DIR,
+    as_json: options.Json = False,
+) -> None:
+    """Run a circuit in Lava's simulator. Exits with 1 if --verify finds a difference."""
+    figures = sffl_snn.simulate(
+        sffl_snn.load(network).circuit if network.is_dir() else network,
+        data,
+        limit=limit,
+        trials=trials,
+        seed=seed,
+        stock=stock,
+        verify=verify,
+        data_dir=data_dir,
+    ).to_dict()
+    lines = [accuracy_line(figures), *([verification_line(figures)] if verify else [])]
+    emit(as_json, figures, "\n".join(lines))
+    if figures.get("first_difference"):
+        raise Exit(1)
+
+
+def inspect(
+    network: Network,
+    data: options.OptionalData = None,
+    chip: Annotated[Path | None, Option(help="Your own chip's profile, as TOML.")] = None,
+    limit: options.Limit = 200,
+    seed: options.Seed = 0,
+    data_dir: options.DataDir = DEFAULT_DATA_DIR,
+    as_json: options.Json = False,
+) -> None:
+    """Show each layer's size and activity, and estimate whether the network fits a chip."""
+    from sffl_chip.budget import LOIHI_1, LOIHI_2, estimate, load_chip
+    from sffl_snn.runs.inspection import circuit_and_activity
+
+    chips = [LOIHI_1, LOIHI_2, *([load_chip(chip)] if chip else [])]
+    circuit, activity = circuit_and_activity(network, data, limit, seed, data_dir)
+    budget = estimate(circuit, chips, activity)
+    emit(as_json, budget.to_dict(), str(budget))

@@ -1,0 +1,44 @@
+"""The options that commands share, and how they print."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+DATA_HELP = "sample, mnist, fashion-mnist, cifar10, cifar100, or a folder, .npz or CSV of your own."
+DEFAULT_DATA_DIR = Path("~/.cache/sffl-snn")
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run.")]
+Data = Annotated[str, Option(help=DATA_HELP)]
+OptionalData = Annotated[str | None, Option(help=f"{DATA_HELP} By default, the run's.")]
+DataDir = Annotated[Path, Option(help="Where named data sets are downloaded to.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Of the noise.")]
+Limit = Annotated[int | None, Option(min=1, help="Use this many test images, of every class.")]
+Trials = Annotated[int | None, Option(help="Noisy windows for each image.")]
+Engine = Annotated[Literal["fused", "snntorch"], Option(help="Both give the same spikes.")]
+Device = Annotated[str, Option(help="cpu or cuda.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def emit(as_json: bool, figures: dict[str, Any], text: str) -> None:
+    print(json.dumps(figures) if as_json else text)
+
+
+def accuracy_line(figures: dict[str, Any]) -> str:
+    return (
+        f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images "
+        f"({figures['images_per_second']:,.1f} images/s)"
+    )
+
+
+def verification_line(figures: dict[str, Any]) -> str:
+    line = (
+        f"Lava against the fused engine: {figures['spikes_differing']:,} of "
+        f"{figures['spikes_compared']:,} spikes and {figures['scores_differing']:,} scores differ"
+    )
+    first = figures["first_difference"]
+    return f"{line}\nFirst difference: {first}" if first else line

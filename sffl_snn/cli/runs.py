@@ -1,0 +1,116 @@
+"""Commands that make a run, or use one."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import sffl_snn
+from sffl_snn.cli import options
+from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_line, emit, verification_line
+
+
+def demo(
+    out: Annotated[Path, Option(help="For the run, its circuit and a figure.")] = Path("runs/demo"),
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Train on the bundled sample, run the network in Lava, and draw it."""
+    from sffl_snn.runs.demo import run_demo
+
+    figures = run_demo(out, seed)
+    lines = [
+        f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images; "
+        f"{figures['untrained_accuracy']:.2%} with untrained blocks",
+        figures.get("lava_missing") or verification_line(figures),
+        f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s",
+    ]
+    emit(as_json, figures, "\n".join(lines))
+    if figures.get("first_difference"):
+        raise Exit(1)
+
+
+def train(
+    recipe: Annotated[str, Argument(help="demo, quick, best, paper, or a TOML file.")],
+    data: options.Data,
+    out: Annotated[Path, Option(help="The run's folder.")],
+    assignments: options.Assignments = None,
+    seed: Annotated[int | None, Option(help="Of the weights, the batches and the noise.")] = None,
+    start: Annotated[Path | None, Option(help="Begin with this run's kernels.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the folder's run.")] = False,
+    engine: options.Engine = "fused",
+    device: options.Device = "cpu",
+    data_dir: options.DataDir = DEFAULT_DATA_DIR,
+    as_json: options.Json = False,
+) -> None:
+    """Train the blocks without labels, then a linear readout, and test the result."""
+    from sffl_snn.learning import ranks
+    from sffl_snn.recipes import parse_settings
+
+    started = time.perf_counter()
+    settings = parse_settings(assignments or []) | ({} if seed is None else {"seed": seed})
+    with ranks.joined(device) as device:
+        run = sffl_snn.train(
+            recipe,
+            data,
+            out,
+            settings,
+            start=start,
+            resume=resume,
+            overwrite=overwrite,
+            engine=engine,
+            device=device,
+            data_dir=data_dir,
+        )
+        if ranks.rank():
+            return
+    figures = run.evaluate().to_dict()
+    figures |= {"seconds": time.perf_counter() - started, "warnings": run.warnings}
+    emit(as_json, figures, f"{accuracy_line(figures)}\nSaved {out}, in {figures['seconds']:.0f} s")
+
+
+def evaluate(
+    run: options.RunFolder,
+    data: options.OptionalData = None,
+    limit: options.Limit = None,
+    trials: options.Trials = None,
+    steps: Annotated[int | None, Option(help="The length of a window.")] = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = 0,
+    engine: options.Engine = "fused",
+    device: options.Device = "cpu",
+    data_dir: options.DataDir = DEFAULT_DATA_DIR,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a run's accuracy on test images. --set changes test.* settings."""
+    from sffl_snn.recipes import parse_settings
+
+    loaded = sffl_snn.load(run, engine=engine, device=device)
+    loaded = loaded.with_settings(parse_settings(assignments or []), trials=trials, steps=steps)
+    figures = loaded.evaluate(data, limit=limit, seed=seed, data_dir=data_dir).to_dict()
+    emit(as_json, figures, accuracy_line(figures))
+
+
+def predict(
+    run: options.RunFolder,
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files.")],
+    trials: options.Trials = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Name each image's class, with a confidence."""
+    loaded = sffl_snn.load(run).with_settings(trials=trials)
+    started = time.perf_counter()
+    predictions = loaded.predict(images, seed=seed)
+    seconds = time.perf_counter() - started
+    figures = {
+        "predictions": [prediction.label for prediction in predictions],
+        "confidences": [prediction.confidence for prediction in predictions],
+        "images": len(predictions),
+        "seconds": seconds,
+        "images_per_second": len(predictions) / seconds,
+    }
+    rows = zip(images, predictions, strict=True)
+    emit(as_json, figures, "\n".join(f"{path}\t{name}\t{sure:.3f}" for path, (name, sure) in rows))

@@ -1,0 +1,37 @@
+"""The whole path on the bundled sample: train, test, export, run in Lava, draw."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from sffl_chip.lava import LavaMissing
+from sffl_snn.data import load_data
+from sffl_snn.recipes import load_recipe
+from sffl_snn.runs.folder import RECIPE
+from sffl_snn.runs.simulation import simulate
+from sffl_snn.runs.training import train
+from sffl_snn.studies.run_figure import run_figure
+
+LAVA_IMAGES = 100
+
+
+def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
+    started, data, settings = time.perf_counter(), load_data("sample"), {"seed": seed}
+    # An earlier demo may be replaced, but no other run.
+    again = (out / RECIPE).exists()
+    again = again and load_recipe(out / RECIPE, settings) == load_recipe("demo", settings)
+    run = train("demo", data, out, settings, overwrite=again)
+    control = train("demo", data, None, settings | {"learning.updates": 0}, progress=False)
+    figures = run.evaluate(seed=seed).to_dict()
+    figures["untrained_accuracy"] = control.evaluate(seed=seed, progress=False).accuracy
+
+    circuit, picture = out / "demo.circuit", out / "demo.png"
+    run.export(circuit)
+    run_figure(run, data.test.images[0]).savefig(picture, dpi=150)
+    try:
+        lava = simulate(circuit, data.test, limit=LAVA_IMAGES, seed=seed, verify=True).to_dict()
+        figures = lava | figures | {"lava_images": lava["images"]}
+    except LavaMissing as error:
+        figures["lava_missing"] = str(error)
+    seconds = time.perf_counter() - started
+    return figures | {"seconds": seconds, "circuit": str(circuit), "figure": str(picture)}

@@ -1,0 +1,79 @@
+"""What a test of a run measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sffl_chip.budget import Activity, synaptic_events
+from sffl_chip.circuit import Circuit
+from sffl_chip.circuit.noise import frame_of_step, presented_inputs
+from sffl_chip.circuit.stream import window_keys
+from sffl_snn.data import Split
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def first_images(split: Split, limit: int | None) -> Split:
+    """All of a split, or a fixed sample of `limit` images with each class in its share."""
+    return split if limit is None or limit >= len(split) else split.subset(limit)
+
+
+class ActivityMeter:
+    """Adds up a circuit's activity over batches."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit, self._windows = circuit, 0
+        self._inputs = np.zeros(circuit.encoder.shape[1:])
+        self._spikes = np.zeros(len(circuit.layers))
+        self._counts = [np.zeros(layer.output_shape) for layer in circuit.layers]
+
+    def add(
+        self, inputs: np.ndarray, seed: int, counts: Sequence["Tensor"], fired: Sequence["Tensor"]
+    ) -> None:
+        steps, windows = self.circuit.steps, window_keys(inputs, seed, self.circuit.trials)
+        shown = presented_inputs(self.circuit.layers[0].noise, inputs, windows, steps)
+        self._windows += windows.size
+        self._inputs += np.count_nonzero(shown, (0, 1))[frame_of_step(shown.shape[2], steps)].sum(0)
+        self._spikes += [int(spikes.sum()) for spikes in fired]
+        for total, part in zip(self._counts, counts, strict=True):
+            total += part.movedim(2, -1).float().sum((0, 1)).movedim(-1, 0).cpu().numpy()
+
+    @property
+    def activity(self) -> Activity:
+        counts = [total / self._windows for total in self._counts]
+        return Activity(self._inputs / self._windows, list(self._spikes / self._windows), counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    labels: np.ndarray = field(repr=False)  # [image]
+    outputs: np.ndarray = field(repr=False)  # Y: [trial, image, class]
+    scores: np.ndarray = field(repr=False)  # E[Y²] or E[Y], which are logits: [image, class]
+    steps: int
+    seconds: float
+    meter: ActivityMeter | None = field(repr=False)  # None without spiking blocks
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.scores.argmax(axis=1) == self.labels))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Spikes and synaptic events are for all of an image's trials."""
+        trials, images, _ = self.outputs.shape
+        figures = {
+            "accuracy": self.accuracy,
+            "images": images,
+            "seconds": self.seconds,
+            "images_per_second": images / self.seconds,
+            "steps": self.steps,
+            "trials": trials,
+        }
+        if self.meter:
+            activity = self.meter.activity
+            events = synaptic_events(self.meter.circuit, activity)
+            figures["spikes_per_image"] = trials * float(sum(activity.spikes))
+            figures["synaptic_events_per_image"] = trials * events.total
+        return figures

@@ -1,0 +1,74 @@
+"""Refuses, before any work, a recipe that cannot run on the data or on this machine."""
+
+import psutil
+import torch
+
+from sffl_chip.circuit.network import pooled_size
+from sffl_chip.errors import UserError
+from sffl_snn.data import Data
+from sffl_snn.learning import ranks
+from sffl_snn.model.levels import noise_levels
+from sffl_snn.model.quantise import NOISE_ROOM
+from sffl_snn.recipes.schema import Recipe, of_block
+
+_BYTES_PER_NEURON = 40  # in a learning block: its drive, its response, and their gradients
+_BYTES_PER_WEIGHT = 40  # with its gradient, its optimiser state and its rounded copies
+
+
+def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
+    frames, steps = data.shape[0], recipe.network.steps
+    steps = min(steps, recipe.test.steps or steps)
+    if frames > steps:
+        raise UserError(
+            f"The data has {frames} frames an image, but a window has {steps} steps. Set "
+            f"network.steps to at least {frames}."
+        )
+    labelled = recipe.readout.labels or len(data.train.labelled())
+    if min(recipe.learning.batch, recipe.readout.batch, labelled) < ranks.world_size():
+        raise UserError(f"A batch needs an image for each of the {ranks.world_size()} processes.")
+    for block in range(len(recipe.network.channels)):
+        for settings in (recipe.noise, recipe.test_noise):
+            noise = noise_levels(settings, block, recipe.input.levels)
+            peak = noise.phase + 3**0.5 * max(noise.membrane + noise.shared, noise.threshold)
+            if peak > NOISE_ROOM:
+                raise UserError(
+                    f"The noise of block {block + 1} can reach {peak:.1f} thresholds in one step; "
+                    f"the limit is {NOISE_ROOM}."
+                )
+    needed, memory = _peak_bytes(recipe, data), psutil.virtual_memory().total
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    if needed > memory:
+        raise UserError(
+            f"Training would take about {needed / 1e9:.0f} GB, and the limit is the "
+            f"{memory / 1e9:.0f} GB of this {device.type.upper()}. Lower learning.batch, the "
+            "trials, network.channels or input.size."
+        )
+
+
+def _peak_bytes(recipe: Recipe, data: Data) -> float:
+    network, learning, readout = recipe.network, recipe.learning, recipe.readout
+    _, inputs, height, width = data.shape
+    spiking = network.blocks == "spiking"
+    peak = weights = outputs = 0
+    for block, channels in enumerate(network.channels):
+        kernel, neurons = of_block(network.kernel, block), channels * height * width
+        if network.blocks == "relu" and min(height, width) <= kernel // 2:
+            raise UserError(
+                f"Block {block + 1} sees {height}×{width} positions, too few to mirror for a "
+                f"kernel of {kernel}. Use fewer blocks or larger images."
+            )
+        height, width = (
+            pooled_size(side, of_block(network.pool, block)) for side in (height, width)
+        )
+        pooled, grid = channels * height * width, of_block(readout.grid, block)
+        outputs += pooled
+        per_trial = pooled if spiking else neurons
+        peak = max(peak, learning.batch * max(neurons, learning.trials * per_trial))
+        weights += channels * inputs * kernel**2
+        weights += len(data.classes) * channels * min(grid, height) * min(grid, width)
+        inputs = channels
+    features = 10 * readout.batch * readout.trials * outputs
+    return (
+        max(_BYTES_PER_NEURON * peak, features) / ranks.world_size() + _BYTES_PER_WEIGHT * weights
+    )

@@ -1,0 +1,213 @@
+"""A trained network, and all that can be done with it."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from tqdm import tqdm
+
+from sffl_chip.circuit import Circuit, check_ranges, check_stock, save_circuit
+from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
+from sffl_chip.errors import UserError
+from sffl_snn.data import DATA_DIR, Split, as_images, load_test
+from sffl_snn.engine import Response
+from sffl_snn.engine.readout import cell_sums, readout_sums
+from sffl_snn.model.network import Network, make_network
+from sffl_snn.recipes import Recipe, Settings, load_recipe
+from sffl_snn.recipes.schema import of_block
+from sffl_snn.runs.evaluation import ActivityMeter, Evaluation, first_images
+from sffl_snn.seeds import derive
+
+if TYPE_CHECKING:
+    import xarray
+
+_VALUES_AT_ONCE = 2**22  # of the blocks' counts, on a CPU
+
+
+class Prediction(NamedTuple):
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """`images` arguments take files, PIL images, arrays or tensors; `seed` is the noise's."""
+
+    recipe: Recipe
+    network: Network  # the float weights, and the engine that runs them
+    trained: Circuit  # as training left it; without layers unless the blocks are spiking
+    metrics: list[dict[str, Any]] = field(repr=False)  # one entry for each update
+    warnings: list[str]  # blocks that stalled or collapsed
+    source: str  # the training data's name or path
+    test_split: Split | None = field(default=None, repr=False)  # kept only in memory
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.trained.classes
+
+    @property
+    def spiking(self) -> bool:
+        return self.recipe.network.blocks == "spiking"
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.test.steps or self.recipe.network.steps
+
+    @cached_property
+    def circuit(self) -> Circuit:
+        """The integer network under the recipe's [test] settings."""
+        if not self.spiking:
+            raise UserError(
+                f"This run has {self.recipe.network.blocks} blocks, which have no spikes. Carry "
+                "its weights into spiking ones: train with --start RUN --set learning.updates=0."
+            )
+        test, noise = self.recipe.test, self.recipe.test_noise
+        layers = tuple(
+            replace(layer, noise=self.network.noise(index, noise).rounded(layer.threshold))
+            for index, layer in enumerate(self.trained.layers)
+        )
+        circuit = replace(self.trained, layers=layers, steps=self.steps, trials=test.trials)
+        check_ranges(circuit)
+        spreads = {
+            name: [of_block(getattr(test.mismatch, name), index) for index in range(len(layers))]
+            for name in ("thresholds", "weights", "dead")
+        }
+        circuit = with_weight_bits(circuit, test.mismatch.weight_bits)
+        return with_mismatch(circuit, **spreads, chip_seed=test.mismatch.chip_seed)
+
+    def with_settings(
+        self,
+        settings: Settings | None = None,
+        *,
+        trials: int | None = None,
+        steps: int | None = None,
+    ) -> "Run":
+        """The same network under other `test.*` settings, such as {"test.noise.scale": 0}."""
+        named = {"test.trials": trials, "test.steps": steps}
+        changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+        if not changes:
+            return self
+        recipe = load_recipe(self.recipe, changes)
+        for key in changes:
+            if key.partition(".")[0] != "test":
+                raise UserError(f"{key} is fixed by training; only test.* settings can change.")
+        return replace(self, recipe=recipe)
+
+    def evaluate(
+        self,
+        data: Any = None,
+        *,
+        limit: int | None = None,
+        trials: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        data_dir: str | Path = DATA_DIR,
+        progress: bool = True,
+    ) -> Evaluation:
+        """On a `Split`, or on the test images of `data`: by default, the training data's."""
+        run = self.with_settings(trials=trials, steps=steps)
+        split = first_images(self.test_images(data, data_dir), limit)
+        meter = ActivityMeter(run.circuit) if self.spiking else None
+        started, sums = time.perf_counter(), []
+        with tqdm(total=len(split), desc="evaluate", unit="image", disable=not progress) as bar:
+            for inputs, response in run._responses(split.images, seed):
+                sums.append(readout_sums(self.trained.readout, response.counts))
+                if meter:
+                    meter.add(inputs, seed, response.counts, response.fired)
+                bar.update(len(inputs))
+        readout, all_sums = self.trained.readout, np.concatenate(sums, axis=1)
+        return Evaluation(
+            split.labels,
+            readout.outputs(all_sums, run.steps),
+            readout.scores(all_sums, run.steps),
+            run.steps,
+            time.perf_counter() - started,
+            meter,
+        )
+
+    def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split:
+        if isinstance(data, Split):
+            return data
+        if data is None and self.test_split is not None:
+            return self.test_split
+        if data is None and not self.source:
+            raise UserError("This run was trained on data in memory: say which data to test on.")
+        return load_test(
+            self.source if data is None else data,
+            self.trained.encoder.shape,
+            self.classes,
+            data_dir=data_dir,
+            trained_on=self.source,
+            seen=self.trained.seen,
+        )
+
+    def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
+        """Each image's class, with the softmax of its score."""
+        readout = self.trained.readout
+        sums = [readout_sums(readout, part.counts) for _, part in self._responses(images, seed)]
+        chances = softmax(readout.scores(np.concatenate(sums, axis=1), self.steps), axis=1)
+        return [Prediction(self.classes[row.argmax()], float(row.max())) for row in chances]
+
+    def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
+        """What the readout sees, averaged over trials: float32 [image, feature]."""
+        batches = []
+        for _, response in self._responses(images, seed):
+            taps = self.trained.readout.taps
+            cells = [cell_sums(response.counts[tap.layer], tap.weight.shape[2:]) for tap in taps]
+            batches.append(torch.cat([part.mean(0).flatten(1) for part in cells], 1).cpu().numpy())
+        return np.concatenate(batches)
+
+    def counts(self, images: Any, *, seed: int = 0) -> list[np.ndarray]:
+        """Each block's pooled spike counts, [trial, image, channel, y, x]."""
+        batches = [
+            [counts.cpu().numpy() for counts in response.counts]
+            for _, response in self._responses(images, seed)
+        ]
+        return [np.concatenate(parts, axis=1) for parts in zip(*batches, strict=True)]
+
+    def record(
+        self, images: Any, block: int = 1, *, trials: int | None = None, seed: int = 0
+    ) -> "xarray.Dataset":
+        """Spikes, membrane potentials and counts of a block, numbered from 1, with named axes."""
+        from sffl_snn.runs.recording import record
+
+        circuit = self.with_settings(trials=trials).circuit
+        return record(circuit, as_images(images, circuit.encoder.shape), block, seed)
+
+    def export(self, path: str | Path) -> None:
+        """Write the circuit file, unless Lava would compute the circuit differently."""
+        check_stock(self.circuit)
+        save_circuit(self.circuit, path)
+
+    def _responses(self, images: Any, seed: int) -> Iterator[tuple[np.ndarray, Response]]:
+        """Encoded inputs and the response to them, in batches of bounded memory."""
+        images = as_images(images, self.trained.encoder.shape)
+        if not len(images):
+            raise UserError("There are no images.")
+        engine, trials = self.network.engine, self.recipe.test.trials
+        room = _VALUES_AT_ONCE * (1 if engine.device.type == "cpu" else 32)
+        size = max(2, room // (trials * sum(map(math.prod, self.network.shapes))))
+        for start in range(0, len(images), size):
+            inputs = self.trained.encoder(images[start : start + size])
+            if self.spiking:
+                layers = self.circuit.layers
+                yield inputs, engine.run(layers, inputs, steps=self.steps, trials=trials, seed=seed)
+            else:
+                counts = self._test_network.counts(inputs, trials=trials, seed=derive(seed, start))
+                yield inputs, Response(counts, [], [], [])
+
+    @cached_property
+    def _test_network(self) -> Network:
+        """Rate blocks under the [test] settings."""
+        changes = {"noise": self.recipe.test_noise.model_dump(), "network.steps": self.steps}
+        recipe = load_recipe(self.recipe, changes)
+        network = make_network(recipe, self.network.shapes[0], self.network.engine)
+        network.load_state_dict(self.network.state_dict())
+        return network

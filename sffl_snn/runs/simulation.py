@@ -1,0 +1,73 @@
+"""A circuit on test images in Lava, checked against the fused engine."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sffl_chip import lava
+from sffl_chip.circuit import Circuit, load_circuit
+from sffl_snn.data import DATA_DIR, Split, load_test
+from sffl_snn.runs.evaluation import first_images
+
+
+@dataclass(frozen=True, eq=False)
+class LavaTest:
+    labels: np.ndarray  # [image]
+    simulation: lava.Simulation
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.simulation.scores.argmax(axis=1) == self.labels))
+
+    def to_dict(self) -> dict[str, Any]:
+        result, images = self.simulation, len(self.labels)
+        figures: dict[str, Any] = {
+            "accuracy": self.accuracy,
+            "images": images,
+            "seconds": result.seconds,
+            "images_per_second": images / result.seconds,
+        }
+        if result.spikes_compared is not None:
+            figures |= {
+                "spikes_compared": result.spikes_compared,
+                "spikes_differing": result.spikes_differing,
+                "scores_differing": result.scores_differing,
+                "first_difference": result.first_difference and str(result.first_difference),
+            }
+        return figures
+
+
+def simulate(
+    circuit: Circuit | str | Path,
+    data: Any,
+    *,
+    limit: int | None = None,
+    trials: int | None = None,
+    seed: int = 0,
+    stock: bool = False,
+    verify: bool = False,
+    data_dir: str | Path = DATA_DIR,
+    progress: bool = True,
+) -> LavaTest:
+    """Run a circuit, or its file, on a `Split` or on the test images of `data`.
+
+    `stock` uses only Lava's own process models. `verify` compares every spike and score.
+    """
+    circuit = circuit if isinstance(circuit, Circuit) else load_circuit(circuit)
+    lava.require_lava()
+    if not isinstance(data, Split):
+        shape, classes = circuit.encoder.shape, circuit.classes
+        data = load_test(data, shape, classes, data_dir=data_dir, seen=circuit.seen)
+    split, trials = first_images(data, limit), circuit.trials if trials is None else trials
+    expected = None
+    if verify:
+        from sffl_snn.engine import make_engine
+
+        expected = partial(make_engine().trace, circuit, seed=seed, trials=trials)
+    options: dict[str, Any] = {"seed": seed, "trials": trials, "stock": stock, "progress": progress}
+    return LavaTest(
+        split.labels, lava.simulate(circuit, split.images, expected=expected, **options)
+    )

@@ -1,0 +1,96 @@
+"""Takes a network through the stages of training, from the start or from a checkpoint."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+from sffl_snn.learning import ranks
+from sffl_snn.learning.local import BlockStage
+from sffl_snn.learning.stage import Examples, Stage
+from sffl_snn.learning.supervised import BackpropStage, ReadoutStage
+from sffl_snn.model.network import Network
+from sffl_snn.model.readout import LinearReadout
+from sffl_snn.runs.folder import Saved, arrays_under, tensors_under
+
+CHECKPOINT_SECONDS = 30
+log = logging.getLogger("sffl_snn")
+
+
+class Trainer:
+    def __init__(self, network: Network, everything: Examples, labelled: Examples) -> None:
+        self.network, self.everything, self.labelled = network, everything, labelled
+        self.readout = LinearReadout(network.shapes[1:], labelled.classes, network.recipe.readout)
+        self.readout.to(network.engine.device)
+        self.metrics: list[dict[str, Any]] = []
+        self.warnings: list[str] = []
+        for block in network.blocks:
+            block.total = ranks.total
+
+    def run(self, resumed: Saved | None, save: Callable[[Saved], None], progress: bool) -> None:
+        first_stage, first_update = 0, 0
+        if resumed:
+            header, arrays = resumed
+            first_stage, first_update = header["position"]
+            self.metrics, self.warnings = header["metrics"], header["warnings"]
+            self.network.load_state_dict(tensors_under("network", arrays))
+            self.readout.load_state_dict(tensors_under("readout", arrays))
+        for index, stage in enumerate(self._stages()):
+            if index < first_stage:
+                continue
+            start = first_update if index == first_stage else 0
+            if resumed and start:
+                _restore_optimiser(stage, resumed)
+            else:
+                stage.begin()
+            saved_at = time.monotonic()
+            updates = range(start, stage.length)
+            shown = progress and bool(updates) and ranks.rank() == 0
+            with tqdm(updates, stage.name, stage.length, initial=start, disable=not shown) as bar:
+                for number in bar:
+                    metrics = stage.update(number)
+                    self.metrics.append({"stage": stage.name, "update": number, **metrics})
+                    bar.set_postfix_str(_summary(metrics), refresh=False)
+                    if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                        save(self._checkpoint(index, number + 1, stage))
+                        saved_at = time.monotonic()
+            stage.end()
+            if fault := stage.diagnose(self.metrics):
+                self.warnings.append(fault)
+                log.warning(fault)
+            save(self._checkpoint(index + 1, 0, None))
+
+    def _stages(self) -> Iterator[Stage]:
+        network, learning = self.network, self.network.recipe.learning
+        if learning.rule == "backprop":
+            yield BackpropStage(network, self.labelled, self.readout)
+        else:
+            examples = self.labelled if learning.group_by_label else self.everything
+            for round_ in range(learning.rounds):
+                for index in range(len(network.blocks)):
+                    yield BlockStage(network, examples, index, round_)
+        yield ReadoutStage(network, self.labelled, self.readout)
+
+    def _checkpoint(self, index: int, update: int, stage: Stage | None) -> Saved:
+        arrays = arrays_under("network", self.network.state_dict())
+        arrays |= arrays_under("readout", self.readout.state_dict())
+        if stage:
+            for parameter, state in stage.optimiser.state_dict()["state"].items():
+                arrays |= arrays_under(f"optimiser/{parameter}", state)
+        header = {"position": (index, update), "metrics": self.metrics, "warnings": self.warnings}
+        return header, arrays
+
+
+def _restore_optimiser(stage: Stage, checkpoint: Saved) -> None:
+    saved = stage.optimiser.state_dict()
+    for group in saved["param_groups"]:
+        for parameter in group["params"]:
+            saved["state"][parameter] = tensors_under(f"optimiser/{parameter}", checkpoint[1])
+    stage.optimiser.load_state_dict(saved)
+
+
+def _summary(metrics: dict[str, float]) -> str:
+    names = {"ed_c": "ED_c", "ed_d": "ED_d"}
+    return ", ".join(f"{names.get(name, name)} {value:.3g}" for name, value in metrics.items())

@@ -1,0 +1,115 @@
+"""`train`: from a recipe and data to a run."""
+
+import zlib
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sffl_chip.circuit import Circuit, Encoder
+from sffl_chip.errors import UserError
+from sffl_snn.data import DATA_DIR, UNLABELLED, Data, Split, load_data
+from sffl_snn.engine import EngineName, make_engine
+from sffl_snn.learning import ranks
+from sffl_snn.learning.preparation import fit_encoder
+from sffl_snn.learning.stage import Examples
+from sffl_snn.model.network import Network, make_network
+from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
+from sffl_snn.runs import folder
+from sffl_snn.runs.limits import check_limits
+from sffl_snn.runs.run import Run
+from sffl_snn.runs.trainer import Trainer
+
+
+def train(
+    recipe: RecipeSource,
+    data: Any,
+    out: str | Path | None = None,
+    settings: Settings | None = None,
+    *,
+    start: Run | str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    engine: EngineName = "fused",
+    device: str = "cpu",
+    data_dir: str | Path = DATA_DIR,
+    progress: bool = True,
+) -> Run:
+    """Train the blocks without labels, then a linear readout.
+
+    `recipe` is a bundled name, a TOML file or a `Recipe`, and `settings` replace its keys, as in
+    {"noise.membrane": 0.2, "seed": 1}. `data` is anything that `load_data` takes. With `out` the
+    run is checkpointed and saved in that folder. `start` is a run whose kernels the blocks begin
+    with, even if its blocks are of another kind.
+    """
+    if resume and overwrite:
+        raise UserError("A run can be resumed or overwritten, but not both.")
+    executor = make_engine(engine, device)
+    data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
+    recipe = load_recipe(recipe, settings, colour=data.shape[1] == 3, classes=len(data.classes))
+    if recipe.images is not None and recipe.images < len(data.train):
+        data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
+    check_limits(recipe, data, executor.device)
+    network = make_network(recipe, data.shape[1:], executor)
+    if start is not None:
+        _copy_kernels(start if isinstance(start, Run) else folder.load(start), network)
+
+    path = Path(out) if out is not None and ranks.rank() == 0 else None
+    with ExitStack() as stack:
+        resumed = None
+        if path:
+            resumed = stack.enter_context(folder.claim(path, recipe, resume, overwrite))
+        resumed, fingerprint = ranks.from_first(resumed), _fingerprint(data)
+        if resumed and resumed[0]["data"] != fingerprint:
+            raise UserError(f"The run in {out} began on other data, so it cannot resume on this.")
+
+        def save(checkpoint: folder.Saved) -> None:
+            if path:
+                folder.save_checkpoint(
+                    path, ({**checkpoint[0], "data": fingerprint}, checkpoint[1])
+                )
+
+        encoder = fit_encoder(data.train.images, recipe.input)
+        trainer = Trainer(network, *_examples(recipe, data, encoder))
+        trainer.run(resumed, save, progress)
+        layers, readout = network.layers(), trainer.readout.quantise(network.steps)
+        trained = Circuit(encoder, layers, readout, data.classes, network.steps, seen=data.seen())
+        run = Run(
+            recipe, network, trained, trainer.metrics, trainer.warnings, data.source, data.test
+        )
+        if path:
+            folder.save(run, path)
+    return run
+
+
+def _examples(recipe: Recipe, data: Data, encoder: Encoder) -> tuple[Examples, Examples]:
+    """All the training images, and those whose labels may be used."""
+    inputs, labels, classes = encoder(data.train.images), data.train.labels, len(data.classes)
+    known = np.flatnonzero(labels != UNLABELLED)
+    if recipe.readout.labels is not None:
+        known = Split(known, labels[known]).subset(recipe.readout.labels, recipe.seed).images
+    everything = Examples(inputs, labels, classes)
+    if len(known) == len(labels):
+        return everything, everything
+    return everything, Examples(inputs[known], labels[known], classes)
+
+
+def _copy_kernels(source: Run, network: Network) -> None:
+    theirs, ours = dict(source.network.named_parameters()), dict(network.named_parameters())
+    for name in ours.keys() | theirs.keys():
+        given, needed = (
+            tuple(each[name].shape) if name in each else None for each in (theirs, ours)
+        )
+        if given != needed:
+            raise UserError(
+                f"The run to start from has {name} of shape {given}, but the recipe needs "
+                f"{needed}. Use the same network.channels, network.kernel and network.separable."
+            )
+    network.load_state_dict(theirs, strict=False)
+
+
+def _fingerprint(data: Data) -> int:
+    checksum = zlib.crc32(np.ascontiguousarray(data.train.images).data)
+    return zlib.crc32(data.train.labels.tobytes() + repr(data.classes).encode(), checksum)
