@@ -1,0 +1,1 @@
+"""Experiments over seeds, their figures, and the report."""
