@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sffl_snn.runs.run import Run as Run
     from sffl_snn.runs.simulation import simulate as simulate
     from sffl_snn.runs.training import train as train
+    from sffl_snn.studies.report import report as report
+    from sffl_snn.studies.study import study as study
 
 _HOMES = {
     "NoisyLIF": "sffl_snn.model.neuron",
@@ -29,7 +31,9 @@ _HOMES = {
     "effective_dimensionality": "sffl_snn.learning.ed",
     "load": "sffl_snn.runs.folder",
     "load_data": "sffl_snn.data",
+    "report": "sffl_snn.studies.report",
     "simulate": "sffl_snn.runs.simulation",
+    "study": "sffl_snn.studies.study",
     "train": "sffl_snn.runs.training",
 }
 __all__ = list(_HOMES)

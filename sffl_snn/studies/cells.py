@@ -1,0 +1,125 @@
+"""A cell is one trained network and what is measured on it. This is the work of a worker."""
+
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+
+from sffl_chip.errors import UserError
+from sffl_snn.data import Data, load_data
+from sffl_snn.recipes import Recipe
+from sffl_snn.recipes.schema import TestSettings
+from sffl_snn.runs import folder
+from sffl_snn.runs.run import Run
+from sffl_snn.runs.training import train
+from sffl_snn.studies.design import Condition
+from sffl_snn.studies.matching import match_rates
+
+# Training seeds torch's global generator, which the threads of a Dask worker would share.
+_ALONE = threading.Lock()
+
+
+def fingerprint(*parts: Any) -> str:
+    return joblib.hash((version("sffl-snn"), *parts), "sha1")[:20]
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """All that decides a network's weights, so its recipe has no [test] settings."""
+
+    recipe: Recipe
+    images: str  # the fingerprint of the training split
+    start: "Training | None" = None
+    rates_of: Recipe | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "recipe", self.recipe.model_copy(update={"test": TestSettings()}))
+
+    @cached_property
+    def key(self) -> str:
+        rates_of = self.rates_of and self.rates_of.model_dump_json(exclude={"test"})
+        start = self.start and self.start.key
+        return fingerprint(self.recipe.model_dump_json(), self.images, start, rates_of)
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    condition: Condition
+    training: Training
+    test: TestSettings
+    images: str  # the fingerprint of the test split
+
+    @cached_property
+    def key(self) -> str:
+        noise = self.test.noise.model_dump_json(exclude_unset=True)
+        test = self.test.model_dump_json(exclude={"noise"})
+        return fingerprint(self.training.key, test, noise, self.images, self.condition.measurement)
+
+
+Files = dict[str, bytes]  # a run's folder, by file name
+
+
+class Outcome(NamedTuple):
+    network: str  # its key
+    files: Files | None  # if it was trained just now
+    results: dict[str, dict[str, Any]]  # by cell
+
+
+def work(
+    training: Training,
+    cells: Sequence[Cell],
+    data: Data,
+    trained: Files | None,
+    start: Files | None,
+    device: str,
+) -> Outcome:
+    """Train a network, unless it comes `trained`, and measure its cells."""
+    with _ALONE:
+        data = load_data(data, size=training.recipe.input.size)
+        try:
+            run = _unpacked(trained, device) if trained else _train(training, data, start, device)
+            results = {cell.key: _measure(run, cell, data) for cell in cells}
+        except UserError as error:
+            name = cells[0].condition.name if cells else "shared blocks"
+            raise UserError(f"In '{name}', seed {training.recipe.seed}: {error}") from error
+        return Outcome(training.key, None if trained else _packed(run), results)
+
+
+def _train(training: Training, data: Data, start: Files | None, device: str) -> Run:
+    recipe = training.recipe
+    if training.rates_of:
+        recipe = match_rates(recipe, training.rates_of, data, device)
+    kernels = _unpacked(start, device) if start else None
+    run = train(recipe, data, start=kernels, device=device, progress=False)
+    return replace(run, warnings=kernels.warnings + run.warnings) if kernels else run
+
+
+def _measure(run: Run, cell: Cell, data: Data) -> dict[str, Any]:
+    run = replace(run, recipe=run.recipe.model_copy(update={"test": cell.test}))
+    rows = [
+        [test, level, measure, float(value)]
+        for test, level, values in cell.condition.measurement(run, data)
+        for measure, value in values.items()
+    ]
+    return {"rows": rows, "warnings": run.warnings}
+
+
+def _packed(run: Run) -> Files:
+    with tempfile.TemporaryDirectory() as name:
+        path = Path(name)
+        with folder.claim(path, run.recipe, resume=False, overwrite=False):
+            folder.save(run, path)
+        return {name: (path / name).read_bytes() for name in (folder.RECIPE, folder.WEIGHTS)}
+
+
+def _unpacked(files: Files, device: str) -> Run:
+    with tempfile.TemporaryDirectory() as path:
+        for name, content in files.items():
+            Path(path, name).write_bytes(content)
+        return folder.load(path, device=device)

@@ -1,0 +1,93 @@
+"""What the two scores lose when noise correlations are shuffled away."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+from sffl_snn.analysis import noise_correlations, shuffle_trials
+from sffl_snn.data import Data
+from sffl_snn.engine.readout import readout_sums
+from sffl_snn.recipes import Recipe
+from sffl_snn.runs.run import Run
+from sffl_snn.seeds import derive
+from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
+from sffl_snn.studies.measurements import (
+    AGAINST_QUIET,
+    QUIET,
+    UNTRAINED,
+    accuracy_of,
+    noise,
+    scores_of,
+)
+
+TRIALS = 4  # a readout can learn to use variance only if it is fitted on several
+SHARED = 0.1  # thresholds, on top of the recipe's noise
+SCORES = {"E[Y²]": "square", "E[Y]": "mean"}
+_BATCH = 128
+
+
+def design(recipe: Recipe) -> Design:
+    shared = noise(shared=[level + SHARED for level in recipe.noise.shared])
+    conditions = [
+        Condition(f"{name}, {symbol}", measure, blocks | fitted_on_trials(score), blocks)
+        for name, blocks in (("default", {}), ("shared noise", shared))
+        for symbol, score in SCORES.items()
+    ]
+    conditions += [
+        Condition("untrained, E[Y²]", measure, UNTRAINED | fitted_on_trials("square")),
+        Condition("no noise", measure, QUIET),
+    ]
+    dots = partial(Panel, series="test")
+    lost = partial(Panel, where={"test": "shuffled"}, paired=True)
+    panels = [
+        dots(f"{TRIALS} trials", "accuracy"),
+        lost(f"Shuffled against intact, {TRIALS} trials", "accuracy"),
+        dots("One trial", "single_trial_accuracy"),
+        lost("Shuffled against intact, one trial", "single_trial_accuracy"),
+        dots("Noise in the readout's outputs", "output_variance"),
+        dots("Between the last block's channels", "noise_correlation"),
+    ]
+    caption = (
+        "Each neuron's counts are shuffled across trials before the readout. E[Y] over all trials "
+        "cannot change, which checks the shuffle; E[Y²] changes through the variance of Y."
+    )
+    return Design(
+        "What do E[Y²] and E[Y] lose without correlations between neurons?",
+        conditions,
+        [Chart("", caption, panels)],
+        [{"test": "intact"}, AGAINST_QUIET],
+        ("accuracy", "single_trial_accuracy"),
+    )
+
+
+def fitted_on_trials(score: str) -> dict[str, object]:
+    return {"readout.score": score, "readout.trials": TRIALS, "test.trials": TRIALS}
+
+
+def measure(run: Run, data: Data) -> Iterator[Reading]:
+    run, seed, readout = run.with_settings(trials=TRIALS), run.recipe.seed, run.trained.readout
+    sums: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
+    centres: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
+    for start in range(0, len(data.test), _BATCH):
+        intact = run.counts(data.test.images[start : start + _BATCH], seed=seed)
+        shuffled = [
+            shuffle_trials(counts, derive(seed, "shuffle", start, block))
+            for block, counts in enumerate(intact)
+        ]
+        for test, blocks in zip(sums, (intact, shuffled), strict=True):
+            sums[test].append(readout_sums(readout, [torch.from_numpy(each) for each in blocks]))
+            y, x = (side // 2 for side in blocks[-1].shape[-2:])
+            centres[test].append(blocks[-1][..., [y], :][..., [x]])
+    for test in sums:
+        outputs = readout.outputs(np.concatenate(sums[test], axis=1), run.steps)
+        scores = scores_of(run, outputs)
+        values = {
+            "accuracy": accuracy_of(scores, data.test.labels),
+            "single_trial_accuracy": accuracy_of(scores[None], data.test.labels),
+            "output_variance": outputs.var(axis=0, ddof=1).mean(),
+        }
+        if (pairs := noise_correlations(np.concatenate(centres[test], axis=1))).count():
+            values["noise_correlation"] = pairs.mean()
+        yield Reading(test, None, values)

@@ -1,0 +1,148 @@
+"""The eight findings of Zhu et al. (arXiv:2505.16649), tested on spiking blocks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sffl_snn.analysis import kernel_orthogonality
+from sffl_snn.data import Data
+from sffl_snn.recipes import Recipe, Settings
+from sffl_snn.recipes.schema import of_block
+from sffl_snn.runs.run import Run
+from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
+from sffl_snn.studies.designs.correlations import SCORES, TRIALS, fitted_on_trials
+from sffl_snn.studies.designs.representation import TERMS, measure_blocks
+from sffl_snn.studies.measurements import QUIET, UNTRAINED, evaluate
+from sffl_snn.studies.run_figure import first_kernels
+
+ALPHAS = {f"α = {alpha}": alpha for alpha in (0, 0.25, 0.5, 0.75, 1)}
+DEPTHS = {f"depth {depth}": depth for depth in range(1, 6)}
+READOUTS = ("every", "last")
+BACKPROP = {"learning.rule": "backprop"}
+
+
+def design(recipe: Recipe) -> Design:
+    conditions = []
+
+    def add(name: str, blocks: Settings, then: Settings | None = None, **factors: Any) -> str:
+        """A network that learns under `blocks`, with both readouts fitted under `then`."""
+        for taps in READOUTS:
+            settings = {**(blocks if then is None else then), "readout.blocks": taps}
+            own = blocks in (UNTRAINED, BACKPROP)  # no blocks to share between the readouts
+            conditions.append(
+                Condition(name, measure, settings, None if own else blocks, factors=factors)
+            )
+        return name
+
+    baselines = {"default": {}, "untrained": UNTRAINED, "backprop": BACKPROP}
+    for name, settings in baselines.items():
+        add(name, settings)
+        conditions.append(Condition(name, measure_blocks, settings))
+    for name, alpha in ALPHAS.items():
+        add(name, {"learning.alpha": alpha}, alpha=alpha)
+    conditions += [
+        Condition(symbol, measure_score, fitted_on_trials(score) | {"readout.blocks": taps}, {})
+        for symbol, score in SCORES.items()
+        for taps in READOUTS
+    ]
+    sampling = [
+        add("grouped by label", {"learning.group_by_label": True}),
+        add("one trial to learn", {"learning.trials": 1}),
+        add("blocks learn without noise", QUIET, {}),
+        add("no noise", QUIET),
+    ]
+    last = of_block(recipe.learning.projection, len(recipe.network.channels) - 1)
+    projections = [
+        add(name, {"learning.projection": k})
+        for name, k in (
+            (f"fixed k = {last}", last),
+            ("random k", "random"),
+            ("no projection", "none"),
+        )
+    ]
+    for name, depth in DEPTHS.items():
+        channels = [of_block(recipe.network.channels, block) for block in range(depth)]
+        add(name, {"network.channels": channels}, depth=depth)
+    return Design(
+        "Do the paper's eight findings hold with spikes?",
+        conditions,
+        _charts(sampling, projections),
+        [{"condition": "default"}, {"condition": "E[Y²]"}],
+    )
+
+
+def measure(run: Run, data: Data) -> Iterator[Reading]:
+    accuracy, taps = evaluate(run, data.test).accuracy, run.recipe.readout.blocks
+    yield Reading(f"{taps} block", None, {"accuracy": accuracy})
+    if taps == READOUTS[0]:
+        yield Reading("kernels", None, {"cos": kernel_orthogonality(first_kernels(run))})
+
+
+def measure_score(run: Run, data: Data) -> Iterator[Reading]:
+    test = f"{run.recipe.readout.blocks} block, {TRIALS} trials"
+    yield Reading(test, None, {"accuracy": evaluate(run, data.test).accuracy})
+
+
+def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
+    def absolute(names: list[str]) -> Panel:
+        return Panel("Accuracy, by readout", "accuracy", series="test", where={"condition": names})
+
+    def relative(names: list[str], reference: str) -> Panel:
+        return replace(absolute(names), title=f"Against {reference}", paired=True)
+
+    def with_controls(names: list[str]) -> list[Panel]:
+        names = ["default", "untrained", *names]
+        return [absolute(names), relative(names, "the default")]
+
+    by_block = partial(Panel, x="level", series="condition", x_label="Block")
+    by_depth = partial(Panel, measure="accuracy", x="depth", series="test", x_label="Blocks")
+    terms = [by_block(name.capitalize(), "information", where={"test": name}) for name in TERMS]
+    cos = Panel("Orthogonality", "cos", where={"condition": ["untrained", "backprop", *ALPHAS]})
+    return [
+        Chart("baselines", "Untrained blocks, and backpropagation.", with_controls(["backprop"])),
+        Chart(
+            "1-kernels",
+            "Finding 1: the first kernels collapse for α > 0.5, and else have a COS above 0.8.",
+            [Panel("By α", "cos", "alpha", x_label="α, the weight of ED$_c$"), cos],
+        ),
+        Chart(
+            "2-terms",
+            "Finding 2: accuracy needs both terms. α = 0 is ED_d alone, and 1 is ED_c alone.",
+            with_controls(list(ALPHAS)),
+        ),
+        Chart(
+            "3-score",
+            "Finding 3: E[Y²] scores better than E[Y].",
+            [absolute(list(SCORES)), relative(list(SCORES), "E[Y²]")],
+        ),
+        Chart(
+            "4-sampling",
+            "Finding 4: grouping by label is unnecessary, and noisy sampling helps.",
+            with_controls(sampling),
+        ),
+        Chart(
+            "5-projection",
+            "Finding 5: any projection helps. The default has the recipe's k for each block.",
+            with_controls(projections),
+        ),
+        Chart(
+            "6-separability",
+            "Finding 6: the ratio of the two EDs grows with depth, as does linear separability.",
+            [
+                by_block("Behind the projection", "ed_ratio"),
+                by_block("Ridge probes", "probe_accuracy"),
+            ],
+        ),
+        Chart(
+            "7-information",
+            "Finding 7: correlations carry information about the class. The shuffled term is what "
+            "the finite sample alone gives.",
+            terms,
+        ),
+        Chart(
+            "8-depth",
+            "Finding 8: more than three blocks lowers accuracy.",
+            [by_depth("Accuracy, by readout"), by_depth("Against the default", paired=True)],
+        ),
+    ]

@@ -1,0 +1,113 @@
+"""Runs the cells that a folder does not hold yet. Only this process touches the folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from tqdm import tqdm
+
+from sffl_chip.errors import UserError
+from sffl_chip.storage import load_arrays, save_arrays, write_atomically
+from sffl_snn.data import Data
+from sffl_snn.interop.extras import needs_extra
+from sffl_snn.runs.folder import RECIPE, WEIGHTS
+from sffl_snn.studies.cells import Cell, Files, Outcome, Training, work
+
+FORMAT_VERSION = 1
+
+
+class Store:
+    """Networks as ordinary runs, and finished cells, each under its key."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def network_path(self, key: str) -> Path:
+        return self.path / "networks" / key
+
+    def cell_path(self, key: str) -> Path:
+        return self.path / "cells" / f"{key}.safetensors"
+
+    def has_network(self, training: Training) -> bool:
+        return (self.network_path(training.key) / WEIGHTS).exists()
+
+    def network(self, training: Training | None) -> Files | None:
+        if training is None or not self.has_network(training):
+            return None
+        path = self.network_path(training.key)
+        return {name: (path / name).read_bytes() for name in (RECIPE, WEIGHTS)}
+
+    def result(self, cell: Cell) -> dict[str, Any]:
+        return load_arrays(self.cell_path(cell.key), "cell", FORMAT_VERSION)[0]
+
+    def keep(self, outcome: Outcome) -> None:
+        if outcome.files:
+            for name in (RECIPE, WEIGHTS):  # the weights come last, and mark the run as whole
+                write_atomically(self.network_path(outcome.network) / name, outcome.files[name])
+        for key, result in outcome.results.items():
+            save_arrays(self.cell_path(key), "cell", FORMAT_VERSION, result, {})
+
+
+def run_cells(
+    cells: Sequence[Cell],
+    data: Data,
+    store: Store,
+    *,
+    jobs: int,
+    scheduler: str | None,
+    device: str,
+    progress: bool,
+) -> None:
+    """One task for each network. Those that start from another's kernels come in a second wave."""
+    trainings: dict[str, Training] = {}
+    waiting: dict[str, dict[str, Cell]] = {}
+    for cell in cells:
+        if not store.cell_path(cell.key).exists():
+            training, start = cell.training, cell.training.start
+            if start and not store.has_network(start) and not store.has_network(training):
+                trainings[start.key] = start
+            trainings[training.key] = training
+            waiting.setdefault(training.key, {})[cell.key] = cell
+    if not trainings:
+        return
+
+    def task(training: Training) -> Any:
+        own = list(waiting.get(training.key, {}).values())
+        files = store.network(training), store.network(training.start)
+        return joblib.delayed(work)(training, own, data, *files, device)
+
+    backend = _cluster(scheduler, data) if scheduler else _processes(jobs)
+    with (
+        backend,
+        tqdm(total=len(trainings), desc="study", unit="network", disable=not progress) as bar,
+        joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel,
+    ):
+        for second in (False, True):
+            wave = (each for each in trainings.values() if bool(each.start) == second)
+            for outcome in parallel(map(task, wave)):
+                store.keep(outcome)
+                bar.update()
+
+
+def _processes(jobs: int) -> joblib.parallel_config:
+    """The workers divide the threads that torch would use here. One job runs in this process."""
+    share = max(1, torch.get_num_threads() // jobs)
+    return joblib.parallel_config("loky", n_jobs=jobs, inner_max_num_threads=share)
+
+
+@contextmanager
+def _cluster(address: str, data: Data) -> Iterator[None]:
+    with needs_extra("dask"):
+        from distributed import Client
+    try:
+        client = Client(address)
+    except (OSError, ValueError) as error:
+        raise UserError(f"No Dask scheduler answers at {address}: {error}") from error
+    with client:
+        if (threads := sum(client.nthreads().values())) < 2:  # joblib would then work here
+            raise UserError(f"The cluster at {address} has {threads} workers; it needs 2 or more.")
+        with joblib.parallel_config("dask", n_jobs=-1, client=client, scatter=[data]):
+            yield

@@ -1,0 +1,61 @@
+"""Measurements and conditions that several studies use."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from sffl_snn.data import Split
+from sffl_snn.runs.evaluation import Evaluation
+from sffl_snn.runs.run import Run
+from sffl_snn.studies.design import Condition, Measurement, Reading
+
+
+def noise(**levels: Any) -> dict[str, Any]:
+    """Settings for the same noise in training and at test."""
+    tables = ("noise", "test.noise")
+    return {f"{table}.{source}": level for table in tables for source, level in levels.items()}
+
+
+QUIET = noise(scale=0)
+UNTRAINED = {"learning.updates": 0}
+AGAINST_QUIET = {"condition": "no noise"}
+
+
+def controls(measurement: Measurement) -> list[Condition]:
+    """The recipe as it is, and its two controls."""
+    return [
+        Condition("default", measurement),
+        Condition("no noise", measurement, QUIET),
+        Condition("untrained", measurement, UNTRAINED),
+    ]
+
+
+def evaluate(run: Run, split: Split, trials: int | None = None) -> Evaluation:
+    return run.evaluate(split, trials=trials, seed=run.recipe.seed, progress=False)
+
+
+def scores_of(run: Run, outputs: np.ndarray) -> np.ndarray:
+    """What each trial would score alone, from Y. Both are [trial, image, class]."""
+    return outputs**2 if run.recipe.readout.score == "square" else outputs
+
+
+def accuracy_of(scores: np.ndarray, labels: np.ndarray) -> float:
+    """Of the mean over trials of scores [trial, image, class]."""
+    return float(np.mean(scores.mean(axis=0).argmax(axis=-1) == labels))
+
+
+def firing_rates(run: Run, evaluation: Evaluation) -> np.ndarray:
+    """Spikes per neuron and step: [block]."""
+    assert evaluation.meter
+    neurons = [math.prod(layer.shape) for layer in run.trained.layers]
+    return np.divide(evaluation.meter.activity.spikes, neurons) / evaluation.steps
+
+
+def by_trials(run: Run, evaluation: Evaluation, trials: Sequence[int]) -> Iterator[Reading]:
+    """The accuracy of the first so many trials."""
+    scores = scores_of(run, evaluation.outputs)
+    for number in trials:
+        test = "1 trial" if number == 1 else f"{number} trials"
+        yield Reading(test, None, {"accuracy": accuracy_of(scores[:number], evaluation.labels)})

@@ -1,0 +1,112 @@
+"""One self-contained HTML page for a run, or for the studies in a folder."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from sffl_chip.budget import LOIHI_1, LOIHI_2, estimate
+from sffl_chip.errors import UserError
+from sffl_chip.storage import write_atomically
+from sffl_snn.data import DATA_DIR
+from sffl_snn.recipes import recipe_text
+from sffl_snn.runs import folder
+from sffl_snn.runs.evaluation import Evaluation
+from sffl_snn.studies.run_figure import run_figure
+from sffl_snn.studies.study import MANIFEST
+from sffl_snn.studies.style import rendered
+from sffl_snn.studies.tables import for_reading
+
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("sffl_snn.studies", "pages"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_PAGES.filters["embedded"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def report(
+    path: str | Path,
+    out: str | Path | None = None,
+    *,
+    data: Any = None,
+    limit: int | None = None,
+    seed: int = 0,
+    data_dir: str | Path = DATA_DIR,
+    progress: bool = True,
+) -> Path:
+    """Write the page, by default as report.html in `path`.
+
+    A run is tested on `data`, or on its own if that is still there.
+    """
+    path = Path(path)
+    out = path / "report.html" if out is None else Path(out)
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"The report cannot be written to {out}: its name must end in .html.")
+    if (path / folder.RECIPE).exists():
+        page, content = "run.html", _run_page(path, data, limit, seed, data_dir, progress)
+    elif manifests := sorted(path.glob(f"*{MANIFEST}")):
+        page, content = "studies.html", {"studies": list(map(_study_section, manifests))}
+    else:
+        raise UserError(f"{path} holds neither a run nor a finished study.")
+    text = _PAGES.get_template(page).render(title=path.resolve().name, **content)
+    write_atomically(out, text.encode(errors="replace"))
+    return out
+
+
+def _run_page(
+    path: Path, data: Any, limit: int | None, seed: int, data_dir: str | Path, progress: bool
+) -> dict[str, Any]:
+    run, image, activity = folder.load(path), None, None
+    content: dict[str, Any] = {"run": run, "recipe": recipe_text(run.recipe), "figures": None}
+    try:
+        split = run.test_images(data, data_dir)
+    except UserError as error:
+        if data is not None:
+            raise
+        content["untested"] = str(error)
+    else:
+        evaluation = run.evaluate(split, limit=limit, seed=seed, progress=progress)
+        image, activity = split.images[0], evaluation.meter and evaluation.meter.activity
+        content |= {"figures": evaluation.to_dict(), "classes": _by_class(evaluation, run.classes)}
+    budget = estimate(run.circuit, [LOIHI_1, LOIHI_2], activity) if run.spiking else None
+    return content | {"picture": rendered(run_figure(run, image), "png"), "budget": budget}
+
+
+def _by_class(evaluation: Evaluation, classes: tuple[str, ...]) -> pd.DataFrame:
+    rows = []
+    for label, answers in pd.Series(evaluation.scores.argmax(axis=1)).groupby(evaluation.labels):
+        mistakes = answers[answers != label]
+        rows.append(
+            {
+                "class": classes[label],
+                "images": len(answers),
+                "accuracy (%)": f"{100 * (answers == label).mean():.1f}",
+                "most often taken for": classes[mistakes.mode()[0]] if len(mistakes) else "",
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _study_section(manifest: Path) -> dict[str, Any]:
+    name = manifest.name.removesuffix(MANIFEST)
+    try:
+        about = json.loads(manifest.read_bytes())
+        summary = pd.read_csv(manifest.with_name(f"{name}-summary.csv"), encoding="utf-8-sig")
+        pictures = [
+            (manifest.with_name(file).read_bytes(), caption)
+            for file, caption in about["figures"].items()
+        ]
+        headline = summary["measure"].isin(about["headline"])
+        tables = [for_reading(part) for part in (summary[headline], summary[~headline])]
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(
+            f"A file of the study {name} in {manifest.parent} is missing or altered ({error}). "
+            "Run the study again: finished cells are not repeated."
+        ) from error
+    return about | {"pictures": pictures, "tables": tables}

@@ -1,0 +1,156 @@
+"""`study`: from a question's name to tables and figures."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sffl_chip.errors import UserError
+from sffl_chip.storage import write_atomically
+from sffl_snn.data import DATA_DIR, Data, as_images, load_data
+from sffl_snn.engine import make_engine
+from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe, recipe_text
+from sffl_snn.runs.evaluation import first_images
+from sffl_snn.runs.limits import check_limits
+from sffl_snn.studies.cells import Cell, Training, fingerprint
+from sffl_snn.studies.charts import draw
+from sffl_snn.studies.design import Design
+from sffl_snn.studies.designs import make_design
+from sffl_snn.studies.execution import Store, run_cells
+from sffl_snn.studies.measurements import UNTRAINED
+from sffl_snn.studies.style import rendered
+from sffl_snn.studies.tables import for_reading, records, summarise
+
+MAX_SEEDS = 100
+MANIFEST = ".study.json"  # after the study's name
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    manifest: dict[str, Any]  # what was run, its warnings and its files
+    values: pd.DataFrame = field(repr=False)  # one row for each value of each seed
+    summary: pd.DataFrame = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.manifest | {"summary": records(self.summary)}
+
+    def __str__(self) -> str:
+        about = self.manifest
+        table = for_reading(self.summary[self.summary["measure"].isin(about["headline"])])
+        lines = [
+            about["question"],
+            table.to_string(index=False),
+            f"Seeds: {len(about['seeds'])}; ± is a 95% interval. Scored on {about['images']:,} "
+            f"{about['split']} images.",
+        ]
+        return "\n".join(lines + about["warnings"])
+
+
+def study(
+    name: str,
+    data: Any,
+    out: str | Path,
+    recipe: RecipeSource = "demo",
+    settings: Settings | None = None,
+    *,
+    seeds: int = 3,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    foreign: Any = None,
+    validation: int | None = None,
+    limit: int | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    device: str = "cpu",
+    data_dir: str | Path = DATA_DIR,
+    progress: bool = True,
+) -> Study:
+    """Run a study in the folder `out`, without repeating what it already holds: docs/studies.md.
+
+    The seeds count up from the recipe's. `validation` training images replace the test images,
+    of which `limit` are used. `scheduler` is the address of a Dask cluster.
+    """
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise UserError(f"The number of seeds is {seeds}; the limit is 1 to {MAX_SEEDS}.")
+    if jobs < 1:
+        raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
+    started, store = time.perf_counter(), Store(Path(out))
+    data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
+    base = load_recipe(recipe, settings, colour=data.shape[1] == 3, classes=len(data.classes))
+    data = data if validation is None else data.validation(validation)
+    data = replace(data, test=first_images(data.test, limit))
+    if foreign is not None:
+        others = first_images(load_data(foreign, data_dir=data_dir).test, len(data.test))
+        foreign = as_images(others.images, data.shape)
+    design = make_design(name, base, grid=grid or None, foreign=foreign)
+    numbers = range(base.seed, base.seed + seeds)
+    cells = list(_cells(design, base, data, numbers))
+    if scheduler is None:  # a cluster's memory and devices are not this machine's
+        where = make_engine(device=device).device
+        for cell in cells[: len(design.conditions)]:
+            check_limits(cell.training.recipe.model_copy(update={"test": cell.test}), data, where)
+    write_atomically(store.path / "networks" / ".keep", b"")  # fail now if it cannot be written
+
+    run_cells(cells, data, store, jobs=jobs, scheduler=scheduler, device=device, progress=progress)
+    values, warnings = _gather(cells, store)
+    summary = summarise(values, design.references)
+    manifest = {
+        "study": name,
+        "question": design.question,
+        "data": data.source,
+        "split": "test" if validation is None else "validation",
+        "images": len(data.test),
+        "seeds": list(numbers),
+        "recipe": recipe_text(base),
+        "headline": list(design.headline),
+        "warnings": warnings,
+        "figures": _save_figures(design, summary, store.path, name),
+        "seconds": time.perf_counter() - started,
+    }
+    for kind, table in (("values", values), ("summary", summary)):
+        content = table.to_csv(index=False).encode("utf-8-sig")  # the mark tells spreadsheets
+        write_atomically(store.path / f"{name}-{kind}.csv", content)
+    write_atomically(store.path / f"{name}{MANIFEST}", json.dumps(manifest, indent=1).encode())
+    return Study(manifest, values, summary)
+
+
+def _cells(design: Design, base: Recipe, data: Data, seeds: range) -> Iterator[Cell]:
+    trained_on, tested_on = fingerprint(data.train, data.classes), fingerprint(data.test)
+    for seed in seeds:
+        seeded = load_recipe(base, {"seed": seed})
+        for condition in design.conditions:
+            recipe, start = load_recipe(seeded, condition.settings), None
+            if condition.blocks_from is not None:
+                start = Training(load_recipe(seeded, condition.blocks_from), trained_on)
+            training = Training(recipe, trained_on, None, seeded if condition.matched else None)
+            if start and start.key != training.key:
+                training = replace(training, recipe=load_recipe(recipe, UNTRAINED), start=start)
+            yield Cell(condition, training, recipe.test, tested_on)
+
+
+def _gather(cells: Sequence[Cell], store: Store) -> tuple[pd.DataFrame, list[str]]:
+    rows, warnings = [], {}
+    for cell in cells:
+        condition, seed, result = cell.condition, cell.training.recipe.seed, store.result(cell)
+        for test, level, measure, value in result["rows"]:
+            rows.append(
+                {"condition": condition.name, "test": test, "level": level, "measure": measure}
+                | {"seed": seed, "value": value, "network": cell.training.key, **condition.factors}
+            )
+        for warning in result["warnings"]:
+            warnings[f"In '{condition.name}', seed {seed}: {warning}"] = None
+    return pd.DataFrame(rows).astype({"level": float}), list(warnings)
+
+
+def _save_figures(design: Design, summary: pd.DataFrame, path: Path, name: str) -> dict[str, str]:
+    """Gives each PNG's caption, by its file's name."""
+    captions = {}
+    for chart in design.charts:
+        figure, stem = draw(chart, summary), f"{name}-{chart.name}".rstrip("-")
+        for kind in ("png", "pdf"):
+            write_atomically(path / f"{stem}.{kind}", rendered(figure, kind))
+        captions[f"{stem}.png"] = chart.caption
+    return captions
