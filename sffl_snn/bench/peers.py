@@ -1,0 +1,173 @@
+"""A circuit as a user of snnTorch or SpikingJelly would write it, in float32.
+
+Noise comes from torch's generator, and the first convolution runs once for all steps and trials.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import snntorch
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sffl_chip.circuit import Layer, Noise
+from sffl_chip.circuit.network import FULL_LEAK, Shape
+from sffl_chip.errors import UserError
+
+Drive = Callable[[Tensor], Tensor]  # a block's inputs to its currents, in thresholds
+
+
+class PeerLayer(nn.Module):
+    """All of a layer but its neurons. A `drive` takes the place of the integer synapses."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, layer: Layer, layout: torch.memory_format, drive: Drive | None) -> None:
+        super().__init__()
+        if replace(layer.noise, phase=0, membrane=0) != Noise() or layer.thresholds is not None:
+            raise UserError("The peers are written for phase and membrane noise only.")
+        unit = layer.threshold if drive else 1
+        self.drive, self.layout = drive, layout
+        self.shape, self.output_shape = layer.shape, layer.output_shape
+        # Halfway between two integers, where > and ≥ agree.
+        self.threshold, self.beta = (layer.threshold + 0.5) / unit, 1 - layer.leak / FULL_LEAK
+        self.phase, self.membrane = layer.noise.phase / unit, layer.noise.membrane / unit
+        self.pool = nn.MaxPool2d(layer.pool, layer.pool_stride, layer.pool_padding)
+        for name, array in (("weight", layer.weight), ("bias", layer.bias[None])):
+            self.register_buffer(name, torch.tensor(array).float().clone(memory_format=layout))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Currents from inputs, both [window, channel, y, x]."""
+        if self.drive:
+            return self.drive(inputs)
+        return F.conv2d(inputs, self.weight, padding=self.weight.shape[-1] // 2).add_(self.bias)
+
+    def empty(self, windows: int, shape: Shape) -> Tensor:
+        return torch.empty((windows, *shape), device=self.bias.device, memory_format=self.layout)
+
+    def first_potential(self, windows: int) -> Tensor:
+        return self.empty(windows, self.shape).uniform_(0, self.phase)
+
+    def noise(self, windows: int) -> Tensor:
+        return self.empty(windows, self.shape).uniform_(-self.membrane, self.membrane)
+
+
+class Peer(nn.Module, ABC):
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        channels_last: bool = True,
+        drives: Sequence[Drive] | None = None,
+    ) -> None:
+        super().__init__()
+        self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        stack = [
+            PeerLayer(layer, self.layout, drives[index] if drives else None)
+            for index, layer in enumerate(layers)
+        ]
+        self.layers: Any = nn.ModuleList(stack)
+        self.neurons: Any = nn.ModuleList(map(self.make_neuron, stack))
+
+    def forward(self, inputs: Tensor, steps: int, trials: int) -> list[Tensor]:
+        """Each layer's counts [trial, image, channel, y, x] for inputs [image, frame, ...]."""
+        if inputs.shape[1] > 1:
+            raise UserError("The peers are written for still images only.")
+        current = self.layers[0](inputs[:, 0].float().contiguous(memory_format=self.layout))
+        current = torch.cat([current] * trials).contiguous(memory_format=self.layout)
+        return [counts.unflatten(0, (trials, -1)) for counts in self.window(current, steps)]
+
+    @abstractmethod
+    def make_neuron(self, layer: PeerLayer) -> nn.Module: ...
+
+    @abstractmethod
+    def window(self, current: Tensor, steps: int) -> list[Tensor]:
+        """Each layer's counts from the first one's current, all [window, channel, y, x]."""
+
+
+class SnnTorch(Peer):
+    """All layers take a step, then all take the next."""
+
+    def make_neuron(self, layer: PeerLayer) -> nn.Module:
+        neuron = snntorch.Leaky(
+            layer.beta, layer.threshold, reset_mechanism="zero", init_hidden=True
+        )
+        snntorch.SpikingNeuron.instances.pop()  # or its state would stay in memory for ever
+        return neuron
+
+    def window(self, current: Tensor, steps: int) -> list[Tensor]:
+        windows = len(current)
+        for layer, neuron in zip(self.layers, self.neurons, strict=True):
+            neuron.mem = layer.first_potential(windows)
+        counts = [layer.empty(windows, layer.output_shape).zero_() for layer in self.layers]
+        for _ in range(steps):
+            counts = self.step(current, counts)
+        return counts
+
+    def step(self, current: Tensor, counts: list[Tensor]) -> list[Tensor]:
+        outputs: list[Tensor] = []
+        for layer, neuron in zip(self.layers, self.neurons, strict=True):
+            if outputs:
+                current = layer(outputs[-1])
+            if layer.membrane:
+                current = layer.noise(len(current)).add_(current)
+            outputs.append(layer.pool(neuron(current)))
+        return [count + spikes for count, spikes in zip(counts, outputs, strict=True)]
+
+
+class CompiledSnnTorch(SnnTorch):
+    """One step of the whole network is one graph."""
+
+    def step(self, current: Tensor, counts: list[Tensor]) -> list[Tensor]:
+        return _compiled_step(current.is_cpu)(self, current, counts)
+
+
+@cache
+def _compiled_step(on_cpu: bool) -> Callable[..., list[Tensor]]:
+    # On a CPU, the compiler's own random numbers are slower than torch's usual ones.
+    return torch.compile(SnnTorch.step, dynamic=False, options={"fallback_random": on_cpu})
+
+
+class SpikingJelly(Peer):
+    """Multi-step mode: a layer takes all steps at once. On a GPU it picks its Triton kernels."""
+
+    @staticmethod
+    def kernels(device: str) -> str:
+        """The name of the back end that it picked."""
+        from spikingjelly.activation_based.functional import neuron_implementation
+
+        return str(neuron_implementation("if", torch.device(device))["implementation"])
+
+    def make_neuron(self, layer: PeerLayer) -> nn.Module:
+        from spikingjelly.activation_based import neuron, surrogate
+
+        options = {
+            "v_threshold": layer.threshold,
+            "surrogate_function": surrogate.ATan(),
+            "detach_reset": True,
+            "step_mode": "m",
+        }
+        if layer.beta == 1:
+            return neuron.IFNode(**options)
+        return neuron.LIFNode(tau=1 / (1 - layer.beta), decay_input=False, **options)
+
+    def window(self, current: Tensor, steps: int) -> list[Tensor]:
+        windows, counts, outputs = len(current), [], None
+        by_step = steps, windows
+        for layer, neuron in zip(self.layers, self.neurons, strict=True):
+            if outputs is None:
+                current = current.expand(*by_step, *layer.shape)
+            else:
+                current = layer(outputs).unflatten(0, by_step)
+            if layer.membrane:
+                current = layer.noise(steps * windows).unflatten(0, by_step) + current
+            neuron.v = layer.first_potential(windows)
+            spikes = neuron(current).flatten(0, 1)
+            neuron.reset()
+            outputs = layer.pool(spikes.contiguous(memory_format=self.layout))
+            counts.append(outputs.unflatten(0, by_step).sum(0))
+        return counts

@@ -1,0 +1,152 @@
+"""Which measurements make up the benchmark, and in what order."""
+
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from llvmlite.binding import get_host_cpu_name
+
+from sffl_chip.errors import UserError
+from sffl_snn.bench.children import Children
+from sffl_snn.bench.inference import (
+    EAGER,
+    ENGINES,
+    FUSED,
+    JELLY,
+    ONE_THREAD,
+    PEERS,
+    choose_setting,
+    measure_inference,
+    measure_scaling,
+)
+from sffl_snn.bench.lava import OUR_LAVA, STOCK_LAVA, measure_lava
+from sffl_snn.bench.limit import measure_limit
+from sffl_snn.bench.report import MULTIPLES, describe, describe_network, ratio_lines, ratios
+from sffl_snn.bench.training import measure_training, measure_window
+from sffl_snn.bench.workload import Figures, Workload, make_workload
+from sffl_snn.engine import make_engine
+from sffl_snn.runs.training import train
+
+SIZES = {"quick": {}, "paper": {"network.channels": [96, 384, 1536]}}  # changes to `quick`
+PARTS = ("inference", "training", "memory", "scaling", "limit", "lava")
+CONTESTANTS = (*ENGINES, *PEERS, OUR_LAVA, STOCK_LAVA)
+
+_BRIEFLY = {"images": 512, "learning.updates": 20, "readout.epochs": 1}
+_WINDOW_MULTIPLES = (1, 4, 16)
+
+
+def bench(
+    sizes: Sequence[str] = (),
+    parts: Sequence[str] = (),
+    *,
+    run: str | Path | None = None,
+    data: Any = None,
+    without: Sequence[str] = (),
+    device: str = "cpu",
+    seconds: float | None = None,
+    timeout: float | None = None,
+    show: Callable[[str], None] = print,
+) -> Figures:
+    """Measure `parts` on networks of `sizes`, by default all of both, or on a saved `run`.
+
+    Memory, scaling and stock Lava are measured on the first network only. `without` names
+    contestants to leave out, and `show` gets each line of the report as soon as it is known.
+    """
+    started, on_gpu = time.perf_counter(), make_engine("fused", device).device.type == "cuda"
+    possible = PARTS[:4] if on_gpu else PARTS
+    _check_names("size", sizes, tuple(SIZES))
+    _check_names(f"part on {device}", parts, possible)
+    _check_names("contestant", without, CONTESTANTS)
+    if run and sizes:
+        raise UserError("A run has its own size: give --run or --size, but not both.")
+    left_out = {*without, *([ONE_THREAD, OUR_LAVA, STOCK_LAVA] if on_gpu else [])}
+    names = [name for name in CONTESTANTS if name not in left_out]
+    seconds = (0.25 if on_gpu else 1) if seconds is None else seconds
+    report: Figures = {"machine": _machine(device), "networks": {}}
+    show(", ".join(f"{key} {value}" for key, value in report["machine"].items()))
+
+    children = Children(device, timeout or (60 if on_gpu else 300), names)
+    with closing(children), TemporaryDirectory() as folder:
+        for size in [str(run)] if run else dict.fromkeys(sizes or SIZES):
+            path = Path(run) if run else Path(folder, size)
+            if not run:
+                data, settings = data or "sample", _BRIEFLY | SIZES[size]
+                train("quick", data, path, settings, device=device, progress=False)
+            workload = make_workload(path, data, device, seconds)
+            first, results = not report["networks"], _network(workload)
+            show(f"\n{size}: {describe_network(results)}")
+            for part in (part for part in possible if part in (parts or possible)):
+                for label, figures in _measure(part, workload, children, names, first):
+                    results.setdefault(part, {})[label] = figures
+                    show(describe(part, label, figures))
+            results["ratios"] = ratios(results)
+            for line in ratio_lines(results["ratios"]):
+                show(line)
+            report["networks"][size] = results
+    return report | {"seconds": time.perf_counter() - started}
+
+
+def _measure(
+    part: str, workload: Workload, children: Children, names: list[str], first: bool
+) -> Iterator[tuple[str, Figures]]:
+    def among(*wanted: str) -> list[str]:
+        return [name for name in wanted if name in names]
+
+    def measure(name: str, job: Callable[..., Figures], *arguments: Any) -> Figures:
+        return children.measure(name, job, workload, *arguments)
+
+    if part == "inference":
+        for name in among(*ENGINES, *PEERS):
+            figures = measure(name, choose_setting, name)
+            if "setting" in figures:  # apart from the trials, whose peak is the largest batch's
+                figures = measure(name, measure_inference, name, figures["setting"])
+            yield name, figures
+    elif part == "training":
+        for name in among(FUSED, EAGER, JELLY):
+            yield name, measure(name, measure_training, name)
+    elif part == "memory" and first:
+        for name in among(FUSED, EAGER):
+            for steps in (workload.circuit.steps * times for times in _WINDOW_MULTIPLES):
+                yield f"{name}, {steps} steps", measure(name, measure_window, name, steps)
+    elif part == "scaling" and first:
+        for label, multiples in MULTIPLES.items():
+            yield label, measure(FUSED, measure_scaling, *multiples)
+    elif part == "limit":
+        yield "one core", measure(FUSED, measure_limit)
+    elif part == "lava":
+        for name in among(OUR_LAVA, STOCK_LAVA) if first else among(OUR_LAVA):
+            yield name, measure(name, measure_lava, name)
+
+
+def _check_names(kind: str, given: Sequence[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UserError(f"{name!r} is no {kind}; choose from {', '.join(map(repr, known))}.")
+
+
+def _machine(device: str) -> Figures:
+    machine = {"cpu": get_host_cpu_name(), "threads": torch.get_num_threads()}
+    if device != "cpu":
+        machine["gpu"] = torch.cuda.get_device_name(device)
+    machine["python"] = platform.python_version()
+    for package in ("torch", "numba", "triton", "snntorch", "spikingjelly", "lava-nc"):
+        with suppress(PackageNotFoundError):
+            machine[package] = version(package)
+    return machine
+
+
+def _network(workload: Workload) -> Figures:
+    circuit = workload.circuit
+    return {
+        "channels": [len(layer.weight) for layer in circuit.layers],
+        "steps": circuit.steps,
+        "trials": circuit.trials,
+        "output_rates": workload.rates.mean(0).tolist(),
+        "events_per_image": circuit.trials * workload.events.total,
+    }

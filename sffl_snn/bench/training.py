@@ -1,0 +1,78 @@
+"""Training: one update of a block, by our rule or by backpropagation through time (BPTT)."""
+
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sffl_chip.circuit.network import Shape
+from sffl_snn.bench.inference import PEERS
+from sffl_snn.bench.peers import Peer
+from sffl_snn.bench.workload import Figures, Workload
+from sffl_snn.engine import Engine
+from sffl_snn.learning.local import BlockStage
+from sffl_snn.learning.stage import Examples
+from sffl_snn.model.network import Network, SpikingNetwork
+from sffl_snn.recipes import Recipe, load_recipe
+from sffl_snn.runs.folder import load
+
+_GPU_BATCH = 256
+_MEMORY_BATCH = {False: 8, True: 32}  # on a CPU and on a GPU, so that BPTT fits at long windows
+
+
+class BpttNetwork(SpikingNetwork):
+    """The same blocks with a peer's neurons. It is spared the upkeep of their statistics."""
+
+    def __init__(self, recipe: Recipe, shape: Shape, engine: Engine, peer: type[Peer]) -> None:
+        super().__init__(recipe, shape, engine)
+        self.peer = peer
+        self._stacks: dict[int, Peer] = {}  # the last one used, by its depth
+
+    def counts(
+        self, inputs: np.ndarray, *, trials: int, seed: int, learners: range | None = None
+    ) -> list[Tensor]:
+        depth, device = learners.stop if learners else len(self.blocks), self.engine.device
+        if depth not in self._stacks:
+            drives = [block.drive for block in self.blocks]
+            self._stacks = {depth: self.peer(self.layers()[:depth], drives=drives).to(device)}
+        for index, block in enumerate(self.blocks):
+            block.requires_grad_(index in (learners or ()))
+        return self._stacks[depth](torch.tensor(inputs, device=device), self.steps, trials)
+
+
+def make_stages(workload: Workload, name: str, settings: dict[str, int]) -> list[BlockStage]:
+    """One for each block. Their learning rate is 0, so the firing rates stay as trained."""
+    run = load(workload.run, device=workload.device)
+    recipe = load_recipe(run.recipe, {"learning.rate": 0, "learning.updates": 1, **settings})
+    parts = recipe, run.network.shapes[0], run.network.engine
+    network: Network = BpttNetwork(*parts, PEERS[name]) if name in PEERS else SpikingNetwork(*parts)
+    network.load_state_dict(run.network.state_dict())
+    split = workload.images(recipe.learning.batch)
+    examples = Examples(workload.circuit.encoder(split.images), split.labels, len(run.classes))
+    return [BlockStage(network, examples, index) for index in range(len(network.blocks))]
+
+
+def measure_training(workload: Workload, name: str) -> Figures:
+    """The mean over the blocks, at the recipe's batch on a CPU."""
+    stages = make_stages(workload, name, {"learning.batch": _GPU_BATCH} if workload.on_gpu else {})
+    return _time_updates(workload, stages, share=1)
+
+
+def measure_window(workload: Workload, name: str, steps: int) -> Figures:
+    """The last block at another window length, for its peak memory."""
+    settings = {"learning.batch": _MEMORY_BATCH[workload.on_gpu], "network.steps": steps}
+    return _time_updates(workload, make_stages(workload, name, settings)[-1:], share=0)
+
+
+def _time_updates(workload: Workload, stages: Sequence[BlockStage], share: float) -> Figures:
+    seconds = [workload.time(partial(stage.update, 0), share) for stage in stages]
+    learning = stages[0].recipe.learning
+    return {
+        "images_per_second": learning.batch / fmean(seconds),
+        "update_seconds": seconds,
+        "batch": learning.batch,
+        "trials": learning.trials,
+    }

@@ -1,0 +1,103 @@
+"""What every contestant is given, and how it is timed."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+from sffl_chip.budget import SynapticEvents, synaptic_events
+from sffl_chip.circuit import Circuit
+from sffl_snn.data import Split
+from sffl_snn.runs.evaluation import ActivityMeter, first_images
+from sffl_snn.runs.folder import load
+
+Figures = dict[str, Any]
+
+_IMAGES = 128
+_NEURONS_IN_A_BATCH = {"cpu": (2**19, 2**21, 2**23), "cuda": (2**25, 2**27)}
+_BATCH_LIMIT = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    run: Path
+    circuit: Circuit
+    pool: Split  # of images, which a large batch repeats
+    rates: np.ndarray  # [image, layer]: our output spikes for each neuron and step
+    events: SynapticEvents  # in a mean window
+    device: str
+    seconds: float  # to spend on one median
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def neurons(self) -> int:
+        return sum(layer.bias.size for layer in self.circuit.layers)
+
+    @property
+    def batches(self) -> list[int]:
+        """The sizes that contestants choose from, in ascending order."""
+        rooms = _NEURONS_IN_A_BATCH[torch.device(self.device).type]
+        return sorted({self.images_within(room, _BATCH_LIMIT) for room in rooms})
+
+    def images_within(self, neurons: int, limit: int) -> int:
+        """The most images, as a power of two, whose trials have at most so many neurons."""
+        images = neurons / (self.neurons * self.circuit.trials)
+        return 2 ** int(math.log2(min(max(images, 1), limit)))
+
+    def images(self, count: int) -> Split:
+        return self.pool.take(np.arange(count) % len(self.pool))
+
+    def speed(self, images_per_second: float) -> Figures:
+        """Of inference."""
+        return {
+            "images_per_second": images_per_second,
+            "events_per_second": images_per_second * self.circuit.trials * self.events.total,
+        }
+
+    def time(self, work: Callable[[], object], share: float = 1) -> float:
+        """The median seconds of `work`, after one call to warm up.
+
+        Calls go on for a `share` of `seconds`. There are at least three, unless fewer already
+        take six times that long.
+        """
+        self._time_once(work)
+        wanted, times = share * self.seconds, [self._time_once(work)]
+        while sum(times) < wanted * (6 if len(times) < 3 else 1):
+            times.append(self._time_once(work))
+        return median(times)
+
+    def _time_once(self, work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        if self.on_gpu:  # the next call then starts on an idle device, too
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+
+def make_workload(path: Path, data: Any, device: str, seconds: float) -> Workload:
+    """Runs a saved network on some of its test images, to learn how much it fires."""
+    run = load(path, device=device)
+    circuit, pool = run.circuit, first_images(run.test_images(data), _IMAGES)
+    inputs, meter = circuit.encoder(pool.images), ActivityMeter(circuit)
+    response = run.network.engine.run(
+        circuit.layers, inputs, steps=circuit.steps, trials=circuit.trials, seed=0
+    )
+    meter.add(inputs, 0, response.counts, response.fired)
+    events = synaptic_events(circuit, meter.activity)
+    rates = firing_rates(response.counts, circuit.steps)
+    return Workload(path, circuit, pool, rates, events, device, seconds)
+
+
+def firing_rates(counts: list[torch.Tensor], steps: int) -> np.ndarray:
+    """[image, layer] from each layer's counts [trial, image, channel, y, x]."""
+    means = [layer.float().mean((0, 2, 3, 4)) for layer in counts]
+    return torch.stack(means, 1).cpu().numpy().astype(float) / steps

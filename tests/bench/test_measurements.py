@@ -1,0 +1,103 @@
+"""Timing, child processes and micro-kernels, without any claim about speed."""
+
+import importlib
+import multiprocessing
+import os
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from sffl_chip.circuit.dynamics import fire
+from sffl_chip.circuit.stream import draw
+from sffl_chip.lava import simulate
+from sffl_snn.bench import lava, workload
+from sffl_snn.bench.children import Children
+from sffl_snn.bench.limit import neuron_updater, row_adder
+from sffl_snn.bench.report import ratios
+
+
+@pytest.mark.parametrize(
+    ("durations", "expected"),
+    [([99, 0.1, 0.7, 0.1, 0.3], 0.2), ([99, 1, 4, 2], 2), ([99, 7], 7)],
+)
+def test_a_time_is_a_median_without_the_warm_up(durations, expected, tiny_workload, monkeypatch):
+    waiting, passed = list(durations), []
+    monkeypatch.setattr(workload, "time", SimpleNamespace(perf_counter=lambda: sum(passed)))
+    seconds = replace(tiny_workload, seconds=1).time(lambda: passed.append(waiting.pop(0)))
+    assert seconds == pytest.approx(expected)
+    assert not waiting
+
+
+@pytest.mark.parametrize("name", [lava.OUR_LAVA, lava.STOCK_LAVA])
+def test_lavas_speed_leaves_out_the_drain(name, tiny_workload, monkeypatch):
+    stock_flags = []
+
+    def with_a_known_clock(circuit, images, **options):
+        if not stock_flags:  # the warm-up, whose memory is measured
+            simulate(circuit, images, **options)
+        stock_flags.append(options["stock"])
+        return SimpleNamespace(stepping_seconds=5 + len(images) / 8)
+
+    monkeypatch.setattr(lava, "simulate", with_a_known_clock)
+    figures = lava.measure_lava(tiny_workload, name)
+    assert figures["images_per_second"] == pytest.approx(8)
+    assert figures["peak_bytes"] > 0
+    assert set(stock_flags) == {name == lava.STOCK_LAVA}
+
+
+def test_a_peak_is_the_childs_own():
+    children, ballast = Children("cpu", 60), np.ones(2**27)
+    large, small = (
+        children.measure("a", eval, f"{{'bytes': len(b'x' * {size})}}") for size in (2**28, 1)
+    )
+    assert large["peak_bytes"] - small["peak_bytes"] == pytest.approx(2**28, rel=0.1)
+    assert small["peak_bytes"] < ballast.nbytes
+
+
+@pytest.mark.parametrize(
+    ("job", "argument", "timeout", "failure"),
+    [
+        (importlib.import_module, "no_such_peer.neuron", 60, "no_such_peer is not installed"),
+        (int, "x", 60, "ValueError: invalid literal"),
+        (os._exit, 3, 60, "ended with code 3"),
+        (time.sleep, 600, 0.1, "did not finish"),
+    ],
+)
+def test_a_failure_is_reported_and_leaves_no_process(job, argument, timeout, failure):
+    before = set(multiprocessing.active_children())
+    assert failure in Children("cpu", timeout).measure("a", job, argument)["failure"]
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_the_micro_kernels_do_the_work_that_they_are_credited_with():
+    rng = np.random.default_rng(0)
+    words, rows = rng.integers(-900, 900, (7, 16), np.int16), rng.integers(7, size=30)
+    sums = np.empty((2, 16), np.int16)
+    row_adder(16)(words, rows.astype(np.uint32), sums)
+    np.testing.assert_array_equal(sums, [words[rows].sum(0), (words[rows] >> 8).sum(0)])
+
+    table, keys = rng.integers(2**32, size=(2, 32), dtype=np.uint32)
+    potential, fired = np.zeros(32, np.int32), 0
+    for key in keys:
+        spikes, potential = fire(potential, draw(table, key, 100), 170, leak=0)
+        fired += spikes.sum()
+    assert neuron_updater(32)(table, keys, 100, 170) == fired > 0
+
+
+def test_ratios_take_the_fastest_peer_and_leave_out_what_failed():
+    speeds = {"fused": 120, "fused, 1 thread": 80, "snnTorch": 4, "SpikingJelly": 6}
+    inference = {name: {"images_per_second": speed} for name, speed in speeds.items()}
+    results = {
+        "inference": inference | {"snnTorch, compiled": {"failure": "no compiler"}},
+        "lava": {"Lava, our models": {"images_per_second": 9}, "Lava, stock": {"failure": "no"}},
+        "limit": {"one core": {"l1_images_per_second": 320}},
+    }
+    assert ratios(results) == {
+        "inference against snnTorch": 30,
+        "inference against the fastest peer": 20,
+        "all threads against one": 1.5,
+        "share of the limit from L1": 0.25,
+    }

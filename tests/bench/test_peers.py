@@ -1,0 +1,86 @@
+"""The peers do the same work as our engines."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from circuits import random_circuit, random_images, reference_trace
+from sffl_chip.circuit import Noise
+from sffl_chip.errors import UserError
+from sffl_snn.bench.inference import (
+    EAGER,
+    FUSED,
+    JELLY,
+    OUR_MODULES,
+    PEERS,
+    Setting,
+    measure_inference,
+)
+from sffl_snn.bench.training import make_stages
+
+each_peer = pytest.mark.parametrize(  # SpikingJelly 2 does not exist for Python 3.10
+    "name", [EAGER, JELLY] if sys.version_info >= (3, 11) else [EAGER]
+)
+
+
+def with_layers(circuit, **changes):
+    return replace(circuit, layers=tuple(replace(layer, **changes) for layer in circuit.layers))
+
+
+@each_peer
+@pytest.mark.parametrize("seed", [0, 1, 3, 4, 6, 7])
+def test_without_noise_a_peer_gives_our_very_counts(name, seed):
+    circuit = random_circuit(seed, stock=True, noisy=False, widths=[6, 9, 5])
+    circuit = with_layers(circuit, leak=0)
+    circuit = replace(
+        circuit, encoder=replace(circuit.encoder, shape=(1, *circuit.encoder.shape[1:]))
+    )
+    images = random_images(circuit, 3)
+    peer = PEERS[name](circuit.layers, channels_last=seed % 2 == 0)
+    for _ in range(2):  # no state is left over
+        counts = peer(torch.from_numpy(circuit.encoder(images)), circuit.steps, 2)
+        expected = reference_trace(circuit, images, trials=2).outputs
+        assert expected[-1].any()
+        for found, outputs in zip(counts, expected, strict=True):
+            np.testing.assert_array_equal(found, outputs.sum(2))
+
+
+@each_peer
+def test_with_noise_a_peer_fires_at_our_rates_and_another_rate_is_refused(name, tiny_workload):
+    assert measure_inference(tiny_workload, name, Setting(128))["rate_error"] < 0.02
+    quiet = replace(tiny_workload, circuit=with_layers(tiny_workload.circuit, noise=Noise()))
+    assert "firing rates" in measure_inference(quiet, name, Setting(128))["failure"]
+
+
+@each_peer
+def test_a_peer_leaks_and_is_shaken_as_our_neurons_are(name, tiny_workload):
+    circuit = tiny_workload.circuit
+    circuit = with_layers(circuit, leak=2048, noise=Noise(membrane=circuit.layers[0].threshold))
+    images = tiny_workload.images(64).images
+    counts = PEERS[name](circuit.layers)(torch.from_numpy(circuit.encoder(images)), 4, 1)
+    for found, outputs in zip(counts, reference_trace(circuit, images).outputs, strict=True):
+        assert found.mean().item() == pytest.approx(outputs.sum(2).mean(), rel=0.03)
+
+
+def test_our_snntorch_engine_fires_at_the_very_rates_of_the_fused_one(tiny_workload):
+    assert measure_inference(tiny_workload, OUR_MODULES, Setting(4))["rate_error"] < 1e-6
+
+
+def test_noise_that_the_peers_lack_is_refused(tiny_workload):
+    with pytest.raises(UserError, match="phase and membrane"):
+        PEERS[EAGER](with_layers(tiny_workload.circuit, noise=Noise(delay=9)).layers)
+
+
+@each_peer
+@pytest.mark.parametrize("block", [0, 1])
+def test_bptt_has_our_loss_and_trains_only_its_block(name, block, tiny_workload):
+    ours, theirs = (
+        make_stages(tiny_workload, each, {"learning.batch": 128})[block] for each in (FUSED, name)
+    )
+    assert theirs.update(0) == pytest.approx(ours.update(0), rel=0.1)
+    for index, each in enumerate(theirs.network.blocks):
+        moved = [p.grad is not None and bool(p.grad.any()) for p in each.parameters()]
+        assert moved == [index == block] * len(moved)
