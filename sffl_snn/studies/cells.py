@@ -82,43 +82,45 @@ def work(
     """Train a network, unless it comes `trained`, and measure its cells."""
     with _ALONE:
         data = load_data(data, size=training.recipe.input.size)
+        kernels = _opened(start, device) if start else None
         try:
-            run = _unpacked(trained, device) if trained else _train(training, data, start, device)
-            results = {cell.key: _measure(run, cell, data) for cell in cells}
+            files = trained or _train(training, data, kernels, device)
+            run = _opened(files, device)
+            warnings = (kernels.warnings if kernels else []) + run.warnings
+            results = {
+                cell.key: {"rows": _measure(run, cell, data), "warnings": warnings}
+                for cell in cells
+            }
         except UserError as error:
             name = cells[0].condition.name if cells else "shared blocks"
             raise UserError(f"In '{name}', seed {training.recipe.seed}: {error}") from error
-        return Outcome(training.key, None if trained else _packed(run), results)
+        return Outcome(training.key, None if trained else files, results)
 
 
-def _train(training: Training, data: Data, start: Files | None, device: str) -> Run:
+def _train(training: Training, data: Data, kernels: Run | None, device: str) -> Files:
     recipe = training.recipe
     if training.rates_of:
         recipe = match_rates(recipe, training.rates_of, data, device)
-    kernels = _unpacked(start, device) if start else None
-    run = train(recipe, data, start=kernels, device=device, progress=False)
-    return replace(run, warnings=kernels.warnings + run.warnings) if kernels else run
+    with tempfile.TemporaryDirectory() as path:
+        train(recipe, data, path, start=kernels, device=device, progress=False)
+        return read_files(Path(path))
 
 
-def _measure(run: Run, cell: Cell, data: Data) -> dict[str, Any]:
+def _measure(run: Run, cell: Cell, data: Data) -> list[tuple[str, float | None, str, float]]:
     run = replace(run, recipe=run.recipe.model_copy(update={"test": cell.test}))
-    rows = [
-        [test, level, measure, float(value)]
+    return [
+        (test, level, measure, float(value))
         for test, level, values in cell.condition.measurement(run, data)
         for measure, value in values.items()
     ]
-    return {"rows": rows, "warnings": run.warnings}
 
 
-def _packed(run: Run) -> Files:
-    with tempfile.TemporaryDirectory() as name:
-        path = Path(name)
-        with folder.claim(path, run.recipe, resume=False, overwrite=False):
-            folder.save(run, path)
-        return {name: (path / name).read_bytes() for name in (folder.RECIPE, folder.WEIGHTS)}
+def read_files(path: Path) -> Files:
+    """The weights come last: once they are written, a run is whole."""
+    return {name: (path / name).read_bytes() for name in (folder.RECIPE, folder.WEIGHTS)}
 
 
-def _unpacked(files: Files, device: str) -> Run:
+def _opened(files: Files, device: str) -> Run:
     with tempfile.TemporaryDirectory() as path:
         for name, content in files.items():
             Path(path, name).write_bytes(content)

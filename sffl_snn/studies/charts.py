@@ -1,5 +1,6 @@
 """Draws a summary: curves against a number, or a dot for each name, with 95% intervals."""
 
+import textwrap
 from string import ascii_lowercase
 from typing import Any
 
@@ -14,6 +15,8 @@ from sffl_snn.studies.style import label, series_style
 from sffl_snn.studies.tables import AXES, is_share
 
 _BARS: dict[str, Any] = {"capsize": 2, "elinewidth": 0.8}
+_GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "zorder": 0}
+_LEGEND: dict[str, Any] = {"fontsize": 8, "frameon": False, "handlelength": 3}
 _Series = list[tuple[str, dict[str, Any], pd.DataFrame]]  # each with its name and style
 
 
@@ -21,35 +24,40 @@ def draw(chart: Chart, summary: pd.DataFrame) -> Figure:
     panels = [(panel, _points(panel, summary)) for panel in chart.panels]
     columns = min(2, len(panels))
     rows = -(-len(panels) // columns)
-    names = max(0 if _is_numeric(points) else points["x"].nunique() for _, points in panels)
-    height = min(max(3.6, 1.5 + 0.27 * names), 40)
+    lines = max(sum(name.count("\n") + 1 for name in _names(points)) for _, points in panels)
+    height = min(max(3.4, 1.5 + 0.25 * lines), 40)
     figure = Figure(figsize=(5.4 * columns, height * rows), layout="constrained")
+    one_legend = len({tuple(points["series"].unique()) for _, points in panels}) == 1
     styles: dict[str | None, dict[str, int]] = {}  # a series keeps its look across the panels
     for index, (panel, points) in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, index + 1)
-        known = styles.setdefault(panel.series, {})
+        axes, known = (
+            figure.add_subplot(rows, columns, index + 1),
+            styles.setdefault(panel.series, {}),
+        )
         series = [
             (name, series_style(known.setdefault(name, len(known))), part)
             for name, part in points.groupby("series", sort=False)
         ]
+        series = [each for each in series if each[2]["y"].notna().any()]
         title = f"{ascii_lowercase[index]}  {panel.title}" if len(panels) > 1 else panel.title
-        if points.empty:
+        if not series:
             label(axes, title)
             axes.text(0.5, 0.5, "No values", ha="center", transform=axes.transAxes)
-        elif _is_numeric(points):
+        elif names := _names(points):
+            _draw_dots(axes, panel, series, names)
+            label(axes, title, _value_label(panel), panel.x_label)
+        else:
             _draw_curves(axes, panel, series, np.unique(points["x"]))
             label(axes, title, panel.x_label or AXES.get(panel.x, panel.x), _value_label(panel))
-        else:
-            _draw_dots(axes, panel, series, list(points["x"].unique()))
-            label(axes, title, _value_label(panel), panel.x_label)
-        if len(series) > 1:
-            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.65 / height)}
-            axes.legend(fontsize=8, frameon=False, ncols=2, handlelength=3, **below)
+        if len(series) > 1 and not one_legend:
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.7 / height), ncols=3, **_LEGEND)
+        elif len(series) > 1 and index == 0:
+            figure.legend(loc="outside lower center", ncols=6, **_LEGEND)
     return figure
 
 
 def _points(panel: Panel, summary: pd.DataFrame) -> pd.DataFrame:
-    """Columns: series, x, y, and reach, which is half the interval."""
+    """Columns: series, x, y, and reach, which is half the interval. A reference has no y."""
     for column, wanted in panel.where.items():
         summary = summary[summary[column].isin(wanted if isinstance(wanted, list) else [wanted])]
     rows = summary[summary["measure"] == panel.measure]
@@ -65,7 +73,18 @@ def _points(panel: Panel, summary: pd.DataFrame) -> pd.DataFrame:
         "y": rows[middle] * _scale(panel.measure),
         "reach": (rows[high] - rows[middle]) * _scale(panel.measure),
     }
-    return pd.DataFrame(points).dropna(subset=["series", "x", "y"])
+    return pd.DataFrame(points).dropna(subset=["series", "x"])
+
+
+def _names(points: pd.DataFrame) -> list[str]:
+    """A dot plot's rows. There are none if x is a number."""
+    if pd.api.types.is_numeric_dtype(points["x"]):
+        return []
+    return [_wrapped(name) for name in points["x"].unique()]
+
+
+def _wrapped(name: str) -> str:
+    return textwrap.fill(name.replace(" = ", "\xa0=\xa0"), 30, break_long_words=False)
 
 
 def _draw_curves(axes: Axes, panel: Panel, series: _Series, places: np.ndarray) -> None:
@@ -75,32 +94,37 @@ def _draw_curves(axes: Axes, panel: Panel, series: _Series, places: np.ndarray) 
     if panel.log:
         axes.set_xscale("log")
         axes.minorticks_off()
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        doubling = panel.x == "steps"
+        axes.xaxis.set_major_locator(LogLocator(2) if doubling else LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     elif len(places) <= 6 and panel.x not in AXES:
         axes.set_xticks(places, [f"{place:g}" for place in places])
     if panel.paired:
-        axes.axhline(0, color="0.5", linewidth=0.8, zorder=0)
+        axes.axhline(0, **_GUIDE)
     if panel.x == "confidence":
-        axes.axline((100, 100), slope=1, color="0.5", linewidth=0.8, zorder=0)
+        axes.axline((100, 100), slope=1, **_GUIDE)
+    axes.set_ylim(_possible(panel, axes.get_ylim()))
     axes.grid(axis="y", color="0.92")
 
 
 def _draw_dots(axes: Axes, panel: Panel, series: _Series, names: list[str]) -> None:
     for index, (name, style, points) in enumerate(series):
-        shift = (index - (len(series) - 1) / 2) * 0.6 / len(series)
-        places = points["x"].map(names.index) + shift
+        shift = (index - (len(series) - 1) / 2) * 0.5 / len(series)
+        places = points["x"].map(_wrapped).map(names.index) + shift
         style = style | {"linestyle": "none"}
         axes.errorbar(points["y"], places, xerr=points["reach"], label=name, **style, **_BARS)
     axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.5, -0.5)
     if panel.paired:
-        axes.axvline(0, color="0.5", linewidth=0.8, zorder=0)
+        axes.axvline(0, **_GUIDE)
+    axes.set(xlim=_possible(panel, axes.get_xlim()), ylim=(len(names) - 0.5, -0.5))
     axes.grid(axis="x", color="0.92")
 
 
-def _is_numeric(points: pd.DataFrame) -> bool:
-    return pd.api.types.is_numeric_dtype(points["x"])
+def _possible(panel: Panel, limits: tuple[float, float]) -> tuple[float, float]:
+    """With few seeds, an interval can reach far past the values that a share can take."""
+    if not is_share(panel.measure):
+        return limits
+    return max(limits[0], -102 if panel.paired else -2), min(limits[1], 102)
 
 
 def _scale(measure: str) -> int:

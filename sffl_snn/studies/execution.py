@@ -13,8 +13,8 @@ from sffl_chip.errors import UserError
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
 from sffl_snn.data import Data
 from sffl_snn.interop.extras import needs_extra
-from sffl_snn.runs.folder import RECIPE, WEIGHTS
-from sffl_snn.studies.cells import Cell, Files, Outcome, Training, work
+from sffl_snn.runs.folder import WEIGHTS
+from sffl_snn.studies.cells import Cell, Files, Outcome, Training, read_files, work
 
 FORMAT_VERSION = 1
 
@@ -37,16 +37,14 @@ class Store:
     def network(self, training: Training | None) -> Files | None:
         if training is None or not self.has_network(training):
             return None
-        path = self.network_path(training.key)
-        return {name: (path / name).read_bytes() for name in (RECIPE, WEIGHTS)}
+        return read_files(self.network_path(training.key))
 
     def result(self, cell: Cell) -> dict[str, Any]:
         return load_arrays(self.cell_path(cell.key), "cell", FORMAT_VERSION)[0]
 
     def keep(self, outcome: Outcome) -> None:
-        if outcome.files:
-            for name in (RECIPE, WEIGHTS):  # the weights come last, and mark the run as whole
-                write_atomically(self.network_path(outcome.network) / name, outcome.files[name])
+        for name, content in (outcome.files or {}).items():
+            write_atomically(self.network_path(outcome.network) / name, content)
         for key, result in outcome.results.items():
             save_arrays(self.cell_path(key), "cell", FORMAT_VERSION, result, {})
 

@@ -22,7 +22,7 @@ AXES = {
     "cos": "COS of the first kernels",
     "ed_ratio": "ED$_d$ / ED$_c$",
     "fano_factor": "Fano factor",
-    "firing_rate": "Firing rate, of the steps (%)",
+    "firing_rate": "Steps with a spike (%)",
     "information": "Information (bits)",
     "noise_correlation": "Mean noise correlation (r)",
     "output_variance": "Variance of Y across trials",

@@ -53,7 +53,7 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
         dots("Where the noise acts", "accuracy"),
         dots("Against no noise", "accuracy", paired=True),
         Panel(
-            "Trained at one level, tested at another",
+            "Trained at each curve's level, tested at others",
             "accuracy",
             x="level",
             series="condition",

@@ -32,7 +32,8 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
     ]
     first, *others = grid
     if is_numeric(grid[first]) and len(others) <= 1:
-        panels.append(Panel(f"By {first}", "accuracy", x=first, series=next(iter(others), None)))
+        title = ", one curve for each ".join([f"By {first}", *others])
+        panels.append(Panel(title, "accuracy", x=first, series=next(iter(others), None)))
     return Design(
         f"How does accuracy depend on {', '.join(grid)}?",
         conditions,
