@@ -40,7 +40,7 @@ def choose_setting(workload: Workload, name: str) -> Figures:
             setting = Setting(batch, channels_last)
             try:
                 seconds = workload.time(_work(workload, name, setting), share=0.2)
-            except torch.OutOfMemoryError:
+            except torch.cuda.OutOfMemoryError:
                 if not speeds:
                     raise
                 break

@@ -26,7 +26,6 @@ from sffl_snn.bench.inference import (
     measure_scaling,
 )
 from sffl_snn.bench.lava import OUR_LAVA, STOCK_LAVA, measure_lava
-from sffl_snn.bench.limit import measure_limit
 from sffl_snn.bench.report import MULTIPLES, describe, describe_network, ratio_lines, ratios
 from sffl_snn.bench.training import measure_training, measure_window
 from sffl_snn.bench.workload import Figures, Workload, make_workload
@@ -71,7 +70,7 @@ def bench(
     report: Figures = {"machine": _machine(device), "networks": {}}
     show(", ".join(f"{key} {value}" for key, value in report["machine"].items()))
 
-    children = Children(device, timeout or (60 if on_gpu else 300), names)
+    children = Children(device, timeout or (90 if on_gpu else 300), names)
     with closing(children), TemporaryDirectory() as folder:
         for size in [str(run)] if run else dict.fromkeys(sizes or SIZES):
             path = Path(run) if run else Path(folder, size)
@@ -118,6 +117,8 @@ def _measure(
         for label, multiples in MULTIPLES.items():
             yield label, measure(FUSED, measure_scaling, *multiples)
     elif part == "limit":
+        from sffl_snn.bench.limit import measure_limit  # a GPU run needs no numba
+
         yield "one core", measure(FUSED, measure_limit)
     elif part == "lava":
         for name in among(OUR_LAVA, STOCK_LAVA) if first else among(OUR_LAVA):

@@ -29,7 +29,7 @@ def bench(
         float | None, Option(min=0, max=600, help="To spend on a median: 1, or 0.25 on a GPU.")
     ] = None,
     timeout: Annotated[
-        int | None, Option(min=1, max=86400, help="Seconds for a measurement: 300, or 60 on a GPU.")
+        int | None, Option(min=1, max=86400, help="Seconds for a measurement: 300, or 90 on a GPU.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
