@@ -7,7 +7,7 @@ import typer
 
 from sffl_chip.errors import UserError
 from sffl_chip.lava import LavaFailed
-from sffl_snn.cli import deployment, runs
+from sffl_snn.cli import bench, deployment, runs, studies
 
 app = typer.Typer(
     help="Train spiking networks from their own noise, and run them in Lava with the same spikes.",
@@ -24,6 +24,9 @@ for command in (
     deployment.export,
     deployment.simulate,
     deployment.inspect,
+    studies.study,
+    studies.report,
+    bench.bench,
 ):
     app.command()(command)
 
