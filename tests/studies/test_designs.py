@@ -1,0 +1,188 @@
+"""Each study, end to end, against what must hold whatever the network learns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sffl_snn
+from sffl_snn.data import Split
+from sffl_snn.recipes import load_recipe
+from sffl_snn.studies.designs import budget, representation, robustness, uncertainty
+from sffl_snn.studies.tables import KEYS, for_reading, summarise
+from small_study import DATA, RECIPE
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("studies")
+
+
+@pytest.fixture(autouse=True)
+def every_panel_has_values(monkeypatch):
+    def check(figure, kind):
+        assert all(axes.containers and axes.get_xlabel() for axes in figure.axes)
+        return b""
+
+    monkeypatch.setattr("sffl_snn.studies.study.rendered", check)
+
+
+def values_of(name, out, **options):
+    values = sffl_snn.study(name, DATA, out, RECIPE, seeds=1, progress=False, **options).values
+    assert not values.duplicated(KEYS).any()
+    assert np.isfinite(values["value"]).all()
+    return values
+
+
+def pick(values, condition, measure="accuracy", column="value", **labels):
+    for key, wanted in (labels | {"condition": condition, "measure": measure}).items():
+        values = values[values[key] == wanted]
+    assert len(values)
+    return values[column].tolist()
+
+
+def network(out, values, condition, **labels):
+    return sffl_snn.load(out / "networks" / pick(values, condition, column="network", **labels)[0])
+
+
+def same_kernels(one, other):
+    pairs = zip(one.network.parameters(), other.network.parameters(), strict=True)
+    return all(ours.equal(theirs) for ours, theirs in pairs)
+
+
+def test_noise_level_separates_the_blocks_noise_from_the_readouts(out):
+    values = values_of("noise-level", out)
+    names = ("default", "no noise", "noise for the blocks only", "noise for the readout only")
+    noisy, quiet, blocks, readout = (network(out, values, name) for name in names)
+    assert same_kernels(blocks, noisy) and blocks.recipe.noise.scale == 0
+    assert same_kernels(readout, quiet) and readout.recipe.noise.scale == 1
+    assert not same_kernels(noisy, quiet)
+    for level in (0, 2):
+        own = f"noise.scale = {level}"
+        assert pick(values, own, level=level) == pick(values, own, test="1 trial")
+
+
+def test_noise_source_matches_rates_that_would_differ(out):
+    values = values_of("noise-source", out)
+    rates = values.query("measure == 'firing_rate'").pivot(
+        index="condition", columns="test", values="value"
+    )
+    assert len(rates) == 11
+    assert (abs(rates / rates.loc["default"] - 1) < 0.15).all(axis=None)
+    unmatched = sffl_snn.train(RECIPE, DATA, settings={"noise.scale": 0}, progress=False)
+    spikes = unmatched.evaluate(progress=False).meter.activity.spikes[0]
+    assert spikes / (8 * 10 * 10 * 4) < 0.8 * rates.loc["default", "block 1"]
+    fano = values.query("measure == 'fano_factor' and test == 'block 2'").set_index("condition")
+    assert fano["value"].pop("no noise") == 0
+    assert (fano["value"].drop("no noise") > 0).all()
+
+
+def test_budget_fits_a_readout_to_each_window(out):
+    values = values_of("budget", out)
+    assert pick(values, "no noise", "steps") == [2, 4, 8, 16, 32]
+    assert pick(values, "noisy, 8 steps", "steps", test="fixed trials") == [8, 16, 32]
+    long = network(out, values, "noisy, 8 steps")
+    assert long.recipe.network.steps == 8
+    assert same_kernels(long, network(out, values, "noisy, 4 steps"))
+    direct = long.evaluate(DATA.test, trials=2, progress=False)
+    assert pick(values, "noisy, 8 steps", level=16) == [direct.accuracy]
+    events = pick(values, "noisy, 8 steps", "synaptic_events", level=16)
+    assert events == pytest.approx([direct.to_dict()["synaptic_events_per_image"]], rel=0.02)
+
+
+def test_early_stopping_waits_for_a_lead():
+    votes = np.array([[0, 0, 1, 1, 1], [0, 1, 1, 1, 2], [0, 1, 2, 0, 1]]).T  # [trial, image]
+    assert budget.trials_until_agreed(np.eye(3)[votes], 2).tolist() == [2, 4, 5]
+
+
+def test_robustness_gives_each_seed_its_own_chip(out):
+    values = values_of("robustness", out, settings={"seed": 3})
+    run = network(out, values, "default")
+    chip = run.with_settings({"test.mismatch": {"dead": 0.2, "chip_seed": 3}})
+    expected = chip.evaluate(DATA.test, seed=3, progress=False).accuracy
+    assert pick(values, "default", test="dead neurons", level=0.2) == [expected]
+
+
+def test_corruptions_have_their_stated_size():
+    grey = Split(np.full((50, 1, 1, 9, 9), 128, np.uint8), np.zeros(50, int))
+    noisy = robustness.corrupted(grey, "pixel noise", 0.1, 0).images
+    assert noisy.std() == pytest.approx(25.5, rel=0.05)
+    dot = np.zeros_like(grey.images)
+    dot[0, 0, 0, 4, 4] = 255
+    blurred = robustness.corrupted(Split(dot, grey.labels), "blur", 1, 0).images
+    assert blurred[0, 0, 0, 4, 4] == round(255 / (2 * np.pi)) and not blurred[1:].any()
+
+
+def test_uncertainty_finds_no_disagreement_without_noise(out):
+    values = values_of("uncertainty", out)
+    for signal in ("split votes", "mutual information"):
+        assert pick(values, "no noise", "auroc_errors", test=signal) == [0.5]
+    assert pick(values, "default", "auroc_errors", test="margin")[0] > 0.6
+    assert set(pick(values, "default", "auroc_foreign")) != {0.5}
+    familiar = values_of("uncertainty", out, foreign=DATA)
+    assert pick(familiar, "default", "auroc_foreign") == pytest.approx([0.5] * 5)
+
+
+def test_doubts_tell_disagreement_from_a_close_call():
+    scores = np.array([[[50, 0], [0.1, 0]], [[0, 50], [0.1, 0]]])  # [trial, image, class]
+    doubts = uncertainty.doubts(scores)
+    assert doubts["margin"].tolist() == [0, -0.1]
+    assert doubts["split votes"].tolist() == [0.5, 0]
+    assert doubts["mutual information"] == pytest.approx([np.log(2), 0])
+
+
+def test_scrambling_keeps_the_pixels_at_any_size():
+    image = np.arange(35).reshape(1, 1, 1, 5, 7)
+    moved = uncertainty.scrambled(image)
+    assert moved.shape == image.shape and sorted(moved.flat) == list(range(35))
+    assert (moved != image).all()
+
+
+def test_shuffling_removes_shared_noise_and_cannot_change_the_mean(out):
+    values = values_of("correlations", out)
+    intact, shuffled = pick(values, "shared noise, E[Y]")
+    assert intact == shuffled
+    intact, shuffled = pick(values, "shared noise, E[Y]", "noise_correlation")
+    assert intact > max(abs(shuffled), pick(values, "default, E[Y]", "noise_correlation")[0])
+
+
+def test_paper_has_a_figure_for_each_finding(out):
+    values = values_of("paper", out)
+    assert [path.name[6] for path in sorted(out.glob("paper-?-*.png"))] == list("12345678")
+    assert pick(values, "α = 0.5", column="network") == pick(values, "default", column="network")
+    every, last = (network(out, values, "depth 4", test=f"{n} block") for n in ("every", "last"))
+    assert same_kernels(every, last)
+    assert [len(run.trained.readout.taps) for run in (every, last)] == [4, 1]
+    assert network(out, values, "backprop", test="last block").metrics[0]["stage"] == "backprop"
+    total, *terms, _ = (
+        np.array(pick(values, "default", "information", test=term)) for term in representation.TERMS
+    )
+    assert sum(terms) == pytest.approx(total)
+
+
+def test_decorrelating_keeps_each_class_and_loses_the_pairing():
+    labels = np.arange(400) % 2
+    feature = np.random.default_rng(0).normal(size=400) + 10 * labels
+    outputs = np.stack([feature, feature], axis=-1)[None]
+    shuffled = representation.decorrelated(outputs, labels, 0)[0, labels == 1]
+    assert sorted(shuffled[:, 0]) == sorted(feature[labels == 1])
+    assert abs(np.corrcoef(shuffled.T)[0, 1]) < 0.2
+
+
+def test_blocks_are_measured_on_a_single_test_image_of_each_class():
+    run = sffl_snn.train(load_recipe(RECIPE, {"learning.updates": 0}), DATA, progress=False)
+    tests = {each.test for each in representation.measure_blocks(run, DATA.subset(None, 10))}
+    assert tests == {"dimensionality", "probe"}  # too few responses for a covariance
+
+
+def test_a_paired_difference_removes_what_the_seeds_share():
+    values = pd.DataFrame(
+        {"condition": list("aaabbb"), "seed": [0, 1, 2, 2, 1, 0]}
+        | {"value": [0.5, 0.6, 0.7, 0.73, 0.62, 0.51]}
+        | {"test": "t", "level": np.nan, "measure": "accuracy", "network": ""}
+    )
+    summary = summarise(values, [{"condition": "absent"}, {"condition": "a"}])
+    # t(0.975, 2) = 4.303, and the standard deviations are 10 and 1 points.
+    assert for_reading(summary)[["mean", "difference", "from"]].values.tolist() == [
+        ["60.00 ± 24.84", "", ""],
+        ["62.00 ± 27.33", "+2.00 ± 2.48", "a"],
+    ]

@@ -1,0 +1,179 @@
+"""The runner: what it stores, what it repeats, and where it runs."""
+
+import gc
+import json
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+import pytest
+import torch
+from distributed import LocalCluster
+
+import sffl_snn
+from sffl_chip.errors import UserError
+from sffl_snn.cli import main
+from sffl_snn.data import Split
+from sffl_snn.studies import cells, execution
+from small_study import DATA, RECIPE
+
+
+def sweep(out, data=DATA, settings=None, **options):
+    options = {"grid": {"test.trials": [1, 2]}, "seeds": 1, "progress": False} | options
+    return sffl_snn.study("sweep", data, out, RECIPE, settings, **options)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    out = tmp_path_factory.mktemp("sweep")
+    return out, sweep(out, seeds=2)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts trainings and measured cells, and draws nothing."""
+    counts = {"train": 0, "_measure": 0}
+
+    def counted(name, real, *arguments, **options):
+        counts[name] += 1
+        return real(*arguments, **options)
+
+    for name in counts:
+        monkeypatch.setattr(cells, name, partial(counted, name, getattr(cells, name)))
+    monkeypatch.setattr("sffl_snn.studies.study._save_figures", lambda *_: {})
+    return counts
+
+
+def test_a_value_is_what_train_and_evaluate_give(first):
+    out, result = first
+    rows = result.values.query("condition == 'test.trials = 2' and seed == 1")
+    row = rows.set_index("measure").loc["accuracy"]
+    run = sffl_snn.train(RECIPE, DATA, settings={"seed": 1}, progress=False)
+    expected = run.evaluate(trials=2, seed=1, progress=False)
+    assert row["value"] == expected.accuracy
+    stored = sffl_snn.load(out / "networks" / row["network"])
+    assert (stored.evaluate(DATA.test, trials=2, seed=1).outputs == expected.outputs).all()
+
+
+def test_tables_and_figures_are_written(first):
+    out, result = first
+    values = pd.read_csv(out / "sweep-values.csv")
+    assert values["value"].tolist() == pytest.approx(result.values["value"].tolist())
+    assert set(values["test.trials"].dropna()) == {1, 2}
+    assert {"default", "no noise", "untrained"} < set(values["condition"])
+    assert (pd.read_csv(out / "sweep-summary.csv")["seeds"] == 2).all()
+    assert (out / "sweep.png").read_bytes().startswith(b"\x89PNG")
+    assert (out / "sweep.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_only_what_changed_is_repeated(tmp_path, calls):
+    def cost(**options):
+        calls.update(train=0, _measure=0)
+        sweep(tmp_path, **options)
+        return calls["train"], calls["_measure"]
+
+    relabelled = replace(DATA, train=Split(DATA.train.images, DATA.train.labels[::-1].copy()))
+    assert cost() == (3, 4)  # test settings share a network, and one trial is the default
+    assert cost() == (0, 0)
+    assert cost(seeds=2) == (3, 4)
+    assert cost(limit=20) == (0, 4)
+    assert cost(settings={"test.noise.membrane": 0.3}) == (0, 4)
+    assert cost(settings={"readout.rate": 0.02}) == (3, 4)
+    assert cost(data=relabelled) == (3, 4)
+
+
+def test_an_interrupted_study_goes_on_to_the_same_values(first, tmp_path, calls, monkeypatch):
+    keep = execution.Store.keep
+
+    def interrupt(store, outcome):
+        keep(store, outcome)
+        if calls["train"] == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(execution.Store, "keep", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tmp_path, seeds=2)
+    pd.testing.assert_frame_equal(sweep(tmp_path, seeds=2).values, first[1].values)
+    assert calls["train"] == 6
+
+
+def test_validation_never_looks_at_the_test_images(tmp_path, calls):
+    result = sweep(tmp_path, validation=30)
+    blank = replace(DATA, test=Split(DATA.test.images * 0, DATA.test.labels))
+    again = sweep(tmp_path / "other", blank, validation=30)
+    assert (result.manifest["split"], result.manifest["images"]) == ("validation", 30)
+    pd.testing.assert_frame_equal(result.values, again.values)
+
+
+def test_no_network_outlives_its_cells(tmp_path, calls):
+    def modules():
+        gc.collect()
+        return sum(issubclass(type(each), torch.nn.Module) for each in gc.get_objects())
+
+    before = modules()
+    sweep(tmp_path)
+    assert modules() <= before
+
+
+def assert_like(result, first):
+    """Float sums depend on the number of threads, so the weights may differ a little."""
+    ours, theirs = result.values, first[1].values.query("seed == 0")
+    assert ours["network"].tolist() == theirs["network"].tolist()
+    assert ours["value"].tolist() == pytest.approx(theirs["value"].tolist(), rel=0.1)
+
+
+def test_worker_processes_do_the_work(first, tmp_path, calls):
+    assert_like(sweep(tmp_path, jobs=2), first)
+    assert calls["train"] == 0
+
+
+def test_workers_divide_the_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    with execution._processes(5) as config:
+        assert config["backend"].inner_max_num_threads == 3
+
+
+def test_a_dask_cluster_does_the_work(first, tmp_path):
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options) as cluster:
+        assert_like(sweep(tmp_path, scheduler=cluster.scheduler_address), first)
+        assert any("work" in name for name in cluster.scheduler.task_prefixes)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("noise", {}, "no study 'noise'. The studies are noise-level"),
+        ("sweep", {}, "needs a grid"),
+        ("sweep", {"grid": {"noise.membrain": [0]}}, "nearest is noise.membrane"),
+        ("sweep", {"grid": {"noise.membrane": 0.1}}, "needs a list"),
+        ("sweep", {"grid": {"noise.membrane": [0, 0]}}, "twice"),
+        ("sweep", {"grid": {"noise.membrane": [0, -1]}}, "cannot be -1"),
+        ("sweep", {"grid": {"seed": [0, 1]}}, "use --seed"),
+        ("sweep", {"grid": {"learning.updates": list(range(1001))}}, "limit is 1,000"),
+        ("sweep", {"grid": {"noise.scale": [1, 100]}}, "thresholds in one step"),
+        ("noise-level", {"grid": {"learning.rate": [0.1]}}, "one noise key"),
+        ("budget", {"grid": {"noise.scale": [1]}}, "takes no --grid"),
+        ("budget", {"settings": {"network.blocks": "rate"}}, "needs spiking blocks"),
+        ("budget", {"seeds": 0}, "seeds is 0"),
+        ("budget", {"jobs": 0}, "jobs is 0"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(tmp_path, name, options, message):
+    with pytest.raises(UserError, match=message):
+        sffl_snn.study(name, DATA, tmp_path / "out", RECIPE, **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_commands_print_one_json_object(tmp_path, capsys):
+    settings = ["images=100", "network.channels=[4]", "learning.updates=1", "readout.epochs=1"]
+    study = ["study", "sweep", "--data", "sample", "--out", str(tmp_path), "--limit", "20"]
+    study += ["--seeds", "1", "--seed", "7", "--grid", 'network.blocks=["rate", "relu"]']
+    printed = []
+    for arguments in (study + [f"--set={each}" for each in settings], ["report", str(tmp_path)]):
+        with pytest.raises(SystemExit, match="0"):
+            main([*arguments, "--json"])
+        printed.append(json.loads(capsys.readouterr().out, parse_constant=pytest.fail))
+    assert (printed[0]["seeds"], printed[0]["images"]) == ([7], 20)
+    assert printed[0]["summary"][-1]["condition"] == "network.blocks = relu"
+    assert printed[1] == {"file": str(tmp_path / "report.html")}
