@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter, LogLocator
 
 from sffl_snn.studies.design import Chart, Panel
@@ -26,7 +27,9 @@ def draw(chart: Chart, summary: pd.DataFrame) -> Figure:
     rows = -(-len(panels) // columns)
     lines = max(sum(name.count("\n") + 1 for name in _names(points)) for _, points in panels)
     height = min(max(3.4, 1.5 + 0.25 * lines), 40)
-    figure = Figure(figsize=(5.4 * columns, height * rows), layout="constrained")
+    figure = Figure(
+        figsize=(5.4 * columns, height * rows), layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.1)
+    )
     one_legend = len({tuple(points["series"].unique()) for _, points in panels}) == 1
     styles: dict[str | None, dict[str, int]] = {}  # a series keeps its look across the panels
     for index, (panel, points) in enumerate(panels):

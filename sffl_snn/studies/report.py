@@ -72,7 +72,7 @@ def _run_page(
         content["untested"] = str(error)
     else:
         evaluation = run.evaluate(split, limit=limit, seed=seed, progress=progress)
-        image, activity = split.images[0], evaluation.meter and evaluation.meter.activity
+        image, activity = split.images[0], evaluation.meter.activity if evaluation.meter else None
         content |= {"figures": evaluation.to_dict(), "classes": _by_class(evaluation, run.classes)}
     budget = estimate(run.circuit, [LOIHI_1, LOIHI_2], activity) if run.spiking else None
     return content | {"picture": rendered(run_figure(run, image), "png"), "budget": budget}

@@ -1,6 +1,7 @@
 """One figure of a run: what it learnt, how it fires, and how it trained."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,8 @@ _KERNELS, _NEURONS, _TRIALS = 96, 6, 8
 def run_figure(run: Run, image: np.ndarray | None = None) -> Figure:
     """The raster needs spiking blocks and an `image`, uint8 [frame, channel, y, x]."""
     figure = Figure(figsize=(10, 6.4), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(1.25, 1))
+    rows = figure.add_gridspec(2, height_ratios=(1.25, 1))
+    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     if run.spiking and image is not None:
         left, right = top.subplots(1, 2)
         _draw_raster(right, run, image)
@@ -67,7 +69,7 @@ def _draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
     spikes = run.record(image[None], trials=_TRIALS).spikes.values[:, 0]
     trains = spikes.reshape(*spikes.shape[:2], -1).transpose(2, 0, 1)  # [neuron, trial, step]
     totals = trains.sum(axis=(1, 2))
-    ranked = totals.argsort(kind="stable")[-max(np.count_nonzero(totals), _NEURONS) :]
+    ranked = totals.argsort(kind="stable")[-max(int(np.count_nonzero(totals)), _NEURONS) :]
     chosen = ranked[(np.linspace(0.4, 0.98, _NEURONS) * len(ranked)).astype(int)]
     band = _TRIALS + 2
     for place, neuron in enumerate(chosen):
@@ -86,8 +88,8 @@ def _draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
 def _draw_curves(axes: Axes, metrics: pd.DataFrame, metric: str) -> None:
     stages = metrics.dropna(subset=metric).groupby("stage", sort=False)[metric]
     for index, (stage, values) in enumerate(stages):
-        style = series_style(index) | {"marker": None}
+        style: dict[str, Any] = series_style(index) | {"marker": ""}
         axes.plot(np.arange(len(values)) + 1, values, label=stage, **style)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.legend(fontsize=8, frameon=False)

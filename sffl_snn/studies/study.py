@@ -132,7 +132,7 @@ def _cells(design: Design, base: Recipe, data: Data, seeds: range) -> Iterator[C
 
 
 def _gather(cells: Sequence[Cell], store: Store) -> tuple[pd.DataFrame, list[str]]:
-    rows, warnings = [], {}
+    rows, warnings = [], []
     for cell in cells:
         condition, seed, result = cell.condition, cell.training.recipe.seed, store.result(cell)
         for test, level, measure, value in result["rows"]:
@@ -140,9 +140,8 @@ def _gather(cells: Sequence[Cell], store: Store) -> tuple[pd.DataFrame, list[str
                 {"condition": condition.name, "test": test, "level": level, "measure": measure}
                 | {"seed": seed, "value": value, "network": cell.training.key, **condition.factors}
             )
-        for warning in result["warnings"]:
-            warnings[f"In '{condition.name}', seed {seed}: {warning}"] = None
-    return pd.DataFrame(rows).astype({"level": float}), list(warnings)
+        warnings += [f"In '{condition.name}', seed {seed}: {each}" for each in result["warnings"]]
+    return pd.DataFrame(rows).astype({"level": float}), list(dict.fromkeys(warnings))
 
 
 def _save_figures(design: Design, summary: pd.DataFrame, path: Path, name: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sffl_snn.analysis import mean_interval
+from sffl_snn.analysis.confidence import Interval
 from sffl_snn.studies.design import Labels
 
 KEYS = ["condition", "test", "level", "measure"]  # with the seed, these identify a value
@@ -48,13 +49,13 @@ def summarise(values: pd.DataFrame, references: Sequence[Labels]) -> pd.DataFram
     rows = []
     for key, (labels, by_seed) in groups.items():
         row = labels | {"seeds": len(by_seed)} | mean_interval(list(by_seed.values()))._asdict()
-        reference, paired = None, (np.nan,) * 3
+        reference, paired = None, Interval(np.nan, np.nan, np.nan)
         for change in references:
             other = _key({**labels, **change})
             theirs = groups[other][1] if other != key and other in groups else {}
             if differences := [by_seed[seed] - theirs[seed] for seed in by_seed if seed in theirs]:
                 reference = ", ".join(str(value) for value in change.values())
-                paired = tuple(mean_interval(differences))
+                paired = mean_interval(differences)
                 break
         names = ("difference", "difference_low", "difference_high")
         rows.append(row | {"reference": reference} | dict(zip(names, paired, strict=True)))
@@ -69,7 +70,7 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 def for_reading(summary: pd.DataFrame) -> pd.DataFrame:
     """A summary as text: each mean ± half its interval, with shares in per cent."""
     rows = []
-    for row in records(summary):
+    for row in records(summary.sort_values("measure", kind="stable")):
         share, level = is_share(row["measure"]), row["level"]
         difference = _text(row["difference"], row["difference_high"], share, "+")
         rows.append(

@@ -35,7 +35,7 @@ def design(recipe: Recipe) -> Design:
             )
         return name
 
-    baselines = {"default": {}, "untrained": UNTRAINED, "backprop": BACKPROP}
+    baselines: dict[str, Settings] = {"default": {}, "untrained": UNTRAINED, "backprop": BACKPROP}
     for name, settings in baselines.items():
         add(name, settings)
         conditions.append(Condition(name, measure_blocks, settings))
