@@ -126,3 +126,10 @@ def reference_trace(circuit, images, *, seed=0, trials=1):
         for tap in circuit.readout.taps
     )
     return Trace(sums, tuple(spikes), tuple(outputs))
+
+
+def assert_same_trace(actual, expected):
+    for name in ("spikes", "outputs"):
+        for ours, theirs in zip(getattr(actual, name), getattr(expected, name), strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+    np.testing.assert_array_equal(actual.sums, expected.sums)

@@ -128,22 +128,28 @@ class NeuronBlock(Block):
         self.gain, self.offset, self.leak, self.steps = gain, offset, leak, steps
         self.phase, self.membrane = phase, membrane
         self.register_buffer("power", torch.ones(channels))
+        for weight in self.parameters():  # scale is free, so one learning rate suits every width
+            nn.init.normal_(weight, std=0.1)
 
     def gains(self, power: Tensor) -> Tensor:
         """Each channel's factor from current to drive, capped by the floor under its power."""
         return self.gain * (power + 1e-8).rsqrt()
 
-    def drive(self, inputs: Tensor) -> Tensor:
-        """In thresholds a step, for inputs [image, channel, y, x]."""
+    def drive(self, inputs: Tensor, pooled: bool = False) -> Tensor:
+        """In thresholds a step, for inputs [image, channel, y, x].
+
+        `pooled` keeps only the strongest drive of each pooling window.
+        """
         current, power = self.convolve(inputs), self.power
         if self.training:
-            power = self._channel_mean(current.square())
+            power = self._channel_mean(current * current)
             self.power.lerp_(power.detach(), self.momentum)
+        current = self.max_pool(current) if pooled else current
         return current * self.gains(power)[:, None, None] + self.offset
 
-    def smooth_rate(self, drive: Tensor) -> Tensor:
+    def smooth_rate(self, pooled_drive: Tensor) -> Tensor:
         """A differentiable stand-in for the pooled firing rate."""
-        return F.softplus(self.max_pool(drive), beta=10)
+        return F.softplus(pooled_drive, beta=5)
 
 
 class SpikingBlock(NeuronBlock):
@@ -170,7 +176,9 @@ class RateBlock(NeuronBlock):
         silent = 1 - sample_counts(table.to(drive.device), drive.detach()) / self.steps
         # The OR of independent spike trains is silent when all of them are.
         pooled = 1 - (self.mean_pool(silent.clamp(min=1e-9).log()) * self.pool**2).exp()
-        return straight_through(pooled, self.smooth_rate(drive)) if drive.requires_grad else pooled
+        if not drive.requires_grad:
+            return pooled
+        return straight_through(pooled, self.smooth_rate(self.max_pool(drive)))
 
 
 def straight_through(value: Tensor, smooth: Tensor) -> Tensor:

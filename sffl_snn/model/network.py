@@ -113,7 +113,7 @@ class SpikingNetwork(Network):
             else:
                 rates = counts[index - 1].float().mean(0) / self.steps
             block: NeuronBlock = self.blocks[index].train()
-            smooth = block.smooth_rate(block.drive(rates)) * self.steps
+            smooth = block.smooth_rate(block.drive(rates, pooled=True)) * self.steps
             counts[index] = straight_through(counts[index].float(), smooth)
             block.eval()
             del self._rounded[index]

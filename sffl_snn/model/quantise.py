@@ -34,9 +34,10 @@ def quantise(block: NeuronBlock, size: tuple[int, int], graded: bool) -> Layer:
         (SYNAPTIC_LIMIT - slack) / peak.max(),
         0.95 * BIAS_LIMIT / bias.abs().max(),
     ])  # fmt: skip
-    threshold = int(room.min().clamp(1, MAX_THRESHOLD))
+    largest = min(float(room.min()), MAX_THRESHOLD)
+    threshold = max(int(largest), 1)  # below 1 only on a constant input, where the gain must give
 
-    weight = (weight * threshold).round_().clamp_(-WEIGHT_LIMIT, WEIGHT_LIMIT)
+    weight = (weight * min(threshold, largest)).round_()
     # From the rounded weights, so that their errors do not add up to a shift.
     bias = block.offset * threshold - _mean_current(weight, block.mean, size)
     return Layer(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sffl_chip.circuit import Readout, Tap
@@ -26,7 +27,7 @@ class LinearReadout(nn.Module):
     def __init__(self, shapes: Sequence[Shape], classes: int, settings: ReadoutSettings) -> None:
         """`shapes` are those of the blocks' outputs."""
         super().__init__()
-        self.score = settings.score
+        self.score, self.smoothing = settings.score, settings.smoothing
         self.cells = {}  # by block: rows, columns and channels
         for block, (channels, *sides) in enumerate(shapes):
             if settings.blocks == "every" or block == len(shapes) - 1:
@@ -65,13 +66,29 @@ class LinearReadout(nn.Module):
         )
         return Readout(taps, scale.double().numpy() * steps, bias.double().numpy(), self.score)
 
+    def _smoothed(self) -> Tensor:
+        """The weights are blurred parameters, which favours maps that vary slowly over space."""
+        if not self.smoothing:
+            return self.weight
+        parts = []
+        for part, cells in zip(self.weight.split(self.sizes, 1), self.cells.values(), strict=True):
+            rows, columns = (_blur(side, self.smoothing).to(part) for side in cells[:2])
+            parts.append((rows @ (columns @ part.unflatten(1, cells)).flatten(2)).flatten(1))
+        return torch.cat(parts, dim=1)
+
     def _rounded(self) -> tuple[Tensor, Tensor, Tensor]:
         """Integer weights, each class's scale, and the bias, on raw features."""
         squared = self.score == "square"
         # These units let one learning rate serve either score and any number of features.
         unit = 1 / (2 * _START) if squared else 1.0
-        weight = self.weight * (unit / self.weight.shape[1] ** 0.5 / self.spread)
+        weight = self._smoothed() * (unit / self.weight.shape[1] ** 0.5 / self.spread)
         scale = weight.detach().abs().amax(1).clamp(min=1e-12) / WEIGHT_LIMIT
         levels = weight / scale[:, None]
         levels = straight_through(levels.detach().round(), levels)
         return levels, scale, self.bias * unit + _START * squared - levels @ self.mean * scale
+
+
+def _blur(cells: int, width: float) -> Tensor:
+    """A Gaussian [cell, cell] that keeps the variance. `width` is a share of the side."""
+    places = torch.arange(cells) / cells
+    return F.normalize((-0.5 * ((places[:, None] - places) / width).square()).exp())

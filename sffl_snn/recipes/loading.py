@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli
 import tomli_w
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from sffl_chip.errors import UserError
 from sffl_snn.recipes.schema import Recipe, Table, flatten
@@ -26,6 +26,9 @@ class _When(Table):
     set: dict[str, Any]
 
 
+_CASES = TypeAdapter(list[_When])
+
+
 def load_recipe(
     source: RecipeSource,
     settings: Settings | None = None,
@@ -36,23 +39,26 @@ def load_recipe(
     """`colour` and `classes` describe the data, and choose among the recipe's [[when]] tables."""
     tables = source.to_dict() if isinstance(source, Recipe) else _read(source)
     try:
-        cases = [_When.model_validate(case) for case in tables.pop("when", [])]
-        values = dict(flatten(tables))
-        for case in cases:
-            if case.colour in (None, colour) and classes >= case.min_classes:
-                values.update(flatten(case.set))
-        values.update(flatten(settings or {}))
+        cases = _CASES.validate_python(tables.pop("when", []))
+    except ValidationError as error:
+        raise UserError(
+            f"In {source}, each [[when]] table takes colour, min_classes and set.KEY = VALUE: "
+            f"{error.errors()[0]['msg'].lower()}."
+        ) from error
+    values = dict(flatten(tables))
+    for case in cases:
+        if case.colour in (None, colour) and classes >= case.min_classes:
+            values.update(flatten(case.set))
+    values.update(flatten(settings or {}))
+    try:
         return Recipe.model_validate(_nest(values))
     except ValidationError as error:
         fault = error.errors()[0]
         path = "".join(f"{part}." for part in fault["loc"])
         reason = fault["msg"].removeprefix("Value error, ").replace("Input", "it")
         key = next((key for key in KEYS if path.startswith(f"{key}.")), None)
-        if key is None:
-            raise UserError(
-                f"In the recipe, {path and f'[[when]] {path[:-1]}: '}{reason}."
-            ) from error
-        raise UserError(f"The setting {key} cannot be {fault['input']!r}: {reason}.") from error
+        subject = f"The setting {key} cannot be {fault['input']!r}" if key else "In the recipe"
+        raise UserError(f"{subject}: {reason}.") from error
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class LearningSettings(Table):
     rounds: Count = 1
     batch: Annotated[int, Field(ge=2, le=4096)] = 64
     trials: Trials = 2
-    rate: Amount = 0.003
+    rate: Amount = 0.02
     weight_decay: Amount = 0.01
     alpha: Share = 0.5
     projection: PerBlock[Count | Literal["random", "none"]] = (30, 20, 10)
@@ -105,8 +105,9 @@ class ReadoutSettings(Table):
     views: Count = 1  # noisy, augmented copies of the training set that the epochs cycle through
     trials: Trials = 1
     batch: Annotated[int, Field(ge=2, le=4096)] = 128
-    rate: Amount = 0.03
-    weight_decay: Amount = 0.1
+    rate: Amount = 0.15
+    weight_decay: Amount = 0.02
+    smoothing: Share = 0.09  # of the weights over space, as a share of the image's side
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 

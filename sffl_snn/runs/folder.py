@@ -13,7 +13,7 @@ import torch
 from sffl_chip.circuit.file import pack, unpack
 from sffl_chip.errors import UserError
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
-from sffl_snn.engine import EngineName, make_engine
+from sffl_snn.engine import Engine, EngineName, make_engine
 from sffl_snn.model.network import make_network
 from sffl_snn.recipes import Recipe, load_recipe, recipe_text
 from sffl_snn.runs.run import Run
@@ -33,20 +33,25 @@ def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu")
         if (path / RECIPE).exists():
             raise UserError(f"The run in {path} has not finished. Train it on with --resume.")
         raise UserError(f"There is no run in {path}: a run is a folder with {WEIGHTS}.")
-    header, arrays = load_arrays(path / WEIGHTS, "run", FORMAT_VERSION)
-    recipe = load_recipe(Recipe(), header["recipe"])
-    if load_recipe(path / RECIPE) != recipe:
+    run = as_run(load_arrays(path / WEIGHTS, "run", FORMAT_VERSION), make_engine(engine, device))
+    if (path / RECIPE).exists() and load_recipe(path / RECIPE) != run.recipe:
         raise UserError(
-            f"{path / RECIPE} was altered, and no longer describes the weights. Restore it, and "
-            "change test settings with --set."
+            f"{path / RECIPE} was altered, and no longer describes the weights. Restore or remove "
+            "it, and change test settings with --set."
         )
-    trained = unpack(header["circuit"], arrays)
-    network = make_network(recipe, trained.encoder.shape[1:], make_engine(engine, device))
+    return run
+
+
+def as_run(saved: Saved, engine: Engine) -> Run:
+    header, arrays = saved
+    recipe, trained = load_recipe(Recipe(), header["recipe"]), unpack(header["circuit"], arrays)
+    network = make_network(recipe, trained.encoder.shape[1:], engine)
     network.load_state_dict(tensors_under("network", arrays))
     return Run(recipe, network, trained, header["metrics"], header["warnings"], header["source"])
 
 
-def save(run: Run, path: Path) -> None:
+def save(run: Run, path: Path, data: int) -> None:
+    """`data` is a checksum of the training data."""
     circuit, arrays = pack(run.trained)
     header = {
         "recipe": run.recipe.to_dict(),
@@ -54,20 +59,22 @@ def save(run: Run, path: Path) -> None:
         "metrics": run.metrics,
         "warnings": run.warnings,
         "source": run.source,
+        "data": data,
     }
     arrays |= arrays_under("network", run.network.state_dict())
     save_arrays(path / WEIGHTS, "run", FORMAT_VERSION, header, arrays)
 
 
-def save_checkpoint(path: Path, checkpoint: Saved) -> None:
-    save_arrays(path / CHECKPOINT, "checkpoint", FORMAT_VERSION, *checkpoint)
-    lines = "".join(json.dumps(entry) + "\n" for entry in checkpoint[0]["metrics"])
+def save_checkpoint(path: Path, checkpoint: Saved, data: int) -> None:
+    header, arrays = checkpoint
+    save_arrays(path / CHECKPOINT, "checkpoint", FORMAT_VERSION, header | {"data": data}, arrays)
+    lines = "".join(json.dumps(entry) + "\n" for entry in header["metrics"])
     write_atomically(path / METRICS, lines.encode())
 
 
 @contextmanager
 def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator[Saved | None]:
-    """Hold a folder for one training, and give the checkpoint to resume from, if any."""
+    """Hold a folder for one training, and give the finished run or last checkpoint, if any."""
     lock = filelock.FileLock(path / _LOCK, timeout=0)
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -93,8 +100,12 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
         for name in names:  # left by a training that was killed as it wrote
             for partial in path.glob(f".{name}.*.partial"):
                 partial.unlink()
-        saved = (path / CHECKPOINT).exists()
-        yield load_arrays(path / CHECKPOINT, "checkpoint", FORMAT_VERSION) if saved else None
+        saved = (
+            load_arrays(path / name, kind, FORMAT_VERSION)
+            for name, kind in ((WEIGHTS, "run"), (CHECKPOINT, "checkpoint"))
+            if (path / name).exists()
+        )
+        yield next(saved, None)
     finally:
         lock.release()
 

@@ -1,7 +1,7 @@
 """`train`: from a recipe and data to a run."""
 
 import zlib
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,32 +56,27 @@ def train(
     if start is not None:
         _copy_kernels(start if isinstance(start, Run) else folder.load(start), network)
 
-    path = Path(out) if out is not None and ranks.rank() == 0 else None
-    with ExitStack() as stack:
-        resumed = None
-        if path:
-            resumed = stack.enter_context(folder.claim(path, recipe, resume, overwrite))
-        resumed, fingerprint = ranks.from_first(resumed), _fingerprint(data)
-        if resumed and resumed[0]["data"] != fingerprint:
+    path, fingerprint = None if out is None or ranks.rank() else Path(out), _fingerprint(data)
+    with folder.claim(path, recipe, resume, overwrite) if path else nullcontext() as saved:
+        saved = ranks.from_first(saved)
+        if saved and saved[0]["data"] != fingerprint:
             raise UserError(f"The run in {out} began on other data, so it cannot resume on this.")
+        if saved and "circuit" in saved[0]:  # it has finished already
+            return replace(folder.as_run(saved, executor), test_split=data.test)
 
         def save(checkpoint: folder.Saved) -> None:
             if path:
-                folder.save_checkpoint(
-                    path, ({**checkpoint[0], "data": fingerprint}, checkpoint[1])
-                )
+                folder.save_checkpoint(path, checkpoint, fingerprint)
 
         encoder = fit_encoder(data.train.images, recipe.input)
         trainer = Trainer(network, *_examples(recipe, data, encoder))
-        trainer.run(resumed, save, progress)
+        trainer.run(saved, save, progress)
         layers, readout = network.layers(), trainer.readout.quantise(network.steps)
         trained = Circuit(encoder, layers, readout, data.classes, network.steps, seen=data.seen())
-        run = Run(
-            recipe, network, trained, trainer.metrics, trainer.warnings, data.source, data.test
-        )
+        run = Run(recipe, network, trained, trainer.metrics, trainer.warnings, data.source)
         if path:
-            folder.save(run, path)
-    return run
+            folder.save(run, path, fingerprint)
+    return replace(run, test_split=data.test)
 
 
 def _examples(recipe: Recipe, data: Data, encoder: Encoder) -> tuple[Examples, Examples]:

@@ -1,32 +1,110 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
-from circuits import random_circuit, random_images, reference_trace
+from circuits import assert_same_trace, random_circuit, random_images, reference_trace
+from sffl_chip.circuit import Layer
+from sffl_chip.errors import UserError
 from sffl_snn.engine import make_engine
 
 
-def assert_same(actual, expected):
-    for name in ("spikes", "outputs"):
-        for ours, theirs in zip(getattr(actual, name), getattr(expected, name), strict=True):
-            np.testing.assert_array_equal(ours, theirs)
-    np.testing.assert_array_equal(actual.sums, expected.sums)
+@pytest.fixture(params=[(name, device) for name in ("fused", "snntorch") for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]], ids="-".join)
+def engine(request):
+    return make_engine(*request.param)
 
 
-@pytest.mark.parametrize("name", ["fused", "snntorch"])
+def check(engine, circuit, images=2, trials=1):
+    pixels = random_images(circuit, images)
+    trace = engine.trace(circuit, pixels, seed=5, trials=trials)
+    assert_same_trace(trace, reference_trace(circuit, pixels, seed=5, trials=trials))
+    return trace
+
+
 @pytest.mark.parametrize("seed", range(40))
-def test_engines_match_the_definition_on_random_circuits(name, seed):
-    circuit = random_circuit(seed)
-    images = random_images(circuit, 3, seed)
-    trace = make_engine(name).trace(circuit, images, seed=seed, trials=2)
-    assert_same(trace, reference_trace(circuit, images, seed=seed, trials=2))
+def test_engines_match_the_definition_on_random_circuits(engine, seed):
+    check(engine, random_circuit(seed), images=3, trials=2)
 
 
-@pytest.mark.parametrize("name", ["fused", "snntorch"])
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("widths", [[33, 130, 64], [128, 250, 96]])
-def test_wide_layers_match_the_definition(name, seed, widths):
-    circuit = random_circuit(seed, widths=widths, size=(7, 6))
-    images = random_images(circuit, 2, seed)
-    trace = make_engine(name).trace(circuit, images, seed=1, trials=1)
-    assert_same(trace, reference_trace(circuit, images, seed=1))
+def test_wide_layers_match_the_definition(engine, seed, widths):
+    check(engine, random_circuit(seed, widths=widths, size=(7, 6)))
+
+
+def test_currents_beyond_16_bits_are_exact(engine):
+    circuit = random_circuit(1, widths=[100, 4], size=(5, 5), noisy=False)
+    first = circuit.layers[0]
+    always = Layer(first.weight * 0, np.full_like(first.bias, 9), 1, pool=1)
+    weight = np.full((4, 100, 3, 3), 127, np.int8)  # 900 · 127 = 114,300 at the centre
+    weight[1] = -128
+    second = Layer(weight, np.zeros((4, 5, 5), np.int16), 114_299, leak=4096, pool=1)
+    spikes = check(engine, replace(circuit, layers=(always, second))).spikes[1]
+    assert spikes[0, 0, 0].sum(axis=(1, 2)).tolist() == [9, 0, 9, 9]
+
+
+def test_a_window_of_1000_steps(engine):
+    assert check(engine, replace(random_circuit(4), steps=1000), images=1).spikes[0][:, :, -9:].any()
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_batches_and_threads_change_nothing(engine, threads):
+    circuit, before = random_circuit(6), torch.get_num_threads()
+    images = random_images(circuit, 7)
+    torch.set_num_threads(threads)
+    try:
+        parts = [engine.trace(circuit, part, seed=1, trials=2).sums for part in np.split(images, [1, 5])]
+    finally:
+        torch.set_num_threads(before)
+    whole = reference_trace(circuit, images, seed=1, trials=2)
+    np.testing.assert_array_equal(np.concatenate(parts, axis=1), whole.sums)
+
+
+def test_counts_and_totals_are_those_of_the_spikes(engine):
+    circuit = random_circuit(4)
+    images = random_images(circuit, 3)
+    response = engine.run(circuit.layers, circuit.encoder(images), steps=circuit.steps, trials=2, seed=0)
+    trace = reference_trace(circuit, images, trials=2)
+    for index in range(len(circuit.layers)):
+        assert response.counts[index].tolist() == trace.outputs[index].sum(2).tolist()
+        assert response.fired[index].tolist() == trace.spikes[index].sum((2, 3, 4, 5)).tolist()
+
+
+def run_python(code, **environment):
+    environment = os.environ | environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, text=True, capture_output=True, cwd=Path(__file__).parent)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
+def test_the_gpu_kernels_match_the_definition_in_tritons_interpreter():
+    code = """
+import torch
+from test_engines import check, random_circuit
+from sffl_snn.engine.cuda.engine import CudaEngine
+for circuit in [*map(random_circuit, range(7)), random_circuit(2, widths=[32, 136], size=(5, 4))]:
+    check(CudaEngine(torch.device("cpu")), circuit, trials=2)
+"""
+    run_python(code, TRITON_INTERPRET="1")
+
+
+def test_a_second_start_compiles_nothing(tmp_path):
+    code = """
+from test_engines import check, make_engine, random_circuit
+check(make_engine(), random_circuit(4))
+"""
+    first, second = (run_python(code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1") for _ in range(2))
+    assert "data saved" in first
+    assert "data loaded" in second and "data saved" not in second
+
+
+@pytest.mark.parametrize(("name", "device"), [("lava", "cpu"), ("fused", "cuda:99"), ("fused", "gpu")])
+def test_unknown_engines_and_devices_are_named(name, device):
+    with pytest.raises(UserError, match="There is no"):
+        make_engine(name, device)

@@ -24,6 +24,7 @@ from sffl_snn.engine.fused.lanes import (
     load_bits,
     store,
     where,
+    width_of,
     zeros,
 )
 from sffl_snn.engine.fused.plan import Plan
@@ -86,6 +87,67 @@ def list_events(spikes: Array, events: Array, starts: Array) -> None:
             starts[y, step, width] = end
 
 
+@_inlined
+def _sum_events(
+    plan: Plan, events: Array, starts: Array, place: tuple, step: int, drive: Any, zero: Any
+) -> Any:
+    """Adds the weights of the spikes that reach a group, in 16 bits for as long as that is safe."""
+    (group, y, x), (height, steps, marks) = place, starts.shape
+    _, size, _, inputs, _ = plan.weight.shape
+    reach, room, words, highs = size // 2, plan.safe_events, zero, zero
+    left, right = max(x - reach, 0), min(x + reach + 1, marks - 1)
+    for row in range(max(reach - y, 0), min(height + reach - y, size)):
+        line = ((y + row - reach) * steps + step) * marks
+        first, last = item(starts, line + left), item(starts, line + right)
+        base = ((group * size + row) * size + reach - x) * inputs
+        while True:
+            stop = min(last, first + room)
+            room -= stop - first
+            for event in range(first, stop):
+                word = load(plan.weight, (base + item(events, event)) * width_of(zero), zero)
+                words += word
+                highs += word >> 8
+            if stop == last:
+                break
+            drive += _unpack(words, highs, plan.safe_events)
+            first, room, words, highs = stop, plan.safe_events, zero, zero
+    return drive + _unpack(words, highs, plan.safe_events - room)
+
+
+@_inlined
+def _sum_graded(plan: Plan, frames: Array, place: tuple, frame: int, drive: Any) -> Any:
+    """Adds a group's weights times its patch of the input."""
+    (group, y, x), (_, height, width, inputs) = place, frames.shape
+    size = plan.weight.shape[1]
+    run = size * inputs
+    for row in range(size):
+        pixel, tap = ((frame * height + y + row) * width + x) * inputs, (group * size + row) * run
+        for index in range(run):
+            weights = load(plan.weight, (tap + index) * width_of(drive), drive)
+            drive += weights * item(frames, pixel + index)
+    return drive
+
+
+@_inlined
+def _advance(
+    plan: Plan, keys: Array, step: int, table: Any, threshold: Any, current: Any, potential: Any
+) -> tuple[Any, Any]:
+    """`dynamics.fire` with the noise. `current` already holds the membrane noise's lower bound."""
+    steps = keys.shape[1]
+    if plan.membrane:
+        current += _draw(table, item(keys, _MEMBRANE * steps + step), 2 * plan.membrane + 1)
+    if plan.phase and step == 0:
+        current += _draw(table, item(keys, _PHASE * steps), plan.phase)
+    if plan.jitter:
+        jitter = _draw(table, item(keys, _THRESHOLD * steps + step), 2 * plan.jitter + 1)
+        threshold += jitter - plan.jitter << STATE_SHIFT
+    if plan.kept != FULL_LEAK:
+        potential = _leak(potential, plan.kept)
+    potential = at_most(at_least(potential + (current << STATE_SHIFT), -STATE_LIMIT), STATE_LIMIT)
+    spike = potential > threshold
+    return spike, where(spike, 0, potential)
+
+
 @cache
 def neuron_kernel(lanes: int, graded: bool) -> Callable[..., int]:
     """Synapses and neurons, for groups of `lanes` channels."""
@@ -99,76 +161,27 @@ def neuron_kernel(lanes: int, graded: bool) -> Callable[..., int]:
 
         `keys` are [source, step] and `shared` is a current [step]. Returns the number of spikes.
         """
-        weight = plan.weight
-        groups, size, _, inputs, _ = weight.shape
-        height, width, channels = plan.bias.shape
-        steps, reach, fired = len(shared), size // 2, 0
+        (height, width, channels), steps, fired = plan.bias.shape, len(shared), 0
         mismatched = plan.thresholds.size > channels
-        for group in range(groups):
-            for y in range(height):
-                top, bottom = max(reach - y, 0), min(height + reach - y, size)
-                for x in range(width):
-                    left, right = max(x - reach, 0), min(x + reach + 1, width)
-                    neuron = (y * width + x) * channels + group * lanes
-                    table = load(plan.table, neuron, lanes)
-                    bias = convert(load(plan.bias, neuron, lanes), int32) - plan.membrane
-                    limit = load(plan.thresholds, neuron if mismatched else group * lanes, lanes)
-                    limit = limit << STATE_SHIFT
-                    potential = drive = zeros(int32, lanes)
-                    frame = 0
-                    for step in range(steps):
-                        if not graded:
-                            drive, room = bias, plan.safe_events
-                            words = highs = zeros(int16, pairs)
-                            for row in range(top, bottom):
-                                line = ((y + row - reach) * steps + step) * (width + 1)
-                                first, last = item(starts, line + left), item(starts, line + right)
-                                base = ((group * size + row) * size + reach - x) * inputs
-                                while True:
-                                    stop = min(last, first + room)
-                                    for event in range(first, stop):
-                                        word = load(
-                                            weight, (base + item(source, event)) * pairs, pairs
-                                        )
-                                        words += word
-                                        highs += word >> 8
-                                    room -= stop - first
-                                    if stop == last:
-                                        break
-                                    drive += _unpack(words, highs, plan.safe_events)
-                                    first, room = stop, plan.safe_events
-                                    words = highs = zeros(int16, pairs)
-                            drive += _unpack(words, highs, plan.safe_events - room)
-                        elif step * len(source) >= frame * steps:
-                            drive, run = bias, size * inputs
-                            for row in range(size):
-                                line = (frame * (height + size - 1) + y + row) * (width + size - 1)
-                                for index in range(run):
-                                    tap = ((group * size + row) * run + index) * lanes
-                                    value = item(source, (line + x) * inputs + index)
-                                    drive += load(weight, tap, lanes) * value
-                            frame += 1
-
-                        current = drive + item(shared, step)
-                        if plan.membrane:
-                            key = item(keys, _MEMBRANE * steps + step)
-                            current += _draw(table, key, 2 * plan.membrane + 1)
-                        if plan.phase and step == 0:
-                            current += _draw(table, item(keys, _PHASE * steps), plan.phase)
-                        if plan.kept != FULL_LEAK:
-                            potential = _leak(potential, plan.kept)
-                        potential += current << STATE_SHIFT
-                        potential = at_most(at_least(potential, -STATE_LIMIT), STATE_LIMIT)
-                        threshold = limit
-                        if plan.jitter:
-                            key = item(keys, _THRESHOLD * steps + step)
-                            jitter = _draw(table, key, 2 * plan.jitter + 1) - plan.jitter
-                            threshold += jitter << STATE_SHIFT
-                        spike = potential > threshold
-                        potential = where(spike, 0, potential)
-                        place = ((y * width + x) * steps + step) * channels + group * lanes
-                        store(spikes, place >> 3, spike)
-                        fired += count_bits(spike)
+        for place in np.ndindex(channels // lanes, height, width):
+            group, y, x = place
+            position, channel = y * width + x, group * lanes
+            neuron = position * channels + channel
+            table = load(plan.table, neuron, lanes)
+            bias = convert(load(plan.bias, neuron, lanes), int32) - plan.membrane
+            limit = load(plan.thresholds, neuron if mismatched else channel, lanes) << STATE_SHIFT
+            potential = drive = zeros(int32, lanes)
+            frame = 0
+            for step in range(steps):
+                if not graded:
+                    drive = _sum_events(plan, source, starts, place, step, bias, zeros(int16, pairs))
+                elif step * len(source) >= frame * steps:
+                    drive = _sum_graded(plan, source, place, frame, bias)
+                    frame += 1
+                current = drive + item(shared, step)
+                spike, potential = _advance(plan, keys, step, table, limit, current, potential)
+                store(spikes, (position * steps + step) * channels + channel >> 3, spike)
+                fired += count_bits(spike)
         return fired
 
     return fire

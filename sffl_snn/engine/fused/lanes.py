@@ -84,15 +84,25 @@ _define(at_least, lambda ir, signed, a, b: ir.select(_compare(">")(ir, signed, a
 _define(at_most, lambda ir, signed, a, b: ir.select(_compare("<")(ir, signed, a, b), a, b))
 
 
+@intrinsic
+def width_of(typer: Any, lanes: Any) -> Any:
+    return types.intp(lanes), lambda *_: cgutils.intp_t(lanes.count)
+
+
+def _count(count: types.Type) -> int:
+    """A number of lanes is given as a constant, or as a vector that has as many."""
+    return count.count if isinstance(count, Lanes) else count.literal_value
+
+
 @intrinsic(prefer_literal=True)
 def zeros(typer: Any, dtype: Any, count: Any) -> Any:
-    lanes = Lanes(dtype.dtype, count.literal_value)
+    lanes = Lanes(dtype.dtype, _count(count))
     return lanes(dtype, count), lambda *_: ir.Constant(lanes.llvm, None)
 
 
 @intrinsic(prefer_literal=True)
 def load(typer: Any, array: Any, offset: Any, count: Any) -> Any:
-    lanes = Lanes(array.dtype, count.literal_value)
+    lanes = Lanes(array.dtype, _count(count))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, args, lanes.llvm), align=1)
@@ -125,7 +135,7 @@ def store(typer: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_bits(typer: Any, array: Any, offset: Any, count: Any) -> Any:
-    lanes = Lanes(types.boolean, count.literal_value)
+    lanes = Lanes(types.boolean, _count(count))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, signature, args, ir.IntType(lanes.count))

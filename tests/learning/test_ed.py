@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from sffl_snn import analysis, ed_terms, effective_dimensionality
+from sffl_snn.learning.ed import orthonormal_projection
+
+# Values given by the loss of the paper's authors, which adds 1e-6 to the denominator.
+CASES = json.loads((Path(__file__).parents[1] / "fixtures/ed.json").read_text())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_ed_terms_match_the_published_loss(case):
+    counts, labels = torch.tensor(case["counts"]), torch.tensor(case["labels"])
+    assert ed_terms(counts) == pytest.approx((case["ed_c"], case["ed_d"]), abs=1e-5)
+    assert ed_terms(counts, labels=labels)[0] == pytest.approx(case["ed_c_by_label"], abs=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1.0, 1e20])
+def test_ed_counts_dimensions_at_any_scale(scale):
+    assert effective_dimensionality(torch.eye(7) * scale) == pytest.approx(7)
+    assert effective_dimensionality(torch.ones(4, 4) * scale) == pytest.approx(1)
+    assert effective_dimensionality(np.diag([3.0, 1.0]) * scale) == pytest.approx(1.6)
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_silent_block_has_a_finite_loss_and_gradient(centred):
+    counts = torch.zeros(2, 3, 4, 2, 2, requires_grad=True)
+    ed_c, ed_d = ed_terms(counts, centred=centred)
+    (ed_c - ed_d).backward()
+    assert ed_c == ed_d == 0 and counts.grad.isfinite().all()
+
+
+def random_counts():
+    return torch.from_numpy(np.random.default_rng(0).poisson(3, (3, 5, 6, 2, 4))).double()
+
+
+def test_centred_terms_are_those_of_covariances():
+    def ed(vectors):
+        eigenvalues = np.linalg.eigvalsh(np.cov(vectors.reshape(-1, 6).T))
+        return eigenvalues.sum() ** 2 / (eigenvalues**2).sum()
+
+    vectors = random_counts().movedim(2, -1).numpy()
+    expected = np.mean([ed(vectors[:, image]) for image in range(5)]), ed(vectors.mean(0))
+    assert ed_terms(random_counts(), centred=True) == pytest.approx(expected)
+
+
+def test_the_projection_is_orthonormal_and_blind_to_a_common_rate():
+    projection = orthonormal_projection(6, 4, torch.Generator().manual_seed(0))
+    torch.testing.assert_close(projection @ projection.T, torch.eye(4))
+    expected = analysis.ed_terms(random_counts().numpy(), projection.numpy())
+    assert ed_terms(random_counts() + 9, projection) == pytest.approx(expected[:2], rel=1e-5)
+
+
+def test_gradients_match_finite_differences():
+    assert torch.autograd.gradcheck(ed_terms, random_counts().requires_grad_())

@@ -1,0 +1,213 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import sffl_snn
+from sffl_chip.errors import UserError
+from sffl_snn.data import Split
+from sffl_snn.engine import make_engine
+from sffl_snn.learning import cache
+from sffl_snn.learning.local import BlockStage, block_projection
+from sffl_snn.learning.preparation import augment, fit_encoder
+from sffl_snn.learning.stage import Examples
+from sffl_snn.model.network import make_network
+from sffl_snn.recipes import load_recipe
+from sffl_snn.recipes.schema import InputSettings
+from tiny import TINY, TINY_OPTIONS, tiny_data, train_tiny, weights
+
+KINDS = ["spiking", "rate", "relu"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_gradient_and_no_change_reaches_another_block(kind):
+    recipe = load_recipe("demo", TINY | {"network.blocks": kind, "network.channels": [8, 8, 8]})
+    split = tiny_data().train
+    network = make_network(recipe, (1, 28, 28), make_engine())
+    inputs = fit_encoder(split.images, recipe.input)(split.images)
+    stages = [BlockStage(network, Examples(inputs, split.labels, 10), index) for index in range(2)]
+    for stage in stages:
+        stage.begin()
+    before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    stages[1].update(0)
+    for name, tensor in network.state_dict().items():
+        assert torch.equal(tensor, before[name]) != name.startswith("blocks.1."), name
+    for name, parameter in network.named_parameters():
+        assert (parameter.grad is not None) == name.startswith("blocks.1."), name
+
+
+def test_blocks_never_see_the_labels_unless_asked():
+    data = tiny_data()
+    shuffled = replace(data, train=Split(data.train.images, np.roll(data.train.labels, 1)))
+    for settings, same in [({}, True), ({"learning.group_by_label": True}, False)]:
+        blocks = [weights(train_tiny(settings, data=each))[0] for each in (data, shuffled)]
+        assert (blocks[0] == blocks[1]) == same
+
+
+def test_both_engines_give_the_same_updates():
+    fused, modules = (train_tiny(engine=name) for name in ("fused", "snntorch"))
+    assert weights(fused) == weights(modules) and fused.metrics == modules.metrics
+    assert weights(fused) != weights(train_tiny({"seed": 1}))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_training_raises_ed_d_and_classifies(kind):
+    settings = {"network.blocks": kind, "learning.updates": 40, "learning.projection": 7}
+    run = train_tiny(settings | {"readout.epochs": 10})
+    ed_d = [entry["ed_d"] for entry in run.metrics if entry["stage"] == "block 2"]
+    assert np.mean(ed_d[-5:]) > 1.2 * ed_d[0] and not run.warnings
+    assert run.evaluate(progress=False).accuracy > 0.6
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"learning.alpha": 1, "learning.updates": 40, "learning.rate": 0.1}, "collapsed"),
+        ({"learning.rate": 0, "network.kernel": 1}, "Block 1 has stalled"),
+        ({"network.offset": -6}, "Block 1 is almost silent"),
+        ({"network.offset": 6}, "Block 1 is saturated"),
+    ],
+)
+def test_a_recipe_that_fails_is_told_so(settings, message, caplog):
+    run = train_tiny(settings | {"learning.projection": 7})
+    assert message in " ".join(run.warnings) and message in caplog.text
+
+
+def test_backprop_trains_every_block_from_the_labels():
+    trained = train_tiny({"learning.rule": "backprop", "learning.updates": 20})
+    untrained = train_tiny({"learning.rule": "backprop", "learning.updates": 0})
+    for ours, theirs in zip(trained.network.parameters(), untrained.network.parameters(), strict=True):
+        assert (ours - theirs).abs().max() > 0.01
+    losses = [entry["loss"] for entry in trained.metrics if entry["stage"] == "backprop"]
+    assert np.mean(losses[-5:]) < 0.6 * losses[0]
+
+
+def test_rate_weights_carry_into_a_spiking_network():
+    rate = train_tiny({"network.blocks": "rate", "learning.updates": 20})
+    spiking = train_tiny({"learning.updates": 0}, start=rate)
+    images = tiny_data().test.images
+    ours, theirs = (run.with_settings(trials=16).counts(images)[0].mean(0) for run in (spiking, rate))
+    assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.97
+    with pytest.raises(UserError, match="no spikes"):
+        _ = rate.circuit
+    with pytest.raises(UserError, match="the recipe needs"):
+        train_tiny({"network.channels": [8, 12]}, start=rate)
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"), [(5, [5, 5]), ([6, 99], [6, 16]), ("none", [None, None])]
+)
+def test_projection_schemes(setting, expected):
+    recipe = load_recipe("demo", TINY | {"learning.projection": setting})
+    projections = [block_projection(recipe, block) for block in range(2)]
+    assert [each if each is None else len(each) for each in projections] == expected
+
+
+def test_the_paper_recipe_runs_on_a_short_schedule():
+    short = {"learning.updates": 2, "learning.rounds": 2, "learning.batch": 4, "readout.epochs": 2}
+    short |= {f"{table}.trials": 2 for table in ("learning", "readout", "test")}
+    run = sffl_snn.train("paper", tiny_data().subset(40, 20), settings=short, progress=False)
+    stages = [entry["stage"] for entry in run.metrics if entry["update"] == 0]
+    assert stages == ["block 1", "block 2", "block 3"] * 2 + ["readout"]
+    assert run.features(tiny_data().test.images[:1]).shape == (1, 1536 * 4 * 4)
+    assert run.evaluate(progress=False).outputs.std(axis=0).min() > 0  # dropout at test time too
+
+
+@pytest.mark.parametrize("score", ["square", "mean"])
+def test_the_rounded_readout_scores_as_the_linear_map_says(score):
+    run = train_tiny({"readout.score": score, "readout.grid": 3, "test.trials": 3})
+    readout, test = run.circuit.readout, tiny_data().test
+    outputs = readout.bias
+    for tap, counts in zip(readout.taps, run.counts(test.images), strict=True):
+        sums = np.einsum("tncyx,kcyx->tnk", counts.astype(float), tap.spread(counts.shape[2:]))
+        outputs = outputs + sums * readout.scale / 6
+    expected = (outputs ** (2 if score == "square" else 1)).mean(0)
+    np.testing.assert_allclose(run.evaluate(progress=False).scores, expected)
+
+
+def test_features_that_spill_to_disk_give_the_same_readout(monkeypatch):
+    settings = {"readout.views": 2, "readout.epochs": 5, "input.shift": 2}
+    held = train_tiny(settings)
+    monkeypatch.setattr(cache, "HOST_BUDGET", 100_000)
+    assert weights(train_tiny(settings)) == weights(held)
+
+
+@pytest.mark.parametrize("top", [255, 256, 0.5])
+def test_the_cache_loses_nothing(top):
+    store, features = cache.FeatureCache(torch.device("cpu"), budget=0), torch.tensor([[0.0, top]])
+    store[3] = features
+    assert torch.equal(store[3], features)
+    store.close()
+
+
+def test_whitening_decorrelates_neighbouring_pixels():
+    images = tiny_data().train.images
+
+    def neighbours(settings):
+        inputs = fit_encoder(images, settings)(images).astype(float)
+        assert inputs.std() == pytest.approx(8, rel=0.1)
+        return np.corrcoef(inputs[..., 1:].ravel(), inputs[..., :-1].ravel())[0, 1]
+
+    assert neighbours(InputSettings()) > 0.8
+    assert abs(neighbours(InputSettings(whitening_size=9, whitening_floor=1e-4))) < 0.15
+
+
+def test_augmentation_shifts_and_flips():
+    inputs = np.zeros((500, 1, 1, 9, 9), np.int8)
+    inputs[..., 4, 2] = 1
+    moved = augment(inputs, InputSettings(shift=1, flip=True), np.random.default_rng(0))
+    places = {tuple(place) for place in np.argwhere(moved)[:, 3:].tolist()}
+    assert places == {(y, x) for y in (3, 4, 5) for x in (1, 2, 3, 5, 6, 7)}
+
+
+@pytest.mark.parametrize("grouped", ["false", "true"])
+def test_two_ranks_give_the_one_process_update(grouped, tmp_path):
+    # Adam hides a gradient's scale, so the gradients themselves are compared.
+    script = tmp_path / "update.py"
+    script.write_text(f"""
+import sys, torch
+from sffl_snn.learning import ranks
+from sffl_snn.learning.stage import Stage
+from tiny import train_tiny
+
+gradients, update = [], Stage.update
+def recorded(stage, number):
+    metrics = update(stage, number)
+    gradients.extend(p.grad.clone() for p in stage.optimiser.param_groups[0]["params"])
+    return metrics
+Stage.update = recorded
+with ranks.joined("cpu"):
+    settings = {{"learning.rate": 0, "learning.updates": 2, "learning.batch": 15, "readout.rate": 0}}
+    train_tiny(settings | {{"learning.group_by_label": {grouped.title()}}})
+    torch.save(gradients, f"{{sys.argv[1]}}.{{ranks.rank()}}")
+""")
+    run([str(script), str(tmp_path / "one")])
+    run([*TORCHRUN, str(script), str(tmp_path / "two")])
+    one, first, second = (torch.load(tmp_path / name) for name in ("one.0", "two.0", "two.1"))
+    assert len(one) > 6
+    for expected, actual, other in zip(one, first, second, strict=True):
+        assert torch.equal(actual, other)
+        assert (actual - expected).norm() < 0.01 * expected.norm()
+
+
+def test_torchrun_trains_one_run(tmp_path):
+    arguments = ["train", "demo", "--data=sample", f"--out={tmp_path}", "--set=images=200"]
+    printed = run([*TORCHRUN, "-m", "sffl_snn", *arguments, *TINY_OPTIONS])
+    assert printed.count("Accuracy") == 1
+    assert sffl_snn.load(tmp_path).evaluate(limit=200, progress=False).accuracy > 0.4
+
+
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+
+
+def run(arguments):
+    loopback = "lo" if sys.platform == "linux" else "lo0"
+    environment = {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": loopback}
+    done = subprocess.run([sys.executable, *arguments], env=os.environ | environment, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

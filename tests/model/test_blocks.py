@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+
+from sffl_chip.circuit import Layer
+from sffl_chip.circuit.dynamics import convolve
+from sffl_chip.circuit.ranges import check_layer
+from sffl_snn import RateBlock, SpikingBlock, ed_terms
+from sffl_snn.engine import make_engine
+from sffl_snn.model.levels import NoiseLevels
+from sffl_snn.model.quantise import quantise
+
+
+def calibrated(kind, inputs, channels=6, **options):
+    torch.manual_seed(0)
+    block = kind(inputs.shape[1], channels, **options)
+    block.momentum = 1
+    block.drive(inputs)
+    return block.eval()
+
+
+def test_gain_control_sets_each_channels_drive():
+    inputs = torch.rand(64, 3, 12, 12) * torch.tensor([1, 5, 20])[:, None, None]
+    drive = calibrated(SpikingBlock, inputs, gain=0.7, offset=-0.3).drive(inputs)
+    assert (drive + 0.3).square().mean((0, 2, 3)).sqrt().tolist() == pytest.approx([0.7] * 6, rel=1e-3)
+
+
+@pytest.mark.parametrize("separable", [False, True])
+def test_folding_and_rounding_keep_the_drive_at_the_borders_too(separable):
+    spikes = (torch.rand(32, 5, 7, 6, generator=torch.Generator().manual_seed(0)) < 0.3).float()
+    block = calibrated(SpikingBlock, spikes, separable=separable)
+    layer = quantise(block, (7, 6), graded=False)
+    rounded = (convolve(layer.weight, spikes.numpy()) + layer.bias) / layer.threshold
+    assert np.abs(layer.weight).max() >= 126
+    np.testing.assert_allclose(rounded, block.drive(spikes).detach(), atol=0.03)
+
+
+@pytest.mark.parametrize("kernel", [1, 5, 15])
+@pytest.mark.parametrize("spread", [0, 0.01, 20])
+@pytest.mark.parametrize("graded", [False, True])
+def test_any_block_rounds_to_a_layer_within_lavas_ranges(kernel, spread, graded):
+    inputs = torch.randn(8, 3 if graded else 200, 6, 6) * spread + 3
+    layer = quantise(calibrated(SpikingBlock, inputs, kernel=kernel), (6, 6), graded)
+    loudest = NoiseLevels(phase=1, membrane=1.7).rounded(layer.threshold)
+    check_layer(Layer(layer.weight, layer.bias, layer.threshold, noise=loudest), int(not graded))
+
+
+@pytest.mark.parametrize(("leak", "phase", "membrane"), [(0, 1, 0.1), (0.25, 0.5, 0.3)])
+@pytest.mark.parametrize("drive", [-0.05, 0.05, 0.27, 0.61, 1.5])
+def test_rate_counts_have_the_mean_and_variance_of_the_integer_neurons(drive, leak, phase, membrane):
+    noise = NoiseLevels(phase, membrane).rounded(2000)
+    bias = np.full((1, 100, 100), round(2000 * drive), np.int16)
+    layer = Layer(np.zeros((1, 1, 1, 1), np.int8), bias, 2000, round(4096 * leak), 1, noise)
+    inputs = np.zeros((1, 1, 1, 100, 100), np.int8)
+    spiking = make_engine().run([layer], inputs, steps=16, trials=1, seed=0).counts[0].float()
+    torch.manual_seed(0)
+    block = RateBlock(1, 1, pool=1, offset=drive, leak=leak, phase=phase, membrane=membrane)
+    drawn = block.eval()(torch.zeros(1, 1, 100, 100)) * 16
+    assert drawn.mean().item() == pytest.approx(spiking.mean().item(), abs=0.07)
+    assert drawn.var().item() == pytest.approx(spiking.var().item(), rel=0.15, abs=0.02)
+
+
+def test_a_spiking_block_learns_through_time_in_a_users_own_loop():
+    torch.manual_seed(0)
+    block, images = SpikingBlock(1, 8, steps=6), torch.randn(8, 1, 10, 10).cumsum(-1)
+    optimiser, diversity = torch.optim.Adam(block.parameters(), 0.05), []
+    for _ in range(25):
+        spikes = block(images)
+        diversity.append(ed_terms(spikes.sum(0)[None])[1])
+        optimiser.zero_grad()
+        (-diversity[-1]).backward()
+        optimiser.step()
+    assert spikes.shape == (6, 8, 8, 5, 5) and spikes.unique().tolist() == [0, 1]
+    assert diversity[-1] > 1.15 * diversity[0]

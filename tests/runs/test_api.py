@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import sffl_snn
+from circuits import reference_trace
+from sffl_chip.errors import UserError
+from sffl_snn.data import UNLABELLED, Split
+from tiny import tiny_data, train_tiny, weights
+
+
+@pytest.fixture(scope="module")
+def run():
+    return train_tiny()
+
+
+def test_evaluation_counts_the_spikes_of_all_trials(run):
+    split = tiny_data().test.take(slice(5))
+    result = run.evaluate(split, trials=3, steps=9, seed=4, progress=False)
+    circuit = run.with_settings(trials=3, steps=9).circuit
+    trace = reference_trace(circuit, split.images, seed=4, trials=3)
+    np.testing.assert_array_equal(result.scores, circuit.readout.scores(trace.sums, 9))
+    figures = result.to_dict()
+    assert figures["spikes_per_image"] == pytest.approx(sum(map(np.sum, trace.spikes)) / 5)
+    assert (figures["images"], figures["steps"], figures["trials"]) == (5, 9, 3)
+
+
+def test_a_prediction_is_the_same_alone_and_in_company(run):
+    test = tiny_data().test
+    together = run.predict(test.images)
+    assert run.predict(test.images[7, 0, 0]) == [together[7]]
+    correct = [p.label == run.classes[label] for p, label in zip(together, test.labels, strict=True)]
+    assert np.mean(correct) == run.evaluate(progress=False).accuracy
+    assert all(0.1 <= prediction.confidence <= 1 for prediction in together)
+
+
+def test_a_scale_of_zero_turns_every_source_off():
+    sources = ["membrane", "shared", "threshold", "delay", "failure", "input", "dropout"]
+    quiet = train_tiny({f"noise.{source}": 0.3 for source in sources} | {"noise.scale": 0})
+    outputs = quiet.evaluate(trials=3, progress=False).outputs
+    assert (outputs == outputs[0]).all()
+
+
+@pytest.mark.parametrize(
+    "source", ["phase", "membrane", "shared", "threshold", "delay", "failure", "input", "dropout"]
+)
+def test_each_source_alone_makes_trials_differ(run, source):
+    alone = {"test.noise.phase": 0, "test.noise.membrane": 0, f"test.noise.{source}": 0.3}
+    outputs = run.with_settings(alone).evaluate(trials=2, progress=False).outputs
+    assert (outputs[0] != outputs[1]).any(axis=1).mean() > 0.9
+
+
+def test_noise_is_set_block_by_block(run):
+    late = run.with_settings({"test.noise": {"phase": [0, 1], "membrane": [0, 0.1]}}, trials=2)
+    first, second = late.counts(tiny_data().test.images[:4])
+    assert (first[0] == first[1]).all() and (second[0] != second[1]).any()
+
+
+def test_mismatch_follows_the_chip_seed_and_not_the_noise_seed(run):
+    def scores(chip, seed):
+        settings = {"noise.scale": 0, "mismatch": {"thresholds": 0.2, "chip_seed": chip}}
+        return run.with_settings({"test": settings}).evaluate(seed=seed, progress=False).scores
+
+    assert (scores(1, 0) == scores(1, 5)).all() and (scores(1, 0) != scores(2, 0)).any()
+
+
+@pytest.mark.parametrize("key", ["test.noise.threshold", "test.noise.delay", "test.mismatch.dead"])
+def test_export_refuses_what_stock_lava_cannot_express(run, key, tmp_path):
+    with pytest.raises(UserError, match="Layer 1 has .* cannot express"):
+        run.with_settings({key: 0.2}).export(tmp_path / "file")
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_test_settings_change_after_training(run):
+    with pytest.raises(UserError, match="fixed by training"):
+        run.with_settings({"noise.scale": 0})
+
+
+def test_a_recording_holds_the_spikes_and_the_potentials_that_caused_them(run):
+    images = tiny_data().test.images[:2]
+    recording = run.record(images, block=2, trials=3, seed=1)
+    trace = reference_trace(run.circuit, images, seed=1, trials=3)
+    assert recording.spikes.dims == ("trial", "image", "step", "channel", "y", "x")
+    np.testing.assert_array_equal(recording.spikes, trace.spikes[1])
+    np.testing.assert_array_equal(recording.counts, trace.outputs[1].sum(2))
+    np.testing.assert_array_equal(recording.potential > 1, recording.spikes)
+
+
+def test_unlabelled_images_train_the_blocks_and_few_labels_the_readout(run):
+    train = tiny_data().train
+    few = Split(train.images, np.where(np.arange(len(train)) < 60, train.labels, UNLABELLED))
+    for partly in (train_tiny(data=replace(tiny_data(), train=few)), train_tiny({"readout.labels": 60})):
+        assert weights(partly)[0] == weights(run)[0] and weights(partly)[1] != weights(run)[1]
+        assert partly.evaluate(progress=False).accuracy > 0.4
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 33, 3), (9, 4)])
+def test_any_image_size_and_depth_trains(shape):
+    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+    images = (rng.integers(0, 60, (*shape, 40)) + 190 * labels).astype(np.uint8)
+    data = np.moveaxis(images, -1, 0), np.array(["dark", "hell é"])[labels]
+    settings = {"network.channels": [8] * 5, "input.whitening_size": 5, "readout.epochs": 20}
+    trained = train_tiny(settings, data=data)
+    assert trained.classes == ("dark", "hell é") and trained.evaluate(progress=False).accuracy == 1
+
+
+def test_event_frames_train_by_their_timing_and_run_in_lava():
+    rng, labels = np.random.default_rng(0), np.arange(80) % 2
+    frames = rng.poisson(0.02, (80, 4, 2, 8, 8))
+    frames[labels == 0, 0] += rng.poisson(0.6, (40, 2, 8, 8))  # an early burst, or a late one
+    frames[labels == 1, 3] += rng.poisson(0.6, (40, 2, 8, 8))
+    events = torch.utils.data.TensorDataset(torch.tensor(frames), torch.tensor(labels))
+    trained = train_tiny({"readout.epochs": 20}, data=events)
+    result = sffl_snn.simulate(trained.circuit, events, verify=True, progress=False)
+    assert len(result.labels) == 16 and result.accuracy > 0.9
+    assert result.simulation.spikes_differing == 0 < result.simulation.spikes_compared
+    with pytest.raises(UserError, match="4 frames an image, but a window has 3 steps"):
+        train_tiny({"network.steps": 3}, data=events)

@@ -1,0 +1,66 @@
+import pytest
+
+from sffl_chip.errors import UserError
+from sffl_snn.recipes import load_recipe, parse_settings, recipe_text
+from sffl_snn.recipes.loading import BUNDLED
+from tiny import train_tiny
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_a_resolved_recipe_reads_back_the_same(name, tmp_path):
+    recipe = load_recipe(name, {"test.noise.membrane": 0.3}, colour=True, classes=100)
+    (tmp_path / "r.toml").write_text(recipe_text(recipe))
+    assert load_recipe(tmp_path / "r.toml") == recipe
+
+
+def test_settings_win_over_when_tables_which_win_over_the_rest():
+    assert load_recipe("paper").input.shift == 2
+    assert load_recipe("paper", colour=True, classes=10).learning.projection == (30, 20, 10)
+    assert load_recipe("paper", colour=True, classes=100).learning.projection == (90, 150, 100)
+    assert load_recipe("paper", colour=True).input.shift == 4
+    assert load_recipe("paper", {"input.shift": 1}, colour=True).input.shift == 1
+
+
+def test_test_noise_follows_the_training_noise_but_for_the_keys_set():
+    noise = load_recipe("demo", {"noise.membrane": 0.3, "test.noise.phase": 0}).test_noise
+    assert (noise.membrane, noise.phase) == ((0.3,), (0,))
+
+
+def test_values_are_toml_or_bare_words():
+    assignments = ["a=1", "b = [1, 2]", "c=mean", "d=true", 'e="x=y"']
+    assert parse_settings(assignments) == {"a": 1, "b": [1, 2], "c": "mean", "d": True, "e": "x=y"}
+
+
+def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "r.toml").write_bytes(b"\xef\xbb\xbf[network]\r\nsteps = 5\r\n")
+    assert load_recipe(tmp_path / "r.toml").network.steps == 5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"learning.update": 1}, "no setting learning.update. The nearest is learning.updates"),
+        ({"noise.membrain": 1}, "The nearest is noise.membrane"),
+        ({"network.steps": 5000}, "network.steps cannot be 5000.*4096"),
+        ({"test.trials": 0}, "test.trials cannot be 0"),
+        ({"network.kernel": [5, 4]}, "network.kernel cannot be 4: it should be odd"),
+        ({"learning.rate": float("nan")}, "learning.rate cannot be nan"),
+        ({"learning.projection": "all"}, "learning.projection cannot be 'all'"),
+        ({"network.blocks": "rate", "noise.failure": 0.1}, "noise.failure needs spiking blocks"),
+        ({"noise.scale": 100}, "noise of block 1 can reach"),
+        ({"network.channels": 4096, "learning.batch": 4096, "learning.trials": 1024}, "GB"),
+    ],
+)
+def test_a_mistake_names_its_cause(settings, message):
+    with pytest.raises(UserError, match=message):
+        train_tiny(settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("steps = ", "not TOML"), ("[[when]]\ncolor = true\nset.seed = 1", "when"), ("when = 3", "when")],
+)
+def test_a_broken_file_names_its_cause(text, message, tmp_path):
+    (tmp_path / "r.toml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_recipe(tmp_path / "r.toml")

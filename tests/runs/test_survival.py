@@ -1,0 +1,157 @@
+"""Nothing is lost: resuming, locks, full disks, damage, and files of released formats."""
+
+import errno
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import sffl_snn
+from sffl_chip.circuit import load_circuit
+from sffl_chip.errors import UserError
+from sffl_snn.engine import make_engine
+from sffl_snn.learning.stage import Stage
+from sffl_snn.recipes import load_recipe
+from sffl_snn.runs import folder, trainer
+from tiny import TINY, tiny_data, train_tiny, weights
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def interrupt_after(monkeypatch, updates, error=KeyboardInterrupt):
+    update, left = Stage.update, iter(range(updates))
+
+    def counted(stage, number):
+        if next(left, None) is None:
+            raise error
+        return update(stage, number)
+
+    monkeypatch.setattr(Stage, "update", counted)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"learning.rounds": 2, "input.shift": 1, "readout.views": 2, "readout.dropout": 0.3},
+        {"network.blocks": "rate"},
+        {"learning.rule": "backprop"},
+    ],
+)
+def test_a_run_broken_again_and_again_ends_as_an_unbroken_one(settings, tmp_path, monkeypatch):
+    unbroken, breaks = train_tiny(settings), 0
+    while True:
+        with monkeypatch.context() as patch:
+            interrupt_after(patch, 3)
+            try:
+                resumed = train_tiny(settings, tmp_path, resume=True)
+                break
+            except KeyboardInterrupt:
+                breaks += 1
+    assert breaks > 8
+    assert weights(resumed) == weights(unbroken) and resumed.metrics == unbroken.metrics
+
+
+def test_a_killed_training_frees_its_folder_and_resumes(tmp_path):
+    settings = {"learning.updates": 100}
+    code = f"""
+from sffl_snn.runs import trainer
+from tiny import train_tiny
+trainer.CHECKPOINT_SECONDS = 0
+train_tiny({settings}, {str(tmp_path)!r})
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen([sys.executable, "-c", code], env=environment) as child:
+        try:
+            while not (tmp_path / folder.METRICS).exists() and child.poll() is None:
+                time.sleep(0.01)
+            with pytest.raises(UserError, match="Another training is using"):
+                train_tiny(settings, tmp_path, overwrite=True)
+        finally:
+            child.kill()
+    with pytest.raises(UserError, match="has not finished"):
+        sffl_snn.load(tmp_path)
+    assert weights(train_tiny(settings, tmp_path, resume=True)) == weights(train_tiny(settings))
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    room = iter(range(3))  # the recipe, one checkpoint and its metrics
+
+    def fsync(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
+        patch.setattr(os, "fsync", fsync)
+        train_tiny(out=tmp_path)
+    assert not list(tmp_path.glob("*.partial"))
+    with folder.claim(tmp_path, load_recipe("demo", TINY), True, False) as (header, _):
+        assert header["position"] == [1, 0]
+    assert weights(train_tiny(out=tmp_path, resume=True)) == weights(train_tiny())
+
+
+def test_a_run_is_replaced_only_when_asked(tmp_path):
+    first = train_tiny(out=tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    for options, message in [
+        ({}, "already holds a run"),
+        ({"resume": True}, "began with seed = 0, so it cannot resume with 1"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            train_tiny({"seed": 1}, tmp_path, **options)
+    with pytest.raises(UserError, match="began on other data"):
+        train_tiny(out=tmp_path, data=tiny_data().subset(150), resume=True)
+    assert weights(sffl_snn.load(tmp_path)) == weights(first)
+    second = train_tiny({"seed": 1}, tmp_path, overwrite=True)
+    assert weights(sffl_snn.load(tmp_path)) == weights(second) != weights(first)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_resuming_a_finished_run_changes_nothing_even_without_its_checkpoint(tmp_path, monkeypatch):
+    first = train_tiny(out=tmp_path)
+    (tmp_path / folder.CHECKPOINT).unlink()
+    interrupt_after(monkeypatch, 0, AssertionError)
+    assert weights(train_tiny(out=tmp_path, resume=True)) == weights(first)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        (folder.WEIGHTS, lambda content: content[:-9], "truncated"),
+        (folder.WEIGHTS, lambda content: content[:-1] + bytes([content[-1] ^ 1]), "altered"),
+        (folder.WEIGHTS, lambda content: content.replace(b'"version":"1"', b'"version":"9"'), "Upgrade"),
+        (folder.RECIPE, lambda content: content.replace(b"steps = 6", b"steps = 7"), "altered"),
+    ],
+)
+def test_a_damaged_run_is_refused(name, damage, message, tmp_path):
+    train_tiny(out=tmp_path)
+    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+    with pytest.raises(UserError, match=message):
+        sffl_snn.load(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["spiking", "rate", "relu"])
+def test_a_loaded_run_scores_as_the_trained_one(kind, tmp_path):
+    run = train_tiny({"network.blocks": kind, "input.whitening_size": 5}, tmp_path)
+    before, after = (
+        each.evaluate(tiny_data(), progress=False) for each in (run, sffl_snn.load(tmp_path))
+    )
+    assert (before.scores == after.scores).all()
+    lines = (tmp_path / folder.METRICS).read_text().splitlines()
+    assert [json.loads(line) for line in lines] == run.metrics
+
+
+@pytest.mark.parametrize("release", ["format-1"])
+def test_files_of_every_released_format_give_the_same_scores(release):
+    """Never rewrite these files: add a folder for each new format."""
+    saved = json.loads((FIXTURES / release / "expected.json").read_text())
+    images = sffl_snn.load_data("sample").test.images[: len(saved["predictions"])]
+    run, circuit = sffl_snn.load(FIXTURES / release / "run"), load_circuit(FIXTURES / release / "circuit")
+    assert [prediction.label for prediction in run.predict(images)] == saved["predictions"]
+    for each in (run.circuit, circuit):
+        assert make_engine().trace(each, images, seed=0, trials=1).sums[0].tolist() == saved["sums"]
+    assert len(run.metrics) == saved["updates"]

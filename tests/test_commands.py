@@ -1,0 +1,137 @@
+import importlib.metadata
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+import sffl_snn
+from sffl_snn.cli import main
+from sffl_snn.engine.fused.engine import FusedEngine
+from tiny import TINY_OPTIONS, tiny_data
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return err if status == 2 else json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A user's class folders, without a test split, and a run and a circuit made from them."""
+    home, data = tmp_path_factory.mktemp("user"), tiny_data()
+    for index, (image, label) in enumerate(zip(data.train.images, data.train.labels, strict=True)):
+        (home / "photos" / f"é{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0, 0]).save(home / "photos" / f"é{label}" / f"{index}.png")
+    for arguments in (
+        ["train", "demo", "--data", home / "photos", "--out", home / "run", *TINY_OPTIONS],
+        ["export", home / "run", "--out", home / "circuit"],
+    ):
+        with pytest.raises(SystemExit, match="0"):
+            main(list(map(str, arguments)))
+    return home
+
+
+def test_help_imports_no_torch():
+    code = "from sffl_snn.cli import main; main(['--help'])"
+    done = subprocess.run([sys.executable, "-X", "importtime", "-c", code], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "simulate" in done.stdout and "typer" in imported
+    assert not imported & {"torch", "numba", "lava"}
+
+
+def test_the_demo_does_the_whole_job(command, tmp_path):
+    figures = command("demo", "--out", tmp_path, "--json")
+    assert figures["accuracy"] >= 0.85 and figures["untrained_accuracy"] > 0.7
+    assert figures["spikes_differing"] == 0 and figures["spikes_compared"] > 10**6
+    assert Image.open(figures["figure"]).width > 800
+    run = sffl_snn.load(tmp_path)
+    assert not run.warnings and run.evaluate(progress=False).accuracy == figures["accuracy"]
+
+
+def test_the_demo_leaves_another_run_alone(command, saved):
+    assert "already holds a run" in command("demo", "--out", saved / "run", status=2)
+
+
+def test_lava_and_both_engines_score_the_same_held_out_images(command, saved):
+    results = [
+        command("evaluate", saved / "run", "--seed=3", "--json"),
+        command("evaluate", saved / "run", "--seed=3", "--engine=snntorch", "--json"),
+        command("simulate", saved / "circuit", "--data", saved / "photos", "--seed=3", "--verify", "--json"),
+    ]
+    assert {(each["images"], each["accuracy"]) for each in results} == {(40, results[0]["accuracy"])}
+    assert all(each["images_per_second"] == 40 / each["seconds"] for each in results)
+    assert results[2]["spikes_differing"] == 0 < results[2]["spikes_compared"]
+
+
+def test_verify_catches_one_changed_weight(command, saved, monkeypatch):
+    trace = FusedEngine.trace
+
+    def with_one_weight_changed(engine, circuit, images, **options):
+        weight = circuit.layers[1].weight.copy()
+        weight[3, 2, 1, 1] ^= 64
+        layers = (circuit.layers[0], replace(circuit.layers[1], weight=weight))
+        return trace(engine, replace(circuit, layers=layers), images, **options)
+
+    monkeypatch.setattr(FusedEngine, "trace", with_one_weight_changed)
+    arguments = "simulate", saved / "circuit", "--data", saved / "photos", "--limit=3", "--verify"
+    figures = command(*arguments, "--json", status=1)
+    assert figures["spikes_differing"] > 0 and "layer 2" in figures["first_difference"].lower()
+
+
+def test_without_lava_simulate_prints_how_to_install_it(command, saved, monkeypatch):
+    def version(name):
+        raise importlib.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    message = command("simulate", saved / "circuit", "--data=sample", status=2)
+    assert "install" in message and "lava-nc==0.10.0" in message
+
+
+def test_predict_names_classes_in_argument_order(command, saved):
+    files = [sorted((saved / "photos" / name).iterdir())[0] for name in ("é1", "é8", "é9")]
+    forward = command("predict", saved / "run", *files, "--json")
+    assert len(set(forward["predictions"])) > 1 and forward["predictions"][0] == "é1"
+    assert command("predict", saved / "run", *files[::-1], "--json")["confidences"] == forward["confidences"][::-1]
+
+
+def test_inspect_counts_spikes_when_it_has_data(command, saved):
+    assert "Spikes / image" in command("inspect", saved / "run")
+    assert "Loihi 2: fits" in command("inspect", saved / "circuit")
+    with_data = command("inspect", saved / "circuit", "--data", saved / "photos", "--json")
+    assert with_data == command("inspect", saved / "run", "--json")
+
+
+def test_nir_export_says_where_the_noise_goes(command, saved, tmp_path):
+    assert "metadata" in command("export", saved / "run", "--format=nir", "--out", tmp_path / "n.nir")
+    assert (tmp_path / "n.nir").stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train quik --data sample --out {}/x", "neither a file nor a bundled recipe"),
+        ("train demo --data {}/nothing --out {}/x", "nothing"),
+        ("train demo --data sample --out {}/x --set steps", "KEY=VALUE"),
+        ("train demo --data sample --out {}/circuit", "Cannot use"),
+        ("evaluate {}", "There is no run"),
+        ("evaluate {}/run --trials 5000", "1024"),
+        ("evaluate {}/run --device tpu", "no device 'tpu'"),
+        ("predict {}/run {}/circuit", "circuit"),
+        ("export {}/run --out {}/photos", "Cannot write"),
+        ("simulate {}/run/recipe.toml --data sample", "not a circuit file"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_one_message(command, saved, arguments, message):
+    printed = command(*(word.format(saved) for word in arguments.split()), status=2)
+    assert message in printed and len(printed.strip().splitlines()) == 1
+    assert not (saved / "x").exists()
