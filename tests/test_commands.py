@@ -43,7 +43,9 @@ def saved(tmp_path_factory):
 
 def test_help_imports_no_torch():
     code = "from sffl_snn.cli import main; main(['--help'])"
-    done = subprocess.run([sys.executable, "-X", "importtime", "-c", code], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-c", code], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "simulate" in done.stdout and "typer" in imported
     assert not imported & {"torch", "numba", "lava"}
@@ -66,9 +68,19 @@ def test_lava_and_both_engines_score_the_same_held_out_images(command, saved):
     results = [
         command("evaluate", saved / "run", "--seed=3", "--json"),
         command("evaluate", saved / "run", "--seed=3", "--engine=snntorch", "--json"),
-        command("simulate", saved / "circuit", "--data", saved / "photos", "--seed=3", "--verify", "--json"),
+        command(
+            "simulate",
+            saved / "circuit",
+            "--data",
+            saved / "photos",
+            "--seed=3",
+            "--verify",
+            "--json",
+        ),
     ]
-    assert {(each["images"], each["accuracy"]) for each in results} == {(40, results[0]["accuracy"])}
+    assert {(each["images"], each["accuracy"]) for each in results} == {
+        (40, results[0]["accuracy"])
+    }
     assert all(each["images_per_second"] == 40 / each["seconds"] for each in results)
     assert results[2]["spikes_differing"] == 0 < results[2]["spikes_compared"]
 
@@ -101,7 +113,10 @@ def test_predict_names_classes_in_argument_order(command, saved):
     files = [sorted((saved / "photos" / name).iterdir())[0] for name in ("é1", "é8", "é9")]
     forward = command("predict", saved / "run", *files, "--json")
     assert len(set(forward["predictions"])) > 1 and forward["predictions"][0] == "é1"
-    assert command("predict", saved / "run", *files[::-1], "--json")["confidences"] == forward["confidences"][::-1]
+    assert (
+        command("predict", saved / "run", *files[::-1], "--json")["confidences"]
+        == forward["confidences"][::-1]
+    )
 
 
 def test_inspect_counts_spikes_when_it_has_data(command, saved):
@@ -112,7 +127,9 @@ def test_inspect_counts_spikes_when_it_has_data(command, saved):
 
 
 def test_nir_export_says_where_the_noise_goes(command, saved, tmp_path):
-    assert "metadata" in command("export", saved / "run", "--format=nir", "--out", tmp_path / "n.nir")
+    assert "metadata" in command(
+        "export", saved / "run", "--format=nir", "--out", tmp_path / "n.nir"
+    )
     assert (tmp_path / "n.nir").stat().st_size > 1000
 
 

@@ -28,8 +28,9 @@ class ReadoutStage(Stage):
         self.readout, self.settings = readout, self.recipe.readout
         self.batches = -(-len(examples) // self.settings.batch)
         self.length = self.settings.epochs * self.batches
+        decay = self.settings.weight_decay / self.batches  # as a prior, it yields to more images
         self.optimiser = torch.optim.AdamW(
-            readout.parameters(), self.settings.rate, weight_decay=self.settings.weight_decay
+            readout.parameters(), self.settings.rate, weight_decay=decay
         )
         self.cache, self.labels = FeatureCache(network.engine.device), dict[int, Tensor]()
 
@@ -56,7 +57,7 @@ class ReadoutStage(Stage):
             with seeded_torch(self.recipe.seed, "readout dropout", number, ranks.rank()):
                 mean = self.readout.mean
                 features = F.dropout(features - mean, settings.dropout) + mean
-        return _classification(self.readout(features), labels)
+        return _classification(self.readout(features), labels, settings.label_smoothing)
 
     def _features(self, batch: int, keep: bool) -> tuple[Tensor, Tensor]:
         if batch in self.cache:
@@ -107,8 +108,10 @@ class BackpropStage(Stage):
             self.calibrate(index)
 
 
-def _classification(scores: Tensor, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-    losses = F.cross_entropy(scores, labels, reduction="none")
+def _classification(
+    scores: Tensor, labels: Tensor, smoothing: float = 0.0
+) -> tuple[Tensor, dict[str, Tensor]]:
+    losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
     parts = torch.stack([losses, scores.argmax(1) == labels, torch.ones_like(losses)])
     loss, correct, images = ranks.total(parts.sum(1))
     return loss / images, {"loss": loss / images, "accuracy": correct / images}

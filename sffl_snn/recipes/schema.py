@@ -106,9 +106,10 @@ class ReadoutSettings(Table):
     trials: Trials = 1
     batch: Annotated[int, Field(ge=2, le=4096)] = 128
     rate: Amount = 0.15
-    weight_decay: Amount = 0.02
+    weight_decay: Amount = 1.0  # for each epoch
     smoothing: Share = 0.09  # of the weights over space, as a share of the image's side
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 
 class TestSettings(Table):

@@ -110,11 +110,16 @@ def test_the_encoder_is_an_exact_integer_filter(size):
     images = rng.integers(0, 256, (3, *encoder.shape), np.uint8)
     centred = images[0, 0] - encoder.mean[:, None, None].astype(float)
     expected = [
-        sum(ndimage.correlate(plane, taps.astype(float)) for plane, taps in zip(centred, row, strict=True))
+        sum(
+            ndimage.correlate(plane, taps.astype(float))
+            for plane, taps in zip(centred, row, strict=True)
+        )
         for row in kernel
     ]
     np.testing.assert_array_equal(encoder.filter(images)[0, 0], expected)
-    np.testing.assert_array_equal(encoder(images)[0, 0], np.rint(np.array(expected) * 1e-5).clip(-31, 31))
+    np.testing.assert_array_equal(
+        encoder(images)[0, 0], np.rint(np.array(expected) * 1e-5).clip(-31, 31)
+    )
 
 
 @pytest.mark.parametrize(

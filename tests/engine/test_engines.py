@@ -14,7 +14,14 @@ from sffl_chip.errors import UserError
 from sffl_snn.engine import make_engine
 
 
-@pytest.fixture(params=[(name, device) for name in ("fused", "snntorch") for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]], ids="-".join)
+@pytest.fixture(
+    params=[
+        (name, device)
+        for name in ("fused", "snntorch")
+        for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]
+    ],
+    ids="-".join,
+)
 def engine(request):
     return make_engine(*request.param)
 
@@ -49,7 +56,9 @@ def test_currents_beyond_16_bits_are_exact(engine):
 
 
 def test_a_window_of_1000_steps(engine):
-    assert check(engine, replace(random_circuit(4), steps=1000), images=1).spikes[0][:, :, -9:].any()
+    assert (
+        check(engine, replace(random_circuit(4), steps=1000), images=1).spikes[0][:, :, -9:].any()
+    )
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -58,7 +67,9 @@ def test_batches_and_threads_change_nothing(engine, threads):
     images = random_images(circuit, 7)
     torch.set_num_threads(threads)
     try:
-        parts = [engine.trace(circuit, part, seed=1, trials=2).sums for part in np.split(images, [1, 5])]
+        parts = [
+            engine.trace(circuit, part, seed=1, trials=2).sums for part in np.split(images, [1, 5])
+        ]
     finally:
         torch.set_num_threads(before)
     whole = reference_trace(circuit, images, seed=1, trials=2)
@@ -68,7 +79,9 @@ def test_batches_and_threads_change_nothing(engine, threads):
 def test_counts_and_totals_are_those_of_the_spikes(engine):
     circuit = random_circuit(4)
     images = random_images(circuit, 3)
-    response = engine.run(circuit.layers, circuit.encoder(images), steps=circuit.steps, trials=2, seed=0)
+    response = engine.run(
+        circuit.layers, circuit.encoder(images), steps=circuit.steps, trials=2, seed=0
+    )
     trace = reference_trace(circuit, images, trials=2)
     for index in range(len(circuit.layers)):
         assert response.counts[index].tolist() == trace.outputs[index].sum(2).tolist()
@@ -77,7 +90,13 @@ def test_counts_and_totals_are_those_of_the_spikes(engine):
 
 def run_python(code, **environment):
     environment = os.environ | environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run([sys.executable, "-c", code], env=environment, text=True, capture_output=True, cwd=Path(__file__).parent)
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=environment,
+        text=True,
+        capture_output=True,
+        cwd=Path(__file__).parent,
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -99,12 +118,16 @@ def test_a_second_start_compiles_nothing(tmp_path):
 from test_engines import check, make_engine, random_circuit
 check(make_engine(), random_circuit(4))
 """
-    first, second = (run_python(code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1") for _ in range(2))
+    first, second = (
+        run_python(code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1") for _ in range(2)
+    )
     assert "data saved" in first
     assert "data loaded" in second and "data saved" not in second
 
 
-@pytest.mark.parametrize(("name", "device"), [("lava", "cpu"), ("fused", "cuda:99"), ("fused", "gpu")])
+@pytest.mark.parametrize(
+    ("name", "device"), [("lava", "cpu"), ("fused", "cuda:99"), ("fused", "gpu")]
+)
 def test_unknown_engines_and_devices_are_named(name, device):
     with pytest.raises(UserError, match="There is no"):
         make_engine(name, device)

@@ -57,7 +57,7 @@ def test_both_engines_give_the_same_updates():
 @pytest.mark.parametrize("kind", KINDS)
 def test_training_raises_ed_d_and_classifies(kind):
     settings = {"network.blocks": kind, "learning.updates": 40, "learning.projection": 7}
-    run = train_tiny(settings | {"readout.epochs": 10})
+    run = train_tiny(settings | {"readout.epochs": 10, "input.whitening_size": 5})
     ed_d = [entry["ed_d"] for entry in run.metrics if entry["stage"] == "block 2"]
     assert np.mean(ed_d[-5:]) > 1.2 * ed_d[0] and not run.warnings
     assert run.evaluate(progress=False).accuracy > 0.6
@@ -80,7 +80,9 @@ def test_a_recipe_that_fails_is_told_so(settings, message, caplog):
 def test_backprop_trains_every_block_from_the_labels():
     trained = train_tiny({"learning.rule": "backprop", "learning.updates": 20})
     untrained = train_tiny({"learning.rule": "backprop", "learning.updates": 0})
-    for ours, theirs in zip(trained.network.parameters(), untrained.network.parameters(), strict=True):
+    for ours, theirs in zip(
+        trained.network.parameters(), untrained.network.parameters(), strict=True
+    ):
         assert (ours - theirs).abs().max() > 0.01
     losses = [entry["loss"] for entry in trained.metrics if entry["stage"] == "backprop"]
     assert np.mean(losses[-5:]) < 0.6 * losses[0]
@@ -90,7 +92,9 @@ def test_rate_weights_carry_into_a_spiking_network():
     rate = train_tiny({"network.blocks": "rate", "learning.updates": 20})
     spiking = train_tiny({"learning.updates": 0}, start=rate)
     images = tiny_data().test.images
-    ours, theirs = (run.with_settings(trials=16).counts(images)[0].mean(0) for run in (spiking, rate))
+    ours, theirs = (
+        run.with_settings(trials=16).counts(images)[0].mean(0) for run in (spiking, rate)
+    )
     assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.97
     with pytest.raises(UserError, match="no spikes"):
         _ = rate.circuit
@@ -181,7 +185,8 @@ def recorded(stage, number):
     return metrics
 Stage.update = recorded
 with ranks.joined("cpu"):
-    settings = {{"learning.rate": 0, "learning.updates": 2, "learning.batch": 15, "readout.rate": 0}}
+    settings = {{"learning.rate": 0, "readout.rate": 0}}
+    settings |= {{"learning.updates": 2, "learning.batch": 15}}
     train_tiny(settings | {{"learning.group_by_label": {grouped.title()}}})
     torch.save(gradients, f"{{sys.argv[1]}}.{{ranks.rank()}}")
 """)
@@ -208,6 +213,12 @@ TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 def run(arguments):
     loopback = "lo" if sys.platform == "linux" else "lo0"
     environment = {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": loopback}
-    done = subprocess.run([sys.executable, *arguments], env=os.environ | environment, capture_output=True, text=True, timeout=200)
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -22,7 +22,9 @@ def calibrated(kind, inputs, channels=6, **options):
 def test_gain_control_sets_each_channels_drive():
     inputs = torch.rand(64, 3, 12, 12) * torch.tensor([1, 5, 20])[:, None, None]
     drive = calibrated(SpikingBlock, inputs, gain=0.7, offset=-0.3).drive(inputs)
-    assert (drive + 0.3).square().mean((0, 2, 3)).sqrt().tolist() == pytest.approx([0.7] * 6, rel=1e-3)
+    assert (drive + 0.3).square().mean((0, 2, 3)).sqrt().tolist() == pytest.approx(
+        [0.7] * 6, rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("separable", [False, True])
@@ -47,7 +49,9 @@ def test_any_block_rounds_to_a_layer_within_lavas_ranges(kernel, spread, graded)
 
 @pytest.mark.parametrize(("leak", "phase", "membrane"), [(0, 1, 0.1), (0.25, 0.5, 0.3)])
 @pytest.mark.parametrize("drive", [-0.05, 0.05, 0.27, 0.61, 1.5])
-def test_rate_counts_have_the_mean_and_variance_of_the_integer_neurons(drive, leak, phase, membrane):
+def test_rate_counts_have_the_mean_and_variance_of_the_integer_neurons(
+    drive, leak, phase, membrane
+):
     noise = NoiseLevels(phase, membrane).rounded(2000)
     bias = np.full((1, 100, 100), round(2000 * drive), np.int16)
     layer = Layer(np.zeros((1, 1, 1, 1), np.int8), bias, 2000, round(4096 * leak), 1, noise)

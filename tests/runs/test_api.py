@@ -31,7 +31,9 @@ def test_a_prediction_is_the_same_alone_and_in_company(run):
     test = tiny_data().test
     together = run.predict(test.images)
     assert run.predict(test.images[7, 0, 0]) == [together[7]]
-    correct = [p.label == run.classes[label] for p, label in zip(together, test.labels, strict=True)]
+    correct = [
+        p.label == run.classes[label] for p, label in zip(together, test.labels, strict=True)
+    ]
     assert np.mean(correct) == run.evaluate(progress=False).accuracy
     assert all(0.1 <= prediction.confidence <= 1 for prediction in together)
 
@@ -68,7 +70,7 @@ def test_mismatch_follows_the_chip_seed_and_not_the_noise_seed(run):
 
 @pytest.mark.parametrize("key", ["test.noise.threshold", "test.noise.delay", "test.mismatch.dead"])
 def test_export_refuses_what_stock_lava_cannot_express(run, key, tmp_path):
-    with pytest.raises(UserError, match="Layer 1 has .* cannot express"):
+    with pytest.raises(UserError, match=r"Layer 1 has .* cannot express"):
         run.with_settings({key: 0.2}).export(tmp_path / "file")
     assert not list(tmp_path.iterdir())
 
@@ -91,7 +93,10 @@ def test_a_recording_holds_the_spikes_and_the_potentials_that_caused_them(run):
 def test_unlabelled_images_train_the_blocks_and_few_labels_the_readout(run):
     train = tiny_data().train
     few = Split(train.images, np.where(np.arange(len(train)) < 60, train.labels, UNLABELLED))
-    for partly in (train_tiny(data=replace(tiny_data(), train=few)), train_tiny({"readout.labels": 60})):
+    for partly in (
+        train_tiny(data=replace(tiny_data(), train=few)),
+        train_tiny({"readout.labels": 60}),
+    ):
         assert weights(partly)[0] == weights(run)[0] and weights(partly)[1] != weights(run)[1]
         assert partly.evaluate(progress=False).accuracy > 0.4
 

@@ -58,7 +58,11 @@ def test_a_mistake_names_its_cause(settings, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("steps = ", "not TOML"), ("[[when]]\ncolor = true\nset.seed = 1", "when"), ("when = 3", "when")],
+    [
+        ("steps = ", "not TOML"),
+        ("[[when]]\ncolor = true\nset.seed = 1", "when"),
+        ("when = 3", "when"),
+    ],
 )
 def test_a_broken_file_names_its_cause(text, message, tmp_path):
     (tmp_path / "r.toml").write_text(text)

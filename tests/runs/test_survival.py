@@ -123,7 +123,11 @@ def test_resuming_a_finished_run_changes_nothing_even_without_its_checkpoint(tmp
     [
         (folder.WEIGHTS, lambda content: content[:-9], "truncated"),
         (folder.WEIGHTS, lambda content: content[:-1] + bytes([content[-1] ^ 1]), "altered"),
-        (folder.WEIGHTS, lambda content: content.replace(b'"version":"1"', b'"version":"9"'), "Upgrade"),
+        (
+            folder.WEIGHTS,
+            lambda content: content.replace(b'"version":"1"', b'"version":"9"'),
+            "Upgrade",
+        ),
         (folder.RECIPE, lambda content: content.replace(b"steps = 6", b"steps = 7"), "altered"),
     ],
 )
@@ -150,7 +154,10 @@ def test_files_of_every_released_format_give_the_same_scores(release):
     """Never rewrite these files: add a folder for each new format."""
     saved = json.loads((FIXTURES / release / "expected.json").read_text())
     images = sffl_snn.load_data("sample").test.images[: len(saved["predictions"])]
-    run, circuit = sffl_snn.load(FIXTURES / release / "run"), load_circuit(FIXTURES / release / "circuit")
+    run, circuit = (
+        sffl_snn.load(FIXTURES / release / "run"),
+        load_circuit(FIXTURES / release / "circuit"),
+    )
     assert [prediction.label for prediction in run.predict(images)] == saved["predictions"]
     for each in (run.circuit, circuit):
         assert make_engine().trace(each, images, seed=0, trials=1).sums[0].tolist() == saved["sums"]

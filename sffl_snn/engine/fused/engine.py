@@ -28,7 +28,9 @@ class FusedEngine(Engine):
         for index, layer in enumerate(layers):
             if layer not in self._plans:
                 self._plans[layer] = make_plan(layer, channels)
-            stages.append(_Stage(layer, self._plans[layer], step_keys(keys, index, steps), index == 0, record))
+            stages.append(
+                _Stage(layer, self._plans[layer], step_keys(keys, index, steps), index == 0, record)
+            )
             channels = stages[-1].counts.shape[-1]
         reach = layers[0].weight.shape[-1] // 2
         frames = np.pad(
@@ -62,7 +64,9 @@ class FusedEngine(Engine):
 class _Stage:
     """One layer's inputs and results for all windows."""
 
-    def __init__(self, layer: Layer, plan: Plan, keys: np.ndarray, graded: bool, record: bool) -> None:
+    def __init__(
+        self, layer: Layer, plan: Plan, keys: np.ndarray, graded: bool, record: bool
+    ) -> None:
         windows, _, steps = keys.shape
         self.layer, self.plan, self.keys, self.record = layer, plan, keys, record
         self.fire = neuron_kernel(plan.bias.shape[-1] // len(plan.weight), graded)

@@ -174,7 +174,9 @@ def neuron_kernel(lanes: int, graded: bool) -> Callable[..., int]:
             frame = 0
             for step in range(steps):
                 if not graded:
-                    drive = _sum_events(plan, source, starts, place, step, bias, zeros(int16, pairs))
+                    drive = _sum_events(
+                        plan, source, starts, place, step, bias, zeros(int16, pairs)
+                    )
                 elif step * len(source) >= frame * steps:
                     drive = _sum_graded(plan, source, place, frame, bias)
                     frame += 1
