@@ -30,7 +30,7 @@ class ReadoutStage(Stage):
         self.length = self.settings.epochs * self.batches
         decay = self.settings.weight_decay / self.batches  # as a prior, it yields to more images
         self.optimiser = torch.optim.AdamW(
-            readout.parameters(), self.settings.rate, weight_decay=decay
+            readout.parameters(), self.settings.rate, weight_decay=decay, fused=True
         )
         self.cache, self.labels = FeatureCache(network.engine.device), dict[int, Tensor]()
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sffl_chip.circuit.network import pool_padding
+from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 from sffl_snn.model.neuron import NoisyLIF
 from sffl_snn.model.response import count_table, sample_counts
 
@@ -48,14 +49,13 @@ class Block(nn.Module):
     def convolve(self, inputs: Tensor) -> Tensor:
         """Of inputs [image, channel, y, x]."""
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-        mean, variance = self.mean, self.variance
+        mean = self._channel_mean(inputs) if self.training else self.mean
+        centred, variance = inputs - mean[:, None, None], self.variance
         if self.training:
-            mean = self._channel_mean(inputs)
-            variance = self._channel_mean((inputs - mean[:, None, None]).square())
+            variance = self._channel_mean(centred, squared=True)
             self.mean.lerp_(mean.detach(), self.momentum)
             self.variance.lerp_(variance.detach(), self.momentum)
-        scale = inverse_spread(variance)
-        spatial = self.spatial((inputs - mean[:, None, None]) * scale[:, None, None])
+        spatial = self.spatial(centred * inverse_spread(variance)[:, None, None])
         return spatial if self.pointwise is None else self.pointwise(spatial)
 
     def max_pool(self, activity: Tensor) -> Tensor:
@@ -72,9 +72,10 @@ class Block(nn.Module):
     def _pool_padding(self, activity: Tensor) -> list[int]:
         return [pool_padding(size, self.pool) for size in activity.shape[-2:]]
 
-    def _channel_mean(self, values: Tensor) -> Tensor:
-        sums = values.movedim(1, -1).flatten(0, 2).sum(0)
-        totals = self.total(F.pad(sums, (0, 1), value=values.numel() / len(sums)))
+    def _channel_mean(self, values: Tensor, squared: bool = False) -> Tensor:
+        places = values.movedim(1, -1).flatten(0, 2)
+        sums = sum_of_squares(places) if squared else places.sum(0)
+        totals = self.total(F.pad(sums, (0, 1), value=len(places)))
         return totals[:-1] / totals[-1]
 
 
@@ -142,14 +143,10 @@ class NeuronBlock(Block):
         """
         current, power = self.convolve(inputs), self.power
         if self.training:
-            power = self._channel_mean(current * current)
+            power = self._channel_mean(current, squared=True)
             self.power.lerp_(power.detach(), self.momentum)
         current = self.max_pool(current) if pooled else current
-        return current * self.gains(power)[:, None, None] + self.offset
-
-    def smooth_rate(self, pooled_drive: Tensor) -> Tensor:
-        """A differentiable stand-in for the pooled firing rate."""
-        return F.softplus(pooled_drive, beta=5)
+        return (current * self.gains(power)[:, None, None]).add_(self.offset)
 
 
 class SpikingBlock(NeuronBlock):
@@ -178,12 +175,7 @@ class RateBlock(NeuronBlock):
         pooled = 1 - (self.mean_pool(silent.clamp(min=1e-9).log()) * self.pool**2).exp()
         if not drive.requires_grad:
             return pooled
-        return straight_through(pooled, self.smooth_rate(self.max_pool(drive)))
-
-
-def straight_through(value: Tensor, smooth: Tensor) -> Tensor:
-    """`value`, with the gradient of `smooth`."""
-    return value + (smooth - smooth.detach())
+        return with_rate_gradient(pooled, self.max_pool(drive), steps=1)
 
 
 def inverse_spread(variance: Tensor) -> Tensor:

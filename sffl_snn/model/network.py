@@ -19,8 +19,8 @@ from sffl_snn.model.blocks import (
     RateBlock,
     ReluBlock,
     SpikingBlock,
-    straight_through,
 )
+from sffl_snn.model.gradients import with_rate_gradient
 from sffl_snn.model.levels import NoiseLevels, noise_levels
 from sffl_snn.model.quantise import quantise
 from sffl_snn.recipes.schema import NoiseSettings, Recipe, of_block
@@ -113,8 +113,8 @@ class SpikingNetwork(Network):
             else:
                 rates = counts[index - 1].float().mean(0) / self.steps
             block: NeuronBlock = self.blocks[index].train()
-            smooth = block.smooth_rate(block.drive(rates, pooled=True)) * self.steps
-            counts[index] = straight_through(counts[index].float(), smooth)
+            drive = block.drive(rates, pooled=True)
+            counts[index] = with_rate_gradient(counts[index], drive, self.steps)
             block.eval()
             del self._rounded[index]
         return counts

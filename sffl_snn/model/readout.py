@@ -1,6 +1,7 @@
 """The linear readout, trained with its 8-bit rounding in place."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,7 @@ from sffl_chip.circuit import Readout, Tap
 from sffl_chip.circuit.network import Shape
 from sffl_chip.circuit.ranges import WEIGHT_LIMIT
 from sffl_snn.engine.readout import cell_sums
-from sffl_snn.model.blocks import straight_through
+from sffl_snn.model.gradients import straight_through
 from sffl_snn.recipes.schema import ReadoutSettings, of_block
 
 # Y starts well above zero, where Y² is monotonic and its slope is 2·_START.
@@ -53,7 +54,8 @@ class LinearReadout(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Scores [image, class] from features [trial, image, feature]."""
         levels, scale, bias = self._rounded()
-        outputs = features @ levels.T * scale + bias
+        sums = (levels @ features.flatten(0, 1).T).T  # twice as fast as features @ levels.T
+        outputs = sums.unflatten(0, features.shape[:2]) * scale + bias
         return (outputs.square() if self.score == "square" else outputs).mean(0)
 
     @torch.no_grad()
@@ -72,7 +74,7 @@ class LinearReadout(nn.Module):
             return self.weight
         parts = []
         for part, cells in zip(self.weight.split(self.sizes, 1), self.cells.values(), strict=True):
-            rows, columns = (_blur(side, self.smoothing).to(part) for side in cells[:2])
+            rows, columns = (_blur(side, self.smoothing, part.device) for side in cells[:2])
             parts.append((rows @ (columns @ part.unflatten(1, cells)).flatten(2)).flatten(1))
         return torch.cat(parts, dim=1)
 
@@ -88,7 +90,8 @@ class LinearReadout(nn.Module):
         return levels, scale, self.bias * unit + _START * squared - levels @ self.mean * scale
 
 
-def _blur(cells: int, width: float) -> Tensor:
+@cache
+def _blur(cells: int, width: float, device: torch.device) -> Tensor:
     """A Gaussian [cell, cell] that keeps the variance. `width` is a share of the side."""
-    places = torch.arange(cells) / cells
+    places = torch.arange(cells, device=device) / cells
     return F.normalize((-0.5 * ((places[:, None] - places) / width).square()).exp())
