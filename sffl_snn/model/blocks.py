@@ -122,7 +122,7 @@ class NeuronBlock(Block):
         offset: float = -0.2,
         leak: float = 0.0,
         phase: float = 1.0,
-        membrane: float = 0.1,
+        membrane: float = 0.2,
         steps: int = 16,
     ) -> None:
         super().__init__(inputs, channels, kernel, pool, separable, "zeros")

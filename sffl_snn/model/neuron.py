@@ -22,7 +22,7 @@ class NoisyLIF(snntorch.Leaky):
     mem: Tensor
 
     def __init__(
-        self, beta: float = 1.0, *, phase: float = 1.0, membrane: float = 0.1, **leaky: Any
+        self, beta: float = 1.0, *, phase: float = 1.0, membrane: float = 0.2, **leaky: Any
     ) -> None:
         super().__init__(beta, reset_mechanism="zero", reset_delay=False, **leaky)
         self.phase, self.membrane = phase, membrane

@@ -65,7 +65,7 @@ class NetworkSettings(Table):
 class NoiseSettings(Table):
     scale: Amount = 1.0  # multiplies every source
     phase: PerBlock[Share] = (1.0,)  # range of the first potential, in thresholds
-    membrane: PerBlock[Level] = (0.1,)  # standard deviation, in thresholds a step
+    membrane: PerBlock[Level] = (0.2,)  # standard deviation, in thresholds a step
     shared: PerBlock[Level] = (0.0,)  # the same, with one draw for the whole block
     threshold: PerBlock[Level] = (0.0,)  # standard deviation, in thresholds
     delay: PerBlock[Share] = (0.0,)  # chance that a spike arrives one step late
