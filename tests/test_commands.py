@@ -60,8 +60,10 @@ def test_the_demo_does_the_whole_job(command, tmp_path):
     assert not run.warnings and run.evaluate(progress=False).accuracy == figures["accuracy"]
 
 
-def test_the_demo_leaves_another_run_alone(command, saved):
+def test_the_demo_leaves_another_run_alone(command, saved, tmp_path):
     assert "already holds a run" in command("demo", "--out", saved / "run", status=2)
+    sffl_snn.train("demo", tiny_data().subset(20), tmp_path)  # its recipe, on other data
+    assert "already holds a run" in command("demo", "--out", tmp_path, status=2)
 
 
 def test_lava_and_both_engines_score_the_same_held_out_images(command, saved):
@@ -145,6 +147,14 @@ def test_nir_export_says_where_the_noise_goes(command, saved, tmp_path):
         ("evaluate {}/run --device tpu", "no device 'tpu'"),
         ("predict {}/run {}/circuit", "circuit"),
         ("export {}/run --out {}/photos", "Cannot write"),
+        ("export {}/run --out {}/run/weights.safetensors", "left alone"),
+        ("export {}/run --out {}/run/recipe.toml --format nir", "left alone"),
+        ("train demo --data sample --out {}/run --start {}/run --overwrite", "would replace"),
+        ("train {}/run/recipe.toml --data sample --out {}/run --overwrite", "would replace"),
+        ("train demo --data {}/photos --out {}/photos/run", "inside the data"),
+        ("study budget --data {}/photos --out {}/photos/lab", "inside the data"),
+        ("train demo --data sample --out {}/x --set readout.labels=3", "fewer than the 10 classes"),
+        ("evaluate {}/run --set test.noise.scale=50", "the limit is 4"),
         ("simulate {}/run/recipe.toml --data sample", "not a circuit file"),
     ],
 )

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from sffl_chip.errors import UserError
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
+    if path.is_dir():
+        raise UserError(f"Cannot write {path}: it is a folder.")
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,6 +32,17 @@ def write_atomically(path: Path, content: bytes) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def check_replaceable(path: Path, kind: str, read: Callable[[Path], object]) -> None:
+    """An export may replace an earlier one, which `read` opens, and no other file."""
+    if path.is_file() and path.stat().st_size:
+        try:
+            read(path)
+        except Exception as error:
+            raise UserError(
+                f"{path} exists and is not a {kind} file, so it is left alone. Choose another name."
+            ) from error
 
 
 def save_arrays(

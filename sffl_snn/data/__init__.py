@@ -1,8 +1,7 @@
 """Data sets, users' files and arrays, as uint8 images with named classes. Imports no torch."""
 
-from sffl_snn.data.loading import load_data, load_test
+from sffl_snn.data.loading import as_images, load_data, load_test
 from sffl_snn.data.named import DATA_DIR, NAMES
-from sffl_snn.data.pixels import as_images
 from sffl_snn.data.splits import UNLABELLED, Data, Split
 
 __all__ = [

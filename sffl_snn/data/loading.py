@@ -3,21 +3,22 @@
 import difflib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import ImageShape
+from sffl_chip.images import ImageShape, Picture
 from sffl_snn.data.classes import find_classes, label_indices
-from sffl_snn.data.layout import Size
+from sffl_snn.data.layout import Size, is_one_image
 from sffl_snn.data.limits import check_shape, check_size, working_size
 from sffl_snn.data.named import DATA_DIR, NAMES, read_named
 from sffl_snn.data.parts import NO_LABEL, Part, Parts, log
-from sffl_snn.data.pixels import are_pictures, conform, natural_shape
+from sffl_snn.data.pixels import are_pictures, as_collection, conform, natural_shape
 from sffl_snn.data.readers import read_path
-from sffl_snn.data.readers.memory import read_memory
+from sffl_snn.data.readers.memory import is_dataset, read_memory
 from sffl_snn.data.splits import UNLABELLED, Data, Split, held_out
 
 
@@ -42,9 +43,11 @@ def load_data(source: Any, *, data_dir: str | Path = DATA_DIR, size: Size | None
         _check_not_blank(images, parts.train.name)
         if _are_grey(images):
             images, shape = images[:, :, :1].copy(), (1, 1, *shape[2:])
-    train = Split(images, labels)
+    train = Split(images, labels, classes)
     if parts.test:
-        test = Split(conform(parts.test.images, shape, parts.test.name), test_labels).labelled()
+        test = Split(
+            conform(parts.test.images, shape, parts.test.name), test_labels, classes
+        ).labelled()
     else:
         held = _hold_out(parts.train, labels)
         train, test = train.take(~held), train.take(held)
@@ -62,21 +65,51 @@ def load_test(
 ) -> Split:
     """The test images for a trained network, in its `shape` and with its `classes`.
 
-    A source without a test split is all test images, unless the network was `trained_on` it (its
-    `Data.source`): then those that `load_data` held out are. Images among `seen` (its
-    `Data.seen()`) are left out too, for a source that has since been moved, copied or added to.
+    A source without a test split is all test images, unless the network trained on it: then those
+    that `load_data` held out are. It is known by its name, `trained_on` (`Data.source`), or by its
+    images, `seen` (`Data.seen()`). If it has changed since, every unseen image is a test image.
     """
+    if isinstance(source, Split):
+        if source.classes in (None, tuple(classes)):
+            return source.labelled()
+        source = Data(source, source, source.classes or ())
     parts = _read(source, data_dir)
     part = parts.test or parts.train
     labels = _test_labels(part, classes)
-    if parts.test is None and trained_on and source_name(source) == trained_on:
+    known = bool(trained_on) and source_name(source) == trained_on
+    if parts.test is None and known:
         labels[~_hold_out(part, labels)] = UNLABELLED
     if isinstance(part.images, list) and are_pictures(part.images):  # decode no more than needed
         chosen = np.flatnonzero(labels != UNLABELLED)
         test = Split(conform([part.images[i] for i in chosen], shape, part.name), labels[chosen])
     else:
         test = Split(conform(part.images, shape, part.name), labels).labelled()
-    return test if parts.test or seen is None else _unseen(test, seen, part.name)
+    test = replace(test, classes=tuple(classes))
+    if parts.test or seen is None or not len(seen):
+        return test
+    if not known:
+        held = held_out(labels)[labels != UNLABELLED]
+        if _was_held_out(test, held, seen):
+            return test.take(held)
+    return _unseen(test, seen, part.name)
+
+
+def as_images(images: Any, shape: ImageShape) -> np.ndarray:
+    """uint8 [image, frame, channel, y, x] from one or many paths, Pillow images or arrays.
+
+    A `Split` or a Dataset gives its images, whatever its labels.
+    """
+    name = "The input"
+    if isinstance(images, Split):
+        images = images.images
+    elif is_dataset(images):
+        return conform(read_memory(images).train.images, shape, name)
+    images = [images] if isinstance(images, Picture) else as_collection(images, name)
+    if isinstance(images, np.ndarray) and is_one_image(images, shape):
+        images = images[None]
+    if len(images) == 0:
+        return np.empty((0, *shape), np.uint8)
+    return conform(images, shape, name)
 
 
 def source_name(source: Any) -> str:
@@ -144,6 +177,14 @@ def _test_labels(part: Part, classes: Sequence[str]) -> np.ndarray:
     if (labels == UNLABELLED).all():
         raise UserError(f"{part.name} has no labelled images to test on.")
     return labels
+
+
+def _was_held_out(everything: Split, held: np.ndarray, seen: np.ndarray) -> bool:
+    """Whether all training images are in this source, and none among those that it holds out."""
+    prints = everything.fingerprints()
+    return bool(
+        held.any() and np.isin(seen, prints).all() and not np.isin(prints[held], seen).any()
+    )
 
 
 def _unseen(test: Split, seen: np.ndarray, name: str) -> Split:

@@ -19,24 +19,13 @@ from sffl_chip.images import (
     white_level,
 )
 from sffl_snn.data.events import are_events, fit_events
-from sffl_snn.data.layout import Size, is_one_image, standard_axes
+from sffl_snn.data.layout import Size, standard_axes
 from sffl_snn.data.limits import check_shape
 from sffl_snn.data.parts import Images, as_array
 
 _VALUES_AT_ONCE = 2**22
 _FILES_AT_ONCE = 512
 _FILES_MEASURED = 31
-
-
-def as_images(images: Any, shape: ImageShape) -> np.ndarray:
-    """uint8 [image, frame, channel, y, x] from one or many paths, Pillow images or arrays."""
-    name = "The input"
-    images = [images] if isinstance(images, Picture) else as_collection(images, name)
-    if isinstance(images, np.ndarray) and is_one_image(images, shape):
-        images = images[None]
-    if len(images) == 0:
-        return np.empty((0, *shape), np.uint8)
-    return conform(images, shape, name)
 
 
 def as_collection(images: Any, name: str) -> Images:

@@ -1,6 +1,7 @@
 """Loaded data, and seeded, stratified parts of it."""
 
 import hashlib
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,12 +17,13 @@ TEST_SHARE = 0.2
 class Split:
     images: np.ndarray  # uint8 [image, frame, channel, y, x]; still images have one frame
     labels: np.ndarray  # int64 [image]: an index into the classes, or UNLABELLED
+    classes: tuple[str, ...] | None = None  # None stands for those of whichever network is tested
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray | slice | list[int]) -> "Split":
-        return Split(self.images[indices], self.labels[indices])
+        return Split(self.images[indices], self.labels[indices], self.classes)
 
     def labelled(self) -> "Split":
         known = self.labels != UNLABELLED
@@ -55,6 +57,11 @@ class Data:
     def seen(self) -> np.ndarray:
         """int64: the fingerprints of the images that are for training only, for `load_test`."""
         return np.setdiff1d(self.train.fingerprints(), self.test.fingerprints())
+
+    def checksum(self) -> int:
+        """Of all that training sees."""
+        pixels = zlib.crc32(np.ascontiguousarray(self.train.images).data)
+        return zlib.crc32(self.train.labels.tobytes() + repr(self.classes).encode(), pixels)
 
     def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> "Data":
         """`Split.subset` of both splits. None keeps every image, shuffled."""

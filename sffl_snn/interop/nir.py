@@ -18,7 +18,7 @@ from sffl_chip.circuit import Circuit, Layer, check_ranges
 from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.ranges import CURRENT_LIMIT
 from sffl_chip.errors import UserError
-from sffl_chip.storage import write_atomically
+from sffl_chip.storage import check_replaceable, write_atomically
 from sffl_snn.interop.extras import needs_extra
 
 with needs_extra("nir"):
@@ -29,9 +29,10 @@ NOISE_NOTE = "NIR has no noise: the graph runs without it, and its metadata hold
 
 def export_nir(circuit: Circuit, path: str | Path) -> None:
     """Write a graph that gives the circuit's spikes with noise off, or refuse."""
-    content = io.BytesIO()
+    path, content = Path(path).expanduser(), io.BytesIO()
+    check_replaceable(path, "NIR", nir.read)
     nir.write(content, to_nir(circuit))
-    write_atomically(Path(path), content.getvalue())
+    write_atomically(path, content.getvalue())
 
 
 def to_nir(circuit: Circuit) -> nir.NIRGraph:

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sffl_chip.errors import UserError
 from sffl_snn.model.blocks import Total, alone
 
 
@@ -17,6 +18,8 @@ def effective_dimensionality(matrix: Tensor) -> Tensor:
     return ~silent / (unit.square().sum((-2, -1)) + silent)
 
 
+@torch.autocast("cpu", enabled=False)  # the moments would overflow 16 bits
+@torch.autocast("cuda", enabled=False)
 def ed_terms(
     counts: Tensor,
     projection: Tensor | None = None,
@@ -33,8 +36,11 @@ def ed_terms(
     `centred` takes covariances in place of second moments. `total` sums over the processes
     that share the batch.
     """
-    vectors = torch.as_tensor(counts).movedim(2, -1).flatten(2, 3)
-    vectors = vectors if vectors.is_floating_point() else vectors.float()
+    counts = torch.as_tensor(counts)
+    if counts.ndim < 3:
+        raise UserError(f"Counts are [trial, image, channel, ...], not {tuple(counts.shape)}.")
+    vectors = counts.movedim(2, -1).reshape(*counts.shape[:2], -1, counts.shape[2])
+    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
     if projection is not None:
         vectors = vectors @ torch.as_tensor(projection).to(vectors).T
     if centred:  # a constant coordinate makes the moments carry the means too
@@ -50,8 +56,8 @@ def ed_terms(
         ed_c = total(ed(moments).sum()) / total(sizes.sum())
     else:
         labels = torch.as_tensor(labels, device=samples.device)
-        if labels.ndim == 1:
-            labels = F.one_hot(labels.unique(return_inverse=True)[1])
+        if labels.numel() == len(samples):  # not one-hot already
+            labels = F.one_hot(labels.flatten().unique(return_inverse=True)[1])
         members = labels.to(samples).T
         sizes = total(members @ sizes)
         ed_c = ed(total(torch.tensordot(members, moments, 1))) @ sizes / sizes.sum()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
 from sffl_snn.learning.preparation import augment, batch_indices
 from sffl_snn.model.network import Network
@@ -56,7 +57,10 @@ class Stage(ABC):
         loss.backward()
         ranks.average_gradients(p for group in self.optimiser.param_groups for p in group["params"])
         self.optimiser.step()
-        return dict(zip(metrics, torch.stack(list(metrics.values())).tolist(), strict=True))
+        values = torch.stack(list(metrics.values())).tolist()
+        if not all(map(math.isfinite, values)):
+            raise UserError(f"Training diverged at '{self.name}'. Lower its rate or weight decay.")
+        return dict(zip(metrics, values, strict=True))
 
     def schedule(self, number: float) -> float:
         return (1 + math.cos(math.pi * number / self.length)) / 2

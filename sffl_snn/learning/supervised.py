@@ -12,6 +12,7 @@ from sffl_snn.model.readout import LinearReadout
 from sffl_snn.seeds import generator, seeded_torch
 
 _STANDARDISING_IMAGES = 2048
+_FEWEST_BATCHES = 16
 
 
 class ReadoutStage(Stage):
@@ -26,7 +27,10 @@ class ReadoutStage(Stage):
     def __init__(self, network: Network, examples: Examples, readout: LinearReadout) -> None:
         super().__init__(network, examples)
         self.readout, self.settings = readout, self.recipe.readout
-        self.batches = -(-len(examples) // self.settings.batch)
+        # Few images get smaller batches, or the epochs would hold too few updates.
+        most = max(-(-len(examples) // _FEWEST_BATCHES), 2, ranks.world_size())
+        self.size = min(self.settings.batch, most)
+        self.batches = -(-len(examples) // self.size)
         self.length = self.settings.epochs * self.batches
         decay = self.settings.weight_decay / self.batches  # as a prior, it yields to more images
         self.optimiser = torch.optim.AdamW(
@@ -36,7 +40,7 @@ class ReadoutStage(Stage):
 
     def begin(self) -> None:
         sums: Tensor | float = 0.0
-        for number in range(min(self.batches, -(-_STANDARDISING_IMAGES // self.settings.batch))):
+        for number in range(min(self.batches, -(-_STANDARDISING_IMAGES // self.size))):
             features = self._features(number, keep=True)[0].flatten(0, 1).double()
             sums = sums + torch.stack([(features**power).sum(0) for power in range(3)])
         count, first, second = ranks.total(torch.as_tensor(sums))
@@ -62,7 +66,7 @@ class ReadoutStage(Stage):
     def _features(self, batch: int, keep: bool) -> tuple[Tensor, Tensor]:
         if batch in self.cache:
             return self.cache[batch], self.labels[batch]
-        size, trials = self.settings.batch, self.settings.trials
+        size, trials = self.size, self.settings.trials
         with torch.no_grad():  # the first view is of the images as they are
             counts, labels = self.batch(self.name, batch, size, trials, None, batch >= self.batches)
             features = self.readout.features(counts)

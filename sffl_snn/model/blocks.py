@@ -58,6 +58,11 @@ class Block(nn.Module):
         spatial = self.spatial(centred * inverse_spread(variance)[:, None, None])
         return spatial if self.pointwise is None else self.pointwise(spatial)
 
+    def kernel(self) -> Tensor:
+        """The weights [out, in, y, x], with a separable pair folded into one."""
+        weight = self.spatial.weight
+        return weight if self.pointwise is None else self.pointwise.weight * weight.transpose(0, 1)
+
     def max_pool(self, activity: Tensor) -> Tensor:
         """On spikes this is an OR."""
         if self.pool == 1:
@@ -73,7 +78,7 @@ class Block(nn.Module):
         return [pool_padding(size, self.pool) for size in activity.shape[-2:]]
 
     def _channel_mean(self, values: Tensor, squared: bool = False) -> Tensor:
-        places = values.movedim(1, -1).flatten(0, 2)
+        places = values.movedim(1, -1).flatten(0, 2).to(self.mean.dtype)  # even under autocast
         sums = sum_of_squares(places) if squared else places.sum(0)
         totals = self.total(F.pad(sums, (0, 1), value=len(places)))
         return totals[:-1] / totals[-1]

@@ -16,7 +16,7 @@ class NoisyLIF(snntorch.Leaky):
     ξ is uniform with a standard deviation of `membrane`·θ. The first step of a window adds
     a phase, uniform in [0, `phase`·θ). A window starts when the state is reset, by
     `snntorch.utils.reset`, `reset_mem` or a `mem` of zeros. Noise comes from torch's generator,
-    in evaluation mode too. Other arguments are those of `snntorch.Leaky`.
+    in evaluation mode too. Other arguments are those of `snntorch.Leaky`, but for the reset's.
     """
 
     mem: Tensor
@@ -47,8 +47,17 @@ class NoisyLIF(snntorch.Leaky):
             potential = (
                 potential + torch.empty_like(current).uniform_(-reach, reach) * self.threshold
             )
-        spikes = self.fire(potential)
+        if self.state_quant:
+            potential = self.state_quant(potential)
+        spikes = (
+            self.fire_inhibition(len(potential), potential)
+            if self.inhibition
+            else self.fire(potential)
+        )
         return spikes, potential.masked_fill(spikes.detach() != 0, 0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_left": None}  # its graph could not be copied
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

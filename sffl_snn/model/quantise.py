@@ -18,11 +18,8 @@ SYNAPTIC_LIMIT = CURRENT_LIMIT - NOISE_ROOM * MAX_THRESHOLD
 @torch.no_grad()
 def quantise(block: NeuronBlock, size: tuple[int, int], graded: bool) -> Layer:
     """Without noise, at the largest threshold that keeps weights, bias and current in range."""
-    weight = block.spatial.weight
-    if block.pointwise is not None:
-        weight = block.pointwise.weight * weight.transpose(0, 1)
     scale = block.gains(block.power)[:, None] * inverse_spread(block.variance)
-    weight = weight * scale[:, :, None, None]
+    weight = block.kernel() * scale[:, :, None, None]
 
     excitation, inhibition = weight.clamp(min=0).sum((1, 2, 3)), weight.clamp(max=0).sum((1, 2, 3))
     peak = INPUT_LIMIT * (excitation - inhibition) if graded else excitation.maximum(-inhibition)

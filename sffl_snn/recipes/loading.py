@@ -47,6 +47,8 @@ def load_recipe(
         ) from error
     values = dict(flatten(tables))
     for case in cases:
+        if "input.size" in dict(flatten(case.set)):
+            raise UserError(f"In {source}, [[when]] cannot set input.size: the data is read first.")
         if case.colour in (None, colour) and classes >= case.min_classes:
             values.update(flatten(case.set))
     values.update(flatten(settings or {}))

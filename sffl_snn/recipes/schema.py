@@ -15,6 +15,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _square(size: Any) -> Any:
+    return (size, size) if isinstance(size, int) else size
+
+
 def _odd(size: int) -> int:
     if size % 2 == 0:
         raise ValueError("it should be odd")
@@ -42,7 +46,9 @@ class Table(BaseModel):
 
 
 class InputSettings(Table):
-    size: tuple[Count, Count] | None = None  # resize to (height, width)
+    size: Annotated[tuple[Count, Count], BeforeValidator(_square)] | None = (
+        None  # resize to (height, width)
+    )
     whitening_size: Side = 1  # of the ZCA filter; 1 only centres and scales
     whitening_floor: Annotated[float, Field(gt=0)] = 0.1  # added to the eigenvalues
     levels: Annotated[float, Field(gt=0, le=31)] = 8  # integer levels in a standard deviation
@@ -63,7 +69,7 @@ class NetworkSettings(Table):
 
 
 class NoiseSettings(Table):
-    scale: Amount = 1.0  # multiplies every source
+    scale: Annotated[float, Field(ge=0, le=100)] = 1.0  # multiplies every source
     phase: PerBlock[Share] = (1.0,)  # range of the first potential, in thresholds
     membrane: PerBlock[Level] = (0.2,)  # standard deviation, in thresholds a step
     shared: PerBlock[Level] = (0.0,)  # the same, with one draw for the whole block
@@ -88,8 +94,8 @@ class LearningSettings(Table):
     rounds: Count = 1
     batch: Annotated[int, Field(ge=2, le=4096)] = 64
     trials: Trials = 2
-    rate: Amount = 0.02
-    weight_decay: Amount = 0.01
+    rate: Share = 0.02
+    weight_decay: Share = 0.01
     alpha: Share = 0.5
     projection: PerBlock[Count | Literal["random", "none"]] = (30, 20, 10)
     centred: bool = False
@@ -105,7 +111,7 @@ class ReadoutSettings(Table):
     views: Count = 1  # noisy, augmented copies of the training set that the epochs cycle through
     trials: Trials = 1
     batch: Annotated[int, Field(ge=2, le=4096)] = 128
-    rate: Amount = 0.15
+    rate: Share = 0.15
     weight_decay: Amount = 1.0  # for each epoch
     smoothing: Share = 0.09  # of the weights over space, as a share of the image's side
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0

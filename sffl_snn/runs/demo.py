@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sffl_chip.lava import LavaMissing
-from sffl_snn.data import load_data
+from sffl_snn.data import Data, load_data
 from sffl_snn.recipes import load_recipe
-from sffl_snn.runs.folder import RECIPE
+from sffl_snn.runs.folder import RECIPE, latest
 from sffl_snn.runs.simulation import simulate
 from sffl_snn.runs.training import train
 from sffl_snn.studies.run_figure import run_figure
@@ -17,10 +17,8 @@ LAVA_IMAGES = 100
 
 def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
     started, data, settings = time.perf_counter(), load_data("sample"), {"seed": seed}
-    # An earlier demo may be replaced, but no other run.
-    again = (out / RECIPE).exists()
-    again = again and load_recipe(out / RECIPE, settings) == load_recipe("demo", settings)
-    run = train("demo", data, out, settings, overwrite=again)
+    out = out.expanduser()
+    run = train("demo", data, out, settings, overwrite=_holds_a_demo(out, data))
     control = train("demo", data, None, settings | {"learning.updates": 0}, progress=False)
     figures = run.evaluate(seed=seed).to_dict()
     figures["untrained_accuracy"] = control.evaluate(seed=seed, progress=False).accuracy
@@ -35,3 +33,11 @@ def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
         figures["lava_missing"] = str(error)
     seconds = time.perf_counter() - started
     return figures | {"seconds": seconds, "circuit": str(circuit), "figure": str(picture)}
+
+
+def _holds_a_demo(out: Path, data: Data) -> bool:
+    """An earlier demo may be replaced, but no other run."""
+    if not (out / RECIPE).exists() or load_recipe(out / RECIPE, {"seed": 0}) != load_recipe("demo"):
+        return False
+    saved = latest(out)
+    return saved is None or saved[0]["data"] == data.checksum()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,10 +11,17 @@ from sffl_chip.budget import Activity, synaptic_events
 from sffl_chip.circuit import Circuit
 from sffl_chip.circuit.noise import frame_of_step, presented_inputs
 from sffl_chip.circuit.stream import window_keys
-from sffl_snn.data import Split
+from sffl_snn.data import Split, load_test
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+def images_to_test(
+    circuit: Circuit, data: Any, data_dir: str | Path, trained_on: str = ""
+) -> Split:
+    shape, classes, seen = circuit.encoder.shape, circuit.classes, circuit.seen
+    return load_test(data, shape, classes, data_dir=data_dir, trained_on=trained_on, seen=seen)
 
 
 def first_images(split: Split, limit: int | None) -> Split:

@@ -28,7 +28,7 @@ Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu") -> Run:
     """Open a finished run. Nothing in its files is ever executed."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if not (path / WEIGHTS).exists():
         if (path / RECIPE).exists():
             raise UserError(f"The run in {path} has not finished. Train it on with --resume.")
@@ -36,8 +36,8 @@ def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu")
     run = as_run(load_arrays(path / WEIGHTS, "run", FORMAT_VERSION), make_engine(engine, device))
     if (path / RECIPE).exists() and load_recipe(path / RECIPE) != run.recipe:
         raise UserError(
-            f"{path / RECIPE} was altered, and no longer describes the weights. Restore or remove "
-            "it, and change test settings with --set."
+            f"{path / RECIPE} was altered, and no longer describes the weights. Restore it, "
+            "and change test settings with --set."
         )
     return run
 
@@ -74,7 +74,7 @@ def save_checkpoint(path: Path, checkpoint: Saved, data: int) -> None:
 
 @contextmanager
 def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator[Saved | None]:
-    """Hold a folder for one training, and give the finished run or last checkpoint, if any."""
+    """Hold a folder for one training, and give its `latest` state."""
     lock = filelock.FileLock(path / _LOCK, timeout=0)
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -100,14 +100,17 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
         for name in names:  # left by a training that was killed as it wrote
             for partial in path.glob(f".{name}.*.partial"):
                 partial.unlink()
-        saved = (
-            load_arrays(path / name, kind, FORMAT_VERSION)
-            for name, kind in ((WEIGHTS, "run"), (CHECKPOINT, "checkpoint"))
-            if (path / name).exists()
-        )
-        yield next(saved, None)
+        yield latest(path)
     finally:
         lock.release()
+
+
+def latest(path: Path) -> Saved | None:
+    """The finished run or else the last checkpoint, if there is one."""
+    for name, kind in ((WEIGHTS, "run"), (CHECKPOINT, "checkpoint")):
+        if (path / name).exists():
+            return load_arrays(path / name, kind, FORMAT_VERSION)
+    return None
 
 
 def arrays_under(prefix: str, tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:

@@ -6,9 +6,8 @@ from pathlib import Path
 from sffl_chip.budget import Activity
 from sffl_chip.circuit import Circuit, load_circuit
 from sffl_chip.errors import UserError
-from sffl_snn.data import load_test
 from sffl_snn.engine import make_engine
-from sffl_snn.runs.evaluation import ActivityMeter, first_images
+from sffl_snn.runs.evaluation import ActivityMeter, first_images, images_to_test
 from sffl_snn.runs.folder import load
 
 _BATCH = 16
@@ -21,8 +20,7 @@ def circuit_and_activity(
     run = load(path) if path.is_dir() else None
     circuit = run.circuit if run else load_circuit(path)
     if data is not None:
-        shape, classes = circuit.encoder.shape, circuit.classes
-        split = load_test(data, shape, classes, data_dir=data_dir, seen=circuit.seen)
+        split = images_to_test(circuit, data, data_dir)
     elif run is None:
         return circuit, None
     else:

@@ -1,5 +1,7 @@
 """Refuses, before any work, a recipe that cannot run on the data or on this machine."""
 
+from pathlib import Path
+
 import psutil
 import torch
 
@@ -26,15 +28,12 @@ def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
     labelled = recipe.readout.labels or len(data.train.labelled())
     if min(recipe.learning.batch, recipe.readout.batch, labelled) < ranks.world_size():
         raise UserError(f"A batch needs an image for each of the {ranks.world_size()} processes.")
-    for block in range(len(recipe.network.channels)):
-        for settings in (recipe.noise, recipe.test_noise):
-            noise = noise_levels(settings, block, recipe.input.levels)
-            peak = noise.phase + 3**0.5 * max(noise.membrane + noise.shared, noise.threshold)
-            if peak > NOISE_ROOM:
-                raise UserError(
-                    f"The noise of block {block + 1} can reach {peak:.1f} thresholds in one step; "
-                    f"the limit is {NOISE_ROOM}."
-                )
+    for key, count in (("images", recipe.images), ("readout.labels", recipe.readout.labels)):
+        if count is not None and count < len(data.classes):
+            raise UserError(
+                f"{key} is {count}, which is fewer than the {len(data.classes)} classes."
+            )
+    check_noise(recipe)
     needed, memory = _peak_bytes(recipe, data), psutil.virtual_memory().total
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
@@ -44,6 +43,25 @@ def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
             f"{memory / 1e9:.0f} GB of this {device.type.upper()}. Lower learning.batch, the "
             "trials, network.channels or input.size."
         )
+
+
+def check_noise(recipe: Recipe) -> None:
+    for block in range(len(recipe.network.channels)):
+        for settings in (recipe.noise, recipe.test_noise):
+            noise = noise_levels(settings, block, recipe.input.levels)
+            peak = noise.phase + 3**0.5 * max(noise.membrane + noise.shared, noise.threshold)
+            if peak > NOISE_ROOM:
+                raise UserError(
+                    f"The noise of block {block + 1} can reach {peak:.1f} thresholds in one step; "
+                    f"the limit is {NOISE_ROOM}."
+                )
+
+
+def check_apart(out: Path, data: Data) -> None:
+    """A folder of results among class folders would be read as one more class."""
+    source = Path(data.source)
+    if source.is_absolute() and out.resolve().is_relative_to(source):
+        raise UserError(f"{out} is inside the data, {source}. Choose a folder outside it.")
 
 
 def _peak_bytes(recipe: Recipe, data: Data) -> float:

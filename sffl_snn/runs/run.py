@@ -1,5 +1,6 @@
 """A trained network, and all that can be done with it."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -16,19 +17,21 @@ from tqdm import tqdm
 from sffl_chip.circuit import Circuit, check_ranges, check_stock, save_circuit
 from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
 from sffl_chip.errors import UserError
-from sffl_snn.data import DATA_DIR, Split, as_images, load_test
+from sffl_snn.data import DATA_DIR, NAMES, Split, as_images
 from sffl_snn.engine import Response
 from sffl_snn.engine.readout import cell_sums, readout_sums
 from sffl_snn.model.network import Network, make_network
 from sffl_snn.recipes import Recipe, Settings, load_recipe
 from sffl_snn.recipes.schema import of_block
-from sffl_snn.runs.evaluation import ActivityMeter, Evaluation, first_images
+from sffl_snn.runs.evaluation import ActivityMeter, Evaluation, first_images, images_to_test
+from sffl_snn.runs.limits import check_noise
 from sffl_snn.seeds import derive
 
 if TYPE_CHECKING:
     import xarray
 
 _VALUES_AT_ONCE = 2**22  # of the blocks' counts, on a CPU
+log = logging.getLogger("sffl_snn")
 
 
 class Prediction(NamedTuple):
@@ -38,7 +41,7 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`images` arguments take files, PIL images, arrays or tensors; `seed` is the noise's."""
+    """`images` arguments take files, PIL images, arrays or Datasets; `seed` is the noise's."""
 
     recipe: Recipe
     network: Network  # the float weights, and the engine that runs them
@@ -98,6 +101,12 @@ class Run:
         for key in changes:
             if key.partition(".")[0] != "test":
                 raise UserError(f"{key} is fixed by training; only test.* settings can change.")
+        check_noise(recipe)
+        asked = [key for key, value in changes.items() if "noise." in key and np.any(value)]
+        if asked and not recipe.test_noise.scale:
+            log.warning(
+                "%s has no effect while the noise's scale is 0: set test.noise.scale.", asked[0]
+            )
         return replace(self, recipe=recipe)
 
     def evaluate(
@@ -133,20 +142,17 @@ class Run:
         )
 
     def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split:
-        if isinstance(data, Split):
-            return data
-        if data is None and self.test_split is not None:
+        if data is not None:
+            return images_to_test(self.trained, data, data_dir, self.source)
+        if self.test_split is not None:
             return self.test_split
-        if data is None and not self.source:
+        if not self.source:
             raise UserError("This run was trained on data in memory: say which data to test on.")
-        return load_test(
-            self.source if data is None else data,
-            self.trained.encoder.shape,
-            self.classes,
-            data_dir=data_dir,
-            trained_on=self.source,
-            seen=self.trained.seen,
-        )
+        if self.source not in NAMES and not Path(self.source).exists():
+            raise UserError(
+                f"This run's data is no longer at {self.source}: say where, with --data."
+            )
+        return self.test_images(self.source, data_dir)
 
     def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
         """Each image's class, with the softmax of its score."""

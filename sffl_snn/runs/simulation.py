@@ -9,8 +9,8 @@ import numpy as np
 
 from sffl_chip import lava
 from sffl_chip.circuit import Circuit, load_circuit
-from sffl_snn.data import DATA_DIR, Split, load_test
-from sffl_snn.runs.evaluation import first_images
+from sffl_snn.data import DATA_DIR
+from sffl_snn.runs.evaluation import first_images, images_to_test
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +58,8 @@ def simulate(
     """
     circuit = circuit if isinstance(circuit, Circuit) else load_circuit(circuit)
     lava.require_lava()
-    if not isinstance(data, Split):
-        shape, classes = circuit.encoder.shape, circuit.classes
-        data = load_test(data, shape, classes, data_dir=data_dir, seen=circuit.seen)
-    split, trials = first_images(data, limit), circuit.trials if trials is None else trials
+    split = first_images(images_to_test(circuit, data, data_dir), limit)
+    trials = circuit.trials if trials is None else trials
     expected = None
     if verify:
         from sffl_snn.engine import make_engine

@@ -37,6 +37,8 @@ class Trainer:
             self.metrics, self.warnings = header["metrics"], header["warnings"]
             self.network.load_state_dict(tensors_under("network", arrays))
             self.readout.load_state_dict(tensors_under("readout", arrays))
+        else:  # the first weights may be another run's
+            save(self._checkpoint(0, 0, None))
         for index, stage in enumerate(self._stages()):
             if index < first_stage:
                 continue

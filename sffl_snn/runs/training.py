@@ -1,12 +1,12 @@
 """`train`: from a recipe and data to a run."""
 
-import zlib
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from sffl_chip.circuit import Circuit, Encoder
 from sffl_chip.errors import UserError
@@ -18,11 +18,12 @@ from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import Network, make_network
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
 from sffl_snn.runs import folder
-from sffl_snn.runs.limits import check_limits
+from sffl_snn.runs.limits import check_apart, check_limits
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.trainer import Trainer
 
 
+@torch.enable_grad()
 def train(
     recipe: RecipeSource,
     data: Any,
@@ -46,17 +47,22 @@ def train(
     """
     if resume and overwrite:
         raise UserError("A run can be resumed or overwritten, but not both.")
+    out = None if out is None else Path(out).expanduser()
+    if out and not resume:
+        _check_inputs_survive(out, recipe, start)
     executor = make_engine(engine, device)
     data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
     recipe = load_recipe(recipe, settings, colour=data.shape[1] == 3, classes=len(data.classes))
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
     check_limits(recipe, data, executor.device)
+    if out:
+        check_apart(out, data)
     network = make_network(recipe, data.shape[1:], executor)
     if start is not None:
         _copy_kernels(start if isinstance(start, Run) else folder.load(start), network)
 
-    path, fingerprint = None if out is None or ranks.rank() else Path(out), _fingerprint(data)
+    path, fingerprint = None if ranks.rank() else out, data.checksum()
     with folder.claim(path, recipe, resume, overwrite) if path else nullcontext() as saved:
         saved = ranks.from_first(saved)
         if saved and saved[0]["data"] != fingerprint:
@@ -77,6 +83,15 @@ def train(
         if path:
             folder.save(run, path, fingerprint)
     return replace(run, test_split=data.test)
+
+
+def _check_inputs_survive(out: Path, recipe: RecipeSource, start: Run | str | Path | None) -> None:
+    for given, written in ((recipe, out / folder.RECIPE), (start, out)):
+        if (
+            isinstance(given, str | Path)
+            and Path(given).expanduser().resolve() == written.resolve()
+        ):
+            raise UserError(f"Training into {out} would replace {given}. Choose another folder.")
 
 
 def _examples(recipe: Recipe, data: Data, encoder: Encoder) -> tuple[Examples, Examples]:
@@ -103,8 +118,3 @@ def _copy_kernels(source: Run, network: Network) -> None:
                 f"{needed}. Use the same network.channels, network.kernel and network.separable."
             )
     network.load_state_dict(theirs, strict=False)
-
-
-def _fingerprint(data: Data) -> int:
-    checksum = zlib.crc32(np.ascontiguousarray(data.train.images).data)
-    return zlib.crc32(data.train.labels.tobytes() + repr(data.classes).encode(), checksum)

@@ -44,11 +44,11 @@ def report(
 
     A run is tested on `data`, or on its own if that is still there.
     """
-    path = Path(path)
-    out = path / "report.html" if out is None else Path(out)
+    path = Path(path).expanduser()
+    out = path / "report.html" if out is None else Path(out).expanduser()
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The report cannot be written to {out}: its name must end in .html.")
-    if (path / folder.RECIPE).exists():
+    if (path / folder.WEIGHTS).exists() or (path / folder.RECIPE).exists():
         page, content = "run.html", _run_page(path, data, limit, seed, data_dir, progress)
     elif manifests := sorted(path.glob(f"*{MANIFEST}")):
         page, content = "studies.html", {"studies": list(map(_study_section, manifests))}

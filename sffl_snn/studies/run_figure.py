@@ -43,11 +43,7 @@ def run_figure(run: Run, image: np.ndarray | None = None) -> Figure:
 
 def first_kernels(run: Run) -> np.ndarray:
     """The first block's float weights, with a separable pair folded: [out, in, y, x]."""
-    block = run.network.blocks[0]
-    weight = block.spatial.weight
-    if block.pointwise is not None:
-        weight = block.pointwise.weight * weight[:, 0]
-    return weight.detach().cpu().numpy()
+    return run.network.blocks[0].kernel().detach().cpu().numpy()
 
 
 def _draw_kernels(axes: Axes, kernels: np.ndarray) -> None:

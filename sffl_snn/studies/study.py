@@ -15,7 +15,7 @@ from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe, recipe_text
 from sffl_snn.runs.evaluation import first_images
-from sffl_snn.runs.limits import check_limits
+from sffl_snn.runs.limits import check_apart, check_limits
 from sffl_snn.studies.cells import Cell, Training, fingerprint
 from sffl_snn.studies.charts import draw
 from sffl_snn.studies.design import Design
@@ -77,9 +77,10 @@ def study(
         raise UserError(f"The number of seeds is {seeds}; the limit is 1 to {MAX_SEEDS}.")
     if jobs < 1:
         raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
-    started, store = time.perf_counter(), Store(Path(out))
+    started, store = time.perf_counter(), Store(Path(out).expanduser())
     data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
     base = load_recipe(recipe, settings, colour=data.shape[1] == 3, classes=len(data.classes))
+    check_apart(store.path, data)
     data = data if validation is None else data.validation(validation)
     data = replace(data, test=first_images(data.test, limit))
     if foreign is not None:

@@ -57,3 +57,11 @@ def test_the_projection_is_orthonormal_and_blind_to_a_common_rate():
 
 def test_gradients_match_finite_differences():
     assert torch.autograd.gradcheck(ed_terms, random_counts().requires_grad_())
+
+
+def test_half_precision_dense_layers_and_columns_of_labels_change_nothing():
+    counts = torch.randint(200, (2, 6, 5, 1, 1), generator=torch.Generator().manual_seed(0))
+    labels = torch.tensor([3, 3, 0, 7, 0, 7])
+    with torch.autocast("cpu", torch.float16):
+        actual = ed_terms(counts.half().flatten(2), labels=labels[:, None])
+    assert actual == ed_terms(counts, labels=labels)

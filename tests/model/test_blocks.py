@@ -76,3 +76,12 @@ def test_a_spiking_block_learns_through_time_in_a_users_own_loop():
         optimiser.step()
     assert spikes.shape == (6, 8, 8, 5, 5) and spikes.unique().tolist() == [0, 1]
     assert diversity[-1] > 1.15 * diversity[0]
+
+
+@pytest.mark.parametrize("kind", [SpikingBlock, RateBlock])
+def test_blocks_learn_under_autocast(kind):
+    torch.manual_seed(0)
+    block = kind(2, 4, steps=4)
+    with torch.autocast("cpu"):
+        block(torch.randn(3, 2, 6, 6)).square().sum().backward()
+    assert 0 < block.spatial.weight.grad.norm() < torch.inf

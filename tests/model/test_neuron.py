@@ -69,3 +69,16 @@ def test_neurons_do_not_pile_up_in_snntorchs_list():
     gc.collect()
     assert len(snntorch.SpikingNeuron.instances) == before
     snntorch.Leaky.reset_hidden()  # would raise on a dead entry
+
+
+def test_a_network_can_be_copied_after_a_backward_pass():
+    net = torch.nn.Sequential(torch.nn.Linear(2, 3), NoisyLIF(init_hidden=True))
+    net(torch.ones(1, 2)).sum().backward()
+    utils.reset(net)
+    assert copy.deepcopy(net)(torch.ones(1, 2)).shape == (1, 3)
+
+
+@pytest.mark.filterwarnings("ignore:Inhibition")
+def test_inhibition_lets_only_the_strongest_neuron_fire():
+    neuron = NoisyLIF(phase=0, membrane=0, inhibition=True, init_hidden=True)
+    assert neuron(torch.tensor([[2.0, 4.0, 3.0]])).tolist() == [[0, 1, 0]]

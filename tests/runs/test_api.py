@@ -123,3 +123,44 @@ def test_event_frames_train_by_their_timing_and_run_in_lava():
     assert result.simulation.spikes_differing == 0 < result.simulation.spikes_compared
     with pytest.raises(UserError, match="4 frames an image, but a window has 3 steps"):
         train_tiny({"network.steps": 3}, data=events)
+
+
+def test_a_split_is_tested_by_class_name_and_without_its_unlabelled_images(run):
+    test = tiny_data().test
+    some = test.take(test.labels >= 7)
+    names = np.array(run.classes)[some.labels]
+    other = sffl_snn.load_data((some.images, names, some.images, names))
+    assert other.classes != run.classes[:3]
+    expected = run.evaluate(some).accuracy
+    assert run.evaluate(other.test).accuracy == expected > 0.5
+    assert (
+        run.evaluate(
+            Split(test.images, np.where(test.labels >= 7, test.labels, UNLABELLED))
+        ).accuracy
+        == expected
+    )
+
+
+def test_lava_tests_on_the_hold_out_of_a_source_that_training_used_in_part():
+    source = tiny_data().train.images, tiny_data().train.labels
+    run = train_tiny({"images": 40}, data=source)
+    assert sffl_snn.simulate(run.circuit, source).labels.tolist() == run.test_split.labels.tolist()
+
+
+def test_a_dataset_or_a_split_is_predicted_as_its_images_are(run):
+    test = tiny_data().test
+    dataset = torch.utils.data.TensorDataset(
+        torch.tensor(test.images[:, 0]) / 255, torch.tensor(test.labels)
+    )
+    assert run.predict(dataset) == run.predict(test) == run.predict(test.images)
+
+
+def test_few_images_still_give_the_readout_enough_updates():
+    with torch.no_grad():  # which a caller may have left on
+        run = train_tiny({"images": 48, "readout.batch": 128})
+    assert sum(entry["stage"] == "readout" for entry in run.metrics) == 3 * 16
+
+
+def test_noise_asked_of_a_quiet_network_is_not_dropped_in_silence(run, caplog):
+    run.with_settings({"test.noise.scale": 0}).with_settings({"test.noise.membrane": 0.5})
+    assert "set test.noise.scale" in caplog.text

@@ -79,7 +79,7 @@ train_tiny({settings}, {str(tmp_path)!r})
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
-    room = iter(range(3))  # the recipe, one checkpoint and its metrics
+    room = iter(range(5))  # the recipe, and two checkpoints with their metrics
 
     def fsync(descriptor):
         if next(room, None) is None:
@@ -162,3 +162,11 @@ def test_files_of_every_released_format_give_the_same_scores(release):
     for each in (run.circuit, circuit):
         assert make_engine().trace(each, images, seed=0, trials=1).sums[0].tolist() == saved["sums"]
     assert len(run.metrics) == saved["updates"]
+
+
+def test_resuming_keeps_the_kernels_that_training_started_from(tmp_path, monkeypatch):
+    source = train_tiny({"seed": 1})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_after(patch, 0)
+        train_tiny(out=tmp_path, start=source)
+    assert weights(train_tiny(out=tmp_path, resume=True)) == weights(train_tiny(start=source))

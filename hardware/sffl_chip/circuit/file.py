@@ -9,18 +9,20 @@ import numpy as np
 from sffl_chip.circuit.encoding import Encoder
 from sffl_chip.circuit.network import Circuit, Layer, Noise, Readout, Tap
 from sffl_chip.circuit.ranges import check_ranges
-from sffl_chip.storage import load_arrays, save_arrays
+from sffl_chip.storage import check_replaceable, load_arrays, save_arrays
 
 FORMAT_VERSION = 1
 
 
 def save_circuit(circuit: Circuit, path: str | Path) -> None:
     check_ranges(circuit)
-    save_arrays(Path(path), "circuit", FORMAT_VERSION, *pack(circuit))
+    path = Path(path).expanduser()
+    check_replaceable(path, "circuit", load_circuit)
+    save_arrays(path, "circuit", FORMAT_VERSION, *pack(circuit))
 
 
 def load_circuit(path: str | Path) -> Circuit:
-    circuit = unpack(*load_arrays(Path(path), "circuit", FORMAT_VERSION))
+    circuit = unpack(*load_arrays(Path(path).expanduser(), "circuit", FORMAT_VERSION))
     check_ranges(circuit)
     return circuit
 

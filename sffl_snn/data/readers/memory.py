@@ -7,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from sffl_chip.errors import UserError
+from sffl_chip.images import Picture
 from sffl_snn.data.limits import check_memory
 from sffl_snn.data.parts import Part, Parts, as_array, label_names
 from sffl_snn.data.pixels import as_collection
@@ -16,10 +17,10 @@ _KEPT_BYTES = 2**30  # a Dataset that is larger as it comes is read again, one i
 
 def read_memory(source: Any) -> Parts:
     given = source if isinstance(source, tuple | list) else ()
-    if len(given) == 2 and all(map(_is_dataset, given)):
+    if len(given) == 2 and all(map(is_dataset, given)):
         train, test = map(_dataset_part, ("The training Dataset", "The test Dataset"), given)
         return Parts(train, test).named(_classes(given[0]))
-    if _is_dataset(source):
+    if is_dataset(source):
         return Parts(_dataset_part("The Dataset", source)).named(_classes(source))
     if len(given) == 2 and all(isinstance(pair, tuple) and len(pair) == 2 for pair in given):
         given = (*given[0], *given[1])  # as Keras returns them
@@ -81,9 +82,9 @@ def _image_and_label(item: Any) -> tuple[Any, Any]:
     return image, label
 
 
-def _is_dataset(source: Any) -> bool:
+def is_dataset(source: Any) -> bool:
     """Tonic's data sets do not derive from torch's, so go by what they can do."""
-    if isinstance(source, tuple | list | dict | str) or hasattr(source, "__array__"):
+    if isinstance(source, tuple | list | dict | str | Picture) or hasattr(source, "__array__"):
         return False
     return hasattr(source, "__getitem__")
 
