@@ -24,7 +24,11 @@ from sffl_snn.interop.extras import needs_extra
 with needs_extra("nir"):
     import nir
 
-NOISE_NOTE = "NIR has no noise: the graph runs without it, and its metadata holds the settings."
+NOISE_NOTE = (
+    "NIR has no noise: the graph runs without it, and its metadata holds the settings. A network "
+    "that trained with noise can lose much accuracy without it: see whether it does with "
+    "`evaluate --set test.noise.scale=0`, or train with --set noise.scale=0."
+)
 
 
 def export_nir(circuit: Circuit, path: str | Path) -> None:
