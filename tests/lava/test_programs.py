@@ -62,7 +62,7 @@ def test_a_mistake_exits_with_2_and_one_message(files, capsys):
         (["missing", files[1]], "no circuit file at missing"),
         ([files[0], "missing.png"], "missing.png"),
         ([*files, "--trials=0"], "number of trials is 0"),
-        ([*files, f"--seed={2**64}"], "the limit is 64 bits"),
+        ([*files, f"--seed={2**64}"], "the limit is 0 to 2^64"),
     ]:
         with pytest.raises(SystemExit, match="2"):
             main(arguments)

@@ -57,7 +57,8 @@ def test_both_engines_give_the_same_updates():
 @pytest.mark.parametrize("kind", KINDS)
 def test_training_raises_ed_d_and_classifies(kind):
     settings = {"network.blocks": kind, "learning.updates": 40, "learning.projection": 7}
-    settings["learning.centred"] = kind == "relu"  # the mean holds so narrow a ReLU block at 2
+    if kind == "relu":  # so narrow a ReLU block leaves the plateau at an ED of 2 only slowly
+        settings |= {"learning.centred": True, "learning.rate": 0.1}
     run = train_tiny(settings | {"readout.epochs": 10, "input.whitening_size": 5})
     ed_d = [entry["ed_d"] for entry in run.metrics if entry["stage"] == "block 2"]
     assert np.mean(ed_d[-5:]) > 1.2 * ed_d[0] and not run.warnings

@@ -62,13 +62,14 @@ def test_noise_level_separates_the_blocks_noise_from_the_readouts(out):
 
 
 def test_noise_source_matches_rates_that_would_differ(out):
-    values = values_of("noise-source", out)
+    untrained = {"learning.updates": 0}  # rates are matched before learning, which moves them
+    values = sffl_snn.study("noise-source", DATA, out, RECIPE, untrained, seeds=1).values
     rates = values.query("measure == 'firing_rate'").pivot(
         index="condition", columns="test", values="value"
     )
     assert len(rates) == 11
-    assert (abs(rates / rates.loc["default"] - 1) < 0.15).all(axis=None)
-    unmatched = sffl_snn.train(RECIPE, DATA, settings={"noise.scale": 0}, progress=False)
+    assert (abs(rates / rates.loc["default"] - 1) < 0.1).all(axis=None)
+    unmatched = sffl_snn.train(RECIPE, DATA, settings=untrained | {"noise.scale": 0})
     spikes = unmatched.evaluate(progress=False).meter.activity.spikes[0]
     assert spikes / (8 * 10 * 10 * 4) < 0.8 * rates.loc["default", "block 1"]
     fano = values.query("measure == 'fano_factor' and test == 'block 2'").set_index("condition")
