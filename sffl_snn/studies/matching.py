@@ -11,7 +11,7 @@ from sffl_snn.runs.training import train
 from sffl_snn.studies.measurements import evaluate, firing_rates
 
 _IMAGES, _ROUNDS, _TOLERANCE = 128, 6, 0.02
-_UNTRAINED = {"learning.updates": 0, "learning.trials": 1, "readout.epochs": 1}
+_UNTRAINED = {"learning.updates": 0, "readout.epochs": 1}
 
 
 def match_rates(recipe: Recipe, target: Recipe, data: Data, device: str) -> Recipe:

@@ -63,7 +63,7 @@ def test_noise_level_separates_the_blocks_noise_from_the_readouts(out):
 
 def test_noise_source_matches_rates_that_would_differ(out):
     untrained = {"learning.updates": 0}  # rates are matched before learning, which moves them
-    values = sffl_snn.study("noise-source", DATA, out, RECIPE, untrained, seeds=1).values
+    values = values_of("noise-source", out, settings=untrained)
     rates = values.query("measure == 'firing_rate'").pivot(
         index="condition", columns="test", values="value"
     )
