@@ -11,6 +11,7 @@ from sffl_chip.circuit.network import DEAD, FULL_LEAK, Shape
 from sffl_chip.circuit.stream import neuron_table
 
 GROUP_SIZES = (256, 128, 64, 32)
+GRADED_GROUP_SIZES = (64, 32)  # their 32-bit weights must stay in the L1 cache
 _INT16_MAX = 2**15 - 1
 
 
@@ -39,7 +40,8 @@ def make_plan(layer: Layer, input_channels: int | None) -> Plan:
     """`input_channels` is the padded width of the layer before; None stands for graded input."""
     out, channels, size, _ = layer.weight.shape
     # A narrow group costs more for each lane, so a wide one may waste a little.
-    group = min(GROUP_SIZES, key=lambda lanes: -(-out // lanes) * (lanes + 16))
+    sizes = GROUP_SIZES if input_channels else GRADED_GROUP_SIZES
+    group = min(sizes, key=lambda lanes: -(-out // lanes) * (lanes + 16))
     padded = -(-out // group) * group
     weight = np.zeros((padded, input_channels or channels, size, size), np.int8)
     weight[:out, :channels] = layer.weight
