@@ -40,11 +40,14 @@ class ReadoutStage(Stage):
 
     def begin(self) -> None:
         sums: Tensor | float = 0.0
-        for number in range(min(self.batches, -(-_STANDARDISING_IMAGES // self.size))):
+        numbers = range(min(self.batches, -(-_STANDARDISING_IMAGES // self.size)))
+        for number in numbers:
             features = self._features(number, keep=True)[0].flatten(0, 1).double()
             sums = sums + torch.stack([(features**power).sum(0) for power in range(3)])
         count, first, second = ranks.total(torch.as_tensor(sums))
         self.readout.standardise(first / count, second / count - (first / count).square())
+        if self.settings.whitening:
+            self.readout.whiten((self.cache[number] for number in numbers), ranks.total)
 
     def end(self) -> None:
         self.cache.close()

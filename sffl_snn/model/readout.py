@@ -1,6 +1,6 @@
 """The linear readout, trained with its 8-bit rounding in place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import torch
@@ -11,6 +11,7 @@ from sffl_chip.circuit import Readout, Tap
 from sffl_chip.circuit.network import Shape
 from sffl_chip.circuit.ranges import WEIGHT_LIMIT
 from sffl_snn.engine.readout import cell_sums
+from sffl_snn.model.blocks import Total
 from sffl_snn.model.gradients import straight_through
 from sffl_snn.recipes.schema import ReadoutSettings, of_block
 
@@ -29,6 +30,7 @@ class LinearReadout(nn.Module):
         """`shapes` are those of the blocks' outputs."""
         super().__init__()
         self.score, self.smoothing = settings.score, settings.smoothing
+        self.whitening = settings.whitening
         self.cells = {}  # by block: rows, columns and channels
         for block, (channels, *sides) in enumerate(shapes):
             if settings.blocks == "every" or block == len(shapes) - 1:
@@ -39,6 +41,9 @@ class LinearReadout(nn.Module):
         self.bias = nn.Parameter(torch.zeros(classes))
         self.register_buffer("mean", torch.zeros(sum(self.sizes)))
         self.register_buffer("spread", torch.ones(sum(self.sizes)))
+        if self.whitening:
+            for block, (*_, channels) in self.cells.items():
+                self.register_buffer(f"mixing{block}", torch.eye(channels))
 
     def features(self, counts: Sequence[Tensor]) -> Tensor:
         """[trial, image, feature] from each block's counts [trial, image, channel, y, x]."""
@@ -51,6 +56,18 @@ class LinearReadout(nn.Module):
         self.mean.copy_(mean)
         self.spread.copy_(torch.cat(floored).sqrt())
 
+    def whiten(self, batches: Iterable[Tensor], total: Total) -> None:
+        """Fits each block's mixing of channels to batches of features. Standardise first."""
+        moments: dict[int, Tensor | float] = dict.fromkeys(self.cells, 0.0)
+        for features in batches:
+            standard = (features.flatten(0, 1) - self.mean) / self.spread
+            for block, maps in self._maps(standard):
+                places = self._blurred(maps, transposed=True).flatten(0, 2)
+                moments[block] += (places.T @ places).double()
+        for block, moment in moments.items():
+            mixing = _shrunk_zca(total(torch.as_tensor(moment)), self.whitening)
+            self.get_buffer(f"mixing{block}").copy_(mixing)
+
     def forward(self, features: Tensor) -> Tensor:
         """Scores [image, class] from features [trial, image, feature]."""
         levels, scale, bias = self._rounded()
@@ -61,33 +78,54 @@ class LinearReadout(nn.Module):
     @torch.no_grad()
     def quantise(self, steps: int) -> Readout:
         levels, scale, bias = (tensor.cpu() for tensor in self._rounded())
-        parts = levels.round().to(torch.int8).split(self.sizes, dim=1)
         taps = tuple(
-            Tap(block, part.unflatten(1, cells).movedim(-1, 1).contiguous().numpy())
-            for (block, cells), part in zip(self.cells.items(), parts, strict=True)
+            Tap(block, maps.movedim(-1, 1).contiguous().numpy())
+            for block, maps in self._maps(levels.round().to(torch.int8))
         )
         return Readout(taps, scale.double().numpy() * steps, bias.double().numpy(), self.score)
 
-    def _smoothed(self) -> Tensor:
-        """The weights are blurred parameters, which favours maps that vary slowly over space."""
+    def _maps(self, vectors: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Each block's part of [vector, feature], as [vector, y, x, channel]."""
+        parts = vectors.split(self.sizes, 1)
+        for (block, cells), part in zip(self.cells.items(), parts, strict=True):
+            yield block, part.unflatten(1, cells)
+
+    def _blurred(self, maps: Tensor, transposed: bool = False) -> Tensor:
+        """Blurring weights is the same as blurring features by the transpose."""
         if not self.smoothing:
-            return self.weight
+            return maps
+        rows, columns = (_blur(side, self.smoothing, maps.device) for side in maps.shape[1:3])
+        if transposed:
+            rows, columns = rows.T, columns.T
+        return (rows @ (columns @ maps).flatten(2)).view(maps.shape)
+
+    def _shaped(self) -> Tensor:
+        """The weights are the parameters, blurred over space and mixed over channels."""
         parts = []
-        for part, cells in zip(self.weight.split(self.sizes, 1), self.cells.values(), strict=True):
-            rows, columns = (_blur(side, self.smoothing, part.device) for side in cells[:2])
-            parts.append((rows @ (columns @ part.unflatten(1, cells)).flatten(2)).flatten(1))
-        return torch.cat(parts, dim=1)
+        for block, maps in self._maps(self.weight):
+            maps = self._blurred(maps)
+            parts.append(maps @ self.get_buffer(f"mixing{block}") if self.whitening else maps)
+        return torch.cat([part.flatten(1) for part in parts], dim=1)
 
     def _rounded(self) -> tuple[Tensor, Tensor, Tensor]:
         """Integer weights, each class's scale, and the bias, on raw features."""
         squared = self.score == "square"
         # These units let one learning rate serve either score and any number of features.
         unit = 1 / (2 * _START) if squared else 1.0
-        weight = self._smoothed() * (unit / self.weight.shape[1] ** 0.5 / self.spread)
+        weight = self._shaped() * (unit / self.weight.shape[1] ** 0.5 / self.spread)
         scale = weight.detach().abs().amax(1).clamp(min=1e-12) / WEIGHT_LIMIT
         levels = weight / scale[:, None]
         levels = straight_through(levels.detach().round(), levels)
         return levels, scale, self.bias * unit + _START * squared - levels @ self.mean * scale
+
+
+def _shrunk_zca(moments: Tensor, share: float) -> Tensor:
+    """(share·C + (1 − share)·I)^−½ for C of mean variance 1, scaled to keep the total variance."""
+    variances, axes = torch.linalg.eigh(moments)
+    variances = variances.clamp(min=1e-9)  # a silent block is left as it is
+    variances /= variances.mean()
+    gains = 1 / (share * variances + 1 - share)
+    return axes * (gains / (gains * variances).mean()).sqrt() @ axes.T
 
 
 @cache

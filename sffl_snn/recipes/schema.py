@@ -114,6 +114,7 @@ class ReadoutSettings(Table):
     rate: Share = 0.15
     weight_decay: Amount = 1.0  # for each epoch
     smoothing: Share = 0.09  # of the weights over space, as a share of the image's side
+    whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of each block's channels, as a share
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
 

@@ -187,7 +187,7 @@ def recorded(stage, number):
     return metrics
 Stage.update = recorded
 with ranks.joined("cpu"):
-    settings = {{"learning.rate": 0, "readout.rate": 0}}
+    settings = {{"learning.rate": 0, "readout.rate": 0, "readout.whitening": 0.8}}
     settings |= {{"learning.updates": 2, "learning.batch": 15}}
     train_tiny(settings | {{"learning.group_by_label": {grouped.title()}}})
     torch.save(gradients, f"{{sys.argv[1]}}.{{ranks.rank()}}")

@@ -38,7 +38,7 @@ def interrupt_after(monkeypatch, updates, error=KeyboardInterrupt):
     "settings",
     [
         {"learning.rounds": 2, "input.shift": 1, "readout.views": 2, "readout.dropout": 0.3},
-        {"network.blocks": "rate"},
+        {"network.blocks": "rate", "readout.whitening": 0.8},
         {"learning.rule": "backprop"},
     ],
 )
