@@ -102,6 +102,7 @@ def run_python(code, **environment):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests run them on the GPU")
 def test_the_gpu_kernels_match_the_definition_in_tritons_interpreter():
     code = """
 import torch
