@@ -37,9 +37,8 @@ class BlockStage(Stage):
         self.index, self.round = index, round_
         projection = block_projection(self.recipe, index)
         self.projection = None if projection is None else projection.to(network.engine.device)
-        self.optimiser = torch.optim.AdamW(
-            network.blocks[index].parameters(), learning.rate, weight_decay=learning.weight_decay
-        )
+        groups = self.rate_groups(range(index, index + 1))
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=learning.weight_decay)
 
     def begin(self) -> None:
         self.calibrate(self.index)

@@ -69,6 +69,16 @@ class Stage(ABC):
     def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss over all ranks' images, and what to report."""
 
+    def rate_groups(self, learners: range) -> list[dict[str, Any]]:
+        """These blocks' weights with their peak rates, for an optimiser."""
+        learning = self.recipe.learning
+        shares = {"spatial.weight": 1.0, "pointwise.weight": learning.pointwise_share}
+        return [
+            {"params": [weight], "lr": learning.rate * shares[name]}
+            for index in learners
+            for name, weight in self.network.blocks[index].named_parameters()
+        ]
+
     def batch(
         self,
         purpose: str,

@@ -89,7 +89,7 @@ class BackpropStage(Stage):
         self.learners = range(len(network.blocks))
         self.length = learning.updates * learning.rounds * len(self.learners)
         groups = [
-            {"params": network.parameters(), "lr": learning.rate},
+            *self.rate_groups(self.learners),
             {"params": readout.parameters(), "lr": self.recipe.readout.rate},
         ]
         self.optimiser = torch.optim.AdamW(groups, weight_decay=learning.weight_decay)

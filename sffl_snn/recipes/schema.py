@@ -95,6 +95,7 @@ class LearningSettings(Table):
     batch: Annotated[int, Field(ge=2, le=4096)] = 64
     trials: Trials = 2
     rate: Share = 0.02
+    pointwise_share: Share = 1.0  # of the rate, for a separable block's 1×1 weights
     weight_decay: Share = 0.01
     alpha: Share = 0.5
     projection: PerBlock[Count | Literal["random", "none"]] = (30, 20, 10)

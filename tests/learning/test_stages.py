@@ -79,6 +79,21 @@ def test_a_recipe_that_fails_is_told_so(settings, message, caplog):
     assert message in " ".join(run.warnings) and message in caplog.text
 
 
+@pytest.mark.parametrize("rule", ["ed", "backprop"])
+def test_pointwise_weights_learn_at_their_share_of_the_rate(rule):
+    settings = {"learning.rule": rule, "learning.weight_decay": 0, "network.separable": True}
+    settings |= {"network.channels": [8], "learning.pointwise_share": 0.1, "learning.rate": 0.02}
+    before, after = (
+        train_tiny(settings | {"learning.updates": updates}).network.blocks[0] for updates in (0, 4)
+    )
+    spatial, pointwise = (
+        (new - old).abs().max().item()
+        for old, new in zip(before.parameters(), after.parameters(), strict=True)
+    )
+    assert 0.01 < spatial < 0.06  # Adam moves a weight by up to the rate in each update
+    assert pointwise / spatial == pytest.approx(0.1, abs=0.03)
+
+
 def test_backprop_trains_every_block_from_the_labels():
     trained = train_tiny({"learning.rule": "backprop", "learning.updates": 20})
     untrained = train_tiny({"learning.rule": "backprop", "learning.updates": 0})
@@ -183,7 +198,8 @@ from tiny import train_tiny
 gradients, update = [], Stage.update
 def recorded(stage, number):
     metrics = update(stage, number)
-    gradients.extend(p.grad.clone() for p in stage.optimiser.param_groups[0]["params"])
+    for group in stage.optimiser.param_groups:
+        gradients.extend(p.grad.clone() for p in group["params"])
     return metrics
 Stage.update = recorded
 with ranks.joined("cpu"):
