@@ -9,6 +9,7 @@ from torch import Tensor
 from sffl_chip.errors import UserError
 
 HOST_BUDGET = 2**30
+_ALIGNMENT = 64
 
 
 class FeatureCache:
@@ -19,7 +20,10 @@ class FeatureCache:
             budget = (
                 torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else HOST_BUDGET
             )
-        self._device, self._room = device, budget
+        self._device, self._used = device, 0
+        # One block, paged in as it fills. Batches allocated one by one would pin the heap's
+        # gaps between them, and take three times their size.
+        self._memory = torch.empty(budget, dtype=torch.uint8, device=device)
         self._held: dict[int, Tensor] = {}
         self._spilt: dict[int, tuple[int, torch.Size, torch.dtype]] = {}
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -30,8 +34,10 @@ class FeatureCache:
     def __setitem__(self, key: int, features: Tensor) -> None:
         narrow = features.to(torch.uint8)
         features = narrow if torch.equal(narrow.to(features.dtype), features) else features
-        if features.nbytes <= self._room:
-            self._held[key], self._room = features, self._room - features.nbytes
+        place = self._memory[self._used : self._used + features.nbytes]
+        if len(place) == features.nbytes:
+            self._held[key] = place.view(features.dtype).view(features.shape).copy_(features)
+            self._used += -(-features.nbytes // _ALIGNMENT) * _ALIGNMENT
             return
         try:
             self._spilt[key] = self._file.seek(0, 2), features.shape, features.dtype
@@ -55,4 +61,5 @@ class FeatureCache:
 
     def close(self) -> None:
         self._held.clear()
+        self._memory = self._memory.new_empty(0)
         self._file.close()

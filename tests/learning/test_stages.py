@@ -157,11 +157,13 @@ def test_features_that_spill_to_disk_give_the_same_readout(monkeypatch):
     assert weights(train_tiny(settings)) == weights(held)
 
 
-@pytest.mark.parametrize("top", [255, 256, 0.5])
-def test_the_cache_loses_nothing(top):
-    store, features = cache.FeatureCache(torch.device("cpu"), budget=0), torch.tensor([[0.0, top]])
-    store[3] = features
-    assert torch.equal(store[3], features)
+@pytest.mark.parametrize("budget", [0, 70, 1000])
+def test_the_cache_loses_nothing(budget):
+    store = cache.FeatureCache(torch.device("cpu"), budget)
+    batches = [torch.tensor([[0.0, 1, top]]) for top in (255, 256, 0.5, 7)]
+    for key, features in enumerate(batches):
+        store[key] = features
+    assert all(torch.equal(store[key], features) for key, features in enumerate(batches))
     store.close()
 
 
