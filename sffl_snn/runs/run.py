@@ -124,18 +124,19 @@ class Run:
         run = self.with_settings(trials=trials, steps=steps)
         split = first_images(self.test_images(data, data_dir), limit)
         meter = ActivityMeter(run.circuit) if self.spiking else None
-        started, sums = time.perf_counter(), []
+        started, readout = time.perf_counter(), self.trained.readout
+        sums, done = run._empty_sums(len(split)), 0
         with tqdm(total=len(split), desc="evaluate", unit="image", disable=not progress) as bar:
             for inputs, response in run._responses(split.images, seed):
-                sums.append(readout_sums(self.trained.readout, response.counts))
+                sums[:, done : done + len(inputs)] = readout_sums(readout, response.counts)
+                done += len(inputs)
                 if meter:
                     meter.add(inputs, seed, response.counts, response.fired)
                 bar.update(len(inputs))
-        readout, all_sums = self.trained.readout, np.concatenate(sums, axis=1)
         return Evaluation(
             split.labels,
-            readout.outputs(all_sums, run.steps),
-            readout.scores(all_sums, run.steps),
+            readout.outputs(sums, run.steps),
+            readout.scores(sums, run.steps),
             run.steps,
             time.perf_counter() - started,
             meter,
@@ -156,9 +157,12 @@ class Run:
 
     def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
         """Each image's class, with the softmax of its score."""
-        readout = self.trained.readout
-        sums = [readout_sums(readout, part.counts) for _, part in self._responses(images, seed)]
-        chances = softmax(readout.scores(np.concatenate(sums, axis=1), self.steps), axis=1)
+        readout, images = self.trained.readout, as_images(images, self.trained.encoder.shape)
+        sums, done = self._empty_sums(len(images)), 0
+        for inputs, response in self._responses(images, seed):
+            sums[:, done : done + len(inputs)] = readout_sums(readout, response.counts)
+            done += len(inputs)
+        chances = softmax(readout.scores(sums, self.steps), axis=1)
         return [Prediction(self.classes[row.argmax()], float(row.max())) for row in chances]
 
     def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
@@ -191,6 +195,10 @@ class Run:
         """Write the circuit file, unless Lava would compute the circuit differently."""
         check_stock(self.circuit)
         save_circuit(self.circuit, path)
+
+    def _empty_sums(self, images: int) -> np.ndarray:
+        """One array: a small one for each batch would pin the heap's gaps, which then grows."""
+        return np.empty((self.recipe.test.trials, images, len(self.classes)))
 
     def _responses(self, images: Any, seed: int) -> Iterator[tuple[np.ndarray, Response]]:
         """Encoded inputs and the response to them, in batches of bounded memory."""
