@@ -125,14 +125,7 @@ class Run:
         split = first_images(self.test_images(data, data_dir), limit)
         meter = ActivityMeter(run.circuit) if self.spiking else None
         started, readout = time.perf_counter(), self.trained.readout
-        sums, done = run._empty_sums(len(split)), 0
-        with tqdm(total=len(split), desc="evaluate", unit="image", disable=not progress) as bar:
-            for inputs, response in run._responses(split.images, seed):
-                sums[:, done : done + len(inputs)] = readout_sums(readout, response.counts)
-                done += len(inputs)
-                if meter:
-                    meter.add(inputs, seed, response.counts, response.fired)
-                bar.update(len(inputs))
+        sums = run._sums(split.images, seed, meter, progress)
         return Evaluation(
             split.labels,
             readout.outputs(sums, run.steps),
@@ -158,11 +151,7 @@ class Run:
     def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
         """Each image's class, with the softmax of its score."""
         readout, images = self.trained.readout, as_images(images, self.trained.encoder.shape)
-        sums, done = self._empty_sums(len(images)), 0
-        for inputs, response in self._responses(images, seed):
-            sums[:, done : done + len(inputs)] = readout_sums(readout, response.counts)
-            done += len(inputs)
-        chances = softmax(readout.scores(sums, self.steps), axis=1)
+        chances = softmax(readout.scores(self._sums(images, seed), self.steps), axis=1)
         return [Prediction(self.classes[row.argmax()], float(row.max())) for row in chances]
 
     def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
@@ -196,9 +185,25 @@ class Run:
         check_stock(self.circuit)
         save_circuit(self.circuit, path)
 
-    def _empty_sums(self, images: int) -> np.ndarray:
-        """One array: a small one for each batch would pin the heap's gaps, which then grows."""
-        return np.empty((self.recipe.test.trials, images, len(self.classes)))
+    def _sums(
+        self,
+        images: np.ndarray,
+        seed: int,
+        meter: ActivityMeter | None = None,
+        progress: bool = False,
+    ) -> np.ndarray:
+        """The readout's integer sums, [trial, image, class]."""
+        # One array, since a small one for each batch would pin the heap's gaps.
+        sums, done = np.empty((self.recipe.test.trials, len(images), len(self.classes))), 0
+        readout = self.trained.readout
+        with tqdm(total=len(images), desc="evaluate", unit="image", disable=not progress) as bar:
+            for inputs, response in self._responses(images, seed):
+                sums[:, done : done + len(inputs)] = readout_sums(readout, response.counts)
+                done += len(inputs)
+                if meter:
+                    meter.add(inputs, seed, response.counts, response.fired)
+                bar.update(len(inputs))
+        return sums
 
     def _responses(self, images: Any, seed: int) -> Iterator[tuple[np.ndarray, Response]]:
         """Encoded inputs and the response to them, in batches of bounded memory."""
