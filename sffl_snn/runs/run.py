@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -150,26 +150,26 @@ class Run:
 
     def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
         """Each image's class, with the softmax of its score."""
-        readout, images = self.trained.readout, as_images(images, self.trained.encoder.shape)
+        readout = self.trained.readout
         chances = softmax(readout.scores(self._sums(images, seed), self.steps), axis=1)
         return [Prediction(self.classes[row.argmax()], float(row.max())) for row in chances]
 
     def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
         """What the readout sees, averaged over trials: float32 [image, feature]."""
-        batches = []
-        for _, response in self._responses(images, seed):
-            taps = self.trained.readout.taps
+        taps = self.trained.readout.taps
+
+        def measure(_: np.ndarray, response: Response) -> list[np.ndarray]:
             cells = [cell_sums(response.counts[tap.layer], tap.weight.shape[2:]) for tap in taps]
-            batches.append(torch.cat([part.mean(0).flatten(1) for part in cells], 1).cpu().numpy())
-        return np.concatenate(batches)
+            means = [part.mean(0, keepdim=True).flatten(2) for part in cells]
+            return [torch.cat(means, 2).cpu().numpy()]
+
+        return self._gather(images, seed, measure)[0][0]
 
     def counts(self, images: Any, *, seed: int = 0) -> list[np.ndarray]:
         """Each block's pooled spike counts, [trial, image, channel, y, x]."""
-        batches = [
-            [counts.cpu().numpy() for counts in response.counts]
-            for _, response in self._responses(images, seed)
-        ]
-        return [np.concatenate(parts, axis=1) for parts in zip(*batches, strict=True)]
+        return self._gather(
+            images, seed, lambda _, response: [counts.cpu().numpy() for counts in response.counts]
+        )
 
     def record(
         self, images: Any, block: int = 1, *, trials: int | None = None, seed: int = 0
@@ -186,30 +186,46 @@ class Run:
         save_circuit(self.circuit, path)
 
     def _sums(
-        self,
-        images: np.ndarray,
-        seed: int,
-        meter: ActivityMeter | None = None,
-        progress: bool = False,
+        self, images: Any, seed: int, meter: ActivityMeter | None = None, progress: bool = False
     ) -> np.ndarray:
         """The readout's integer sums, [trial, image, class]."""
-        # One array, since a small one for each batch would pin the heap's gaps.
-        sums, done = np.empty((self.recipe.test.trials, len(images), len(self.classes))), 0
-        readout = self.trained.readout
-        with tqdm(total=len(images), desc="evaluate", unit="image", disable=not progress) as bar:
-            for inputs, response in self._responses(images, seed):
-                sums[:, done : done + len(inputs)] = readout_sums(readout, response.counts)
-                done += len(inputs)
-                if meter:
-                    meter.add(inputs, seed, response.counts, response.fired)
-                bar.update(len(inputs))
-        return sums
 
-    def _responses(self, images: Any, seed: int) -> Iterator[tuple[np.ndarray, Response]]:
-        """Encoded inputs and the response to them, in batches of bounded memory."""
+        def measure(inputs: np.ndarray, response: Response) -> list[np.ndarray]:
+            if meter:
+                meter.add(inputs, seed, response.counts, response.fired)
+            return [readout_sums(self.trained.readout, response.counts)]
+
+        return self._gather(images, seed, measure, progress)[0]
+
+    def _gather(
+        self,
+        images: Any,
+        seed: int,
+        measure: Callable[[np.ndarray, Response], list[np.ndarray]],
+        progress: bool = False,
+    ) -> list[np.ndarray]:
+        """Joins the arrays [trial, image, ...] that `measure` makes of each batch."""
         images = as_images(images, self.trained.encoder.shape)
         if not len(images):
             raise UserError("There are no images.")
+        wholes: list[np.ndarray] = []
+        done = 0
+        with tqdm(total=len(images), desc="evaluate", unit="image", disable=not progress) as bar:
+            for inputs, response in self._responses(images, seed):
+                parts = measure(inputs, response)
+                # Allocated once, since small arrays kept for each batch would pin the heap's gaps.
+                wholes = wholes or [
+                    np.empty((len(part), len(images), *part.shape[2:]), part.dtype)
+                    for part in parts
+                ]
+                for whole, part in zip(wholes, parts, strict=True):
+                    whole[:, done : done + len(inputs)] = part
+                done += len(inputs)
+                bar.update(len(inputs))
+        return wholes
+
+    def _responses(self, images: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, Response]]:
+        """Encoded inputs and the response to them, in batches of bounded memory."""
         engine, trials = self.network.engine, self.recipe.test.trials
         room = _VALUES_AT_ONCE * (1 if engine.device.type == "cpu" else 32)
         size = max(2, room // (trials * sum(map(math.prod, self.network.shapes))))
