@@ -10,6 +10,7 @@ from sffl_chip.errors import UserError
 
 HOST_BUDGET = 2**30
 _ALIGNMENT = 64
+_SLAB = 2**28
 
 
 class FeatureCache:
@@ -20,10 +21,8 @@ class FeatureCache:
             budget = (
                 torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else HOST_BUDGET
             )
-        self._device, self._used = device, 0
-        # One block, paged in as it fills. Batches allocated one by one would pin the heap's
-        # gaps between them, and take three times their size.
-        self._memory = torch.empty(budget, dtype=torch.uint8, device=device)
+        self._device, self._budget = device, budget
+        self._free = torch.empty(0, dtype=torch.uint8, device=device)
         self._held: dict[int, Tensor] = {}
         self._spilt: dict[int, tuple[int, torch.Size, torch.dtype]] = {}
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -34,10 +33,8 @@ class FeatureCache:
     def __setitem__(self, key: int, features: Tensor) -> None:
         narrow = features.to(torch.uint8)
         features = narrow if torch.equal(narrow.to(features.dtype), features) else features
-        place = self._memory[self._used : self._used + features.nbytes]
-        if len(place) == features.nbytes:
+        if (place := self._reserve(features.nbytes)) is not None:
             self._held[key] = place.view(features.dtype).view(features.shape).copy_(features)
-            self._used += -(-features.nbytes // _ALIGNMENT) * _ALIGNMENT
             return
         try:
             self._spilt[key] = self._file.seek(0, 2), features.shape, features.dtype
@@ -61,5 +58,15 @@ class FeatureCache:
 
     def close(self) -> None:
         self._held.clear()
-        self._memory = self._memory.new_empty(0)
+        self._free = self._free.new_empty(0)
         self._file.close()
+
+    def _reserve(self, size: int) -> Tensor | None:
+        """Bytes cut from a slab. Batches allocated one by one would pin the heap's gaps."""
+        if size > len(self._free):
+            if size > self._budget:
+                return None
+            self._free = self._free.new_empty(min(max(size, _SLAB), self._budget))
+            self._budget -= len(self._free)
+        place, self._free = self._free[:size], self._free[-(-size // _ALIGNMENT) * _ALIGNMENT :]
+        return place
