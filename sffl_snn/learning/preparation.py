@@ -42,8 +42,10 @@ def _zca_kernel(
     return zca.reshape(2 * (channels, size, size))[:, size // 2, size // 2]
 
 
-def augment(inputs: np.ndarray, settings: InputSettings, rng: np.random.Generator) -> np.ndarray:
-    """Random shifts over mirrored borders, and flips, of [image, frame, channel, y, x]."""
+def augment(
+    inputs: np.ndarray, settings: InputSettings, rng: np.random.Generator, flips: np.ndarray
+) -> np.ndarray:
+    """Random shifts of [image, frame, channel, y, x] over mirrored borders, and chosen flips."""
     if settings.shift:
         reach = settings.shift
         padded = np.pad(inputs, [(0, 0)] * 3 + [(reach, reach)] * 2, mode="symmetric")
@@ -51,13 +53,19 @@ def augment(inputs: np.ndarray, settings: InputSettings, rng: np.random.Generato
         crops = sliding_window_view(padded, inputs.shape[3:], axis=(3, 4))
         inputs = crops[np.arange(len(inputs)), :, :, y, x]
     if settings.flip:
-        flipped = rng.random(len(inputs)) < 0.5
-        inputs = np.where(flipped[:, None, None, None, None], inputs[..., ::-1], inputs)
+        inputs = np.where(flips[:, None, None, None, None], inputs[..., ::-1], inputs)
     return inputs
 
 
-def batch_indices(images: int, size: int, number: int, seed: int, purpose: str) -> np.ndarray:
-    """Batch `number` of an endless walk through the images, shuffled anew for each pass."""
+def draw_batch(
+    images: int, size: int, number: int, seed: int, purpose: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Batch `number` of an endless walk through the images, shuffled anew for each pass.
+
+    Returns indices, and which of them to flip. An image's flip alternates between passes, so
+    that any two in a row show it both ways.
+    """
     epoch, place = divmod(number, -(-images // size))
     order = generator(seed, purpose, epoch).permutation(images)
-    return order.take(np.arange(min(size, images)) + place * size, mode="wrap")
+    chosen = order.take(np.arange(min(size, images)) + place * size, mode="wrap")
+    return chosen, generator(seed, purpose, "flips").integers(2, size=images)[chosen] == epoch % 2

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
-from sffl_snn.learning.preparation import augment, batch_indices
+from sffl_snn.learning.preparation import augment, draw_batch
 from sffl_snn.model.network import Network
+from sffl_snn.recipes.schema import of_block
 from sffl_snn.seeds import derive, generator
 
 Metrics = dict[str, float]
@@ -74,7 +75,7 @@ class Stage(ABC):
         learning = self.recipe.learning
         shares = {"spatial.weight": 1.0, "pointwise.weight": learning.pointwise_share}
         return [
-            {"params": [weight], "lr": learning.rate * shares[name]}
+            {"params": [weight], "lr": of_block(learning.rate, index) * shares[name]}
             for index in learners
             for name, weight in self.network.blocks[index].named_parameters()
         ]
@@ -90,10 +91,11 @@ class Stage(ABC):
     ) -> tuple[list[Tensor], Tensor]:
         """This rank's counts and labels for a batch, with fresh noise and augmentation."""
         seed, examples = self.recipe.seed, self.examples
-        chosen = batch_indices(len(examples), size, number, seed, purpose)
+        chosen, flips = draw_batch(len(examples), size, number, seed, purpose)
         inputs = examples.inputs[chosen]
         if augmented:
-            inputs = augment(inputs, self.recipe.input, generator(seed, purpose, "augment", number))
+            rng = generator(seed, purpose, "augment", number)
+            inputs = augment(inputs, self.recipe.input, rng, flips)
         counts = self.network.counts(
             ranks.share(inputs),
             trials=trials,

@@ -94,7 +94,7 @@ class LearningSettings(Table):
     rounds: Count = 1
     batch: Annotated[int, Field(ge=2, le=4096)] = 64
     trials: Trials = 2
-    rate: Share = 0.02
+    rate: PerBlock[Share] = (0.02,)
     pointwise_share: Share = 1.0  # of the rate, for a separable block's 1×1 weights
     weight_decay: Share = 0.01
     alpha: Share = 0.5

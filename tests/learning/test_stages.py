@@ -13,7 +13,7 @@ from sffl_snn.data import Split
 from sffl_snn.engine import make_engine
 from sffl_snn.learning import cache
 from sffl_snn.learning.local import BlockStage, block_projection
-from sffl_snn.learning.preparation import augment, fit_encoder
+from sffl_snn.learning.preparation import augment, draw_batch, fit_encoder
 from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import make_network
 from sffl_snn.recipes import load_recipe
@@ -94,6 +94,19 @@ def test_pointwise_weights_learn_at_their_share_of_the_rate(rule):
     assert pointwise / spatial == pytest.approx(0.1, abs=0.03)
 
 
+@pytest.mark.parametrize("rule", ["ed", "backprop"])
+def test_each_block_learns_at_its_own_rate(rule):
+    settings = {"learning.rule": rule, "learning.weight_decay": 0, "learning.rate": [0.02, 0.002]}
+    before, after = (
+        train_tiny(settings | {"learning.updates": updates}).network.blocks for updates in (0, 4)
+    )
+    first, second = (
+        (new.spatial.weight - old.spatial.weight).abs().max().item()
+        for old, new in zip(before, after, strict=True)
+    )
+    assert second / first == pytest.approx(0.1, abs=0.03)
+
+
 def test_backprop_trains_every_block_from_the_labels():
     trained = train_tiny({"learning.rule": "backprop", "learning.updates": 20})
     untrained = train_tiny({"learning.rule": "backprop", "learning.updates": 0})
@@ -157,13 +170,22 @@ def test_features_that_spill_to_disk_give_the_same_readout(monkeypatch):
     assert weights(train_tiny(settings)) == weights(held)
 
 
+@pytest.mark.parametrize("slab", [1, 100, 10_000])
 @pytest.mark.parametrize("budget", [0, 70, 1000])
-def test_the_cache_loses_nothing(budget):
+def test_the_cache_loses_nothing(budget, slab, monkeypatch):
+    monkeypatch.setattr(cache, "_SLAB", slab)
     store = cache.FeatureCache(torch.device("cpu"), budget)
     batches = [torch.tensor([[0.0, 1, top]]) for top in (255, 256, 0.5, 7)]
     for key, features in enumerate(batches):
         store[key] = features
     assert all(torch.equal(store[key], features) for key, features in enumerate(batches))
+    store.close()
+
+
+def test_the_cache_takes_memory_only_as_it_fills():
+    store = cache.FeatureCache(torch.device("cpu"), budget=2**60)
+    store[0] = torch.ones(3)
+    assert store[0].tolist() == [1, 1, 1]
     store.close()
 
 
@@ -182,9 +204,19 @@ def test_whitening_decorrelates_neighbouring_pixels():
 def test_augmentation_shifts_and_flips():
     inputs = np.zeros((500, 1, 1, 9, 9), np.int8)
     inputs[..., 4, 2] = 1
-    moved = augment(inputs, InputSettings(shift=1, flip=True), np.random.default_rng(0))
+    flips = np.arange(500) % 2 == 0
+    moved = augment(inputs, InputSettings(shift=1, flip=True), np.random.default_rng(0), flips)
     places = {tuple(place) for place in np.argwhere(moved)[:, 3:].tolist()}
     assert places == {(y, x) for y in (3, 4, 5) for x in (1, 2, 3, 5, 6, 7)}
+    assert np.array_equal(np.argwhere(moved)[:, 4] > 4, flips)
+
+
+def test_two_passes_in_a_row_show_each_image_both_ways():
+    for first in (0, 10, 20):
+        batches = [draw_batch(100, 10, number, 0, "any") for number in range(first, first + 20)]
+        chosen, flips = map(np.concatenate, zip(*batches, strict=True))
+        assert sorted(chosen[flips]) == sorted(chosen[~flips]) == list(range(100))
+        assert 30 < flips[:100].sum() < 70
 
 
 @pytest.mark.parametrize("grouped", ["false", "true"])
