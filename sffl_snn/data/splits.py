@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from sffl_chip.images import ImageShape
 
 UNLABELLED = -1
 TEST_SHARE = 0.2
+_GROUND_LEVELS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,13 @@ class Data:
     def shape(self) -> ImageShape:
         _, frames, channels, height, width = self.train.images.shape
         return frames, channels, height, width
+
+    def traits(self) -> dict[str, Any]:
+        """What a recipe's [[when]] tables ask about. Sparse images are mostly plain ground."""
+        sample = self.train.images[:: max(self.train.images.size // 2**22, 1)].astype(np.int16)
+        ground = np.median(sample, axis=(1, 3, 4), keepdims=True)
+        sparse = bool(np.mean(abs(sample - ground) <= _GROUND_LEVELS) > 2 / 3)
+        return {"colour": self.shape[1] == 3, "sparse": sparse, "classes": len(self.classes)}
 
     def seen(self) -> np.ndarray:
         """int64: the fingerprints of the images that are for training only, for `load_test`."""

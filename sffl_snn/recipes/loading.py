@@ -22,6 +22,7 @@ class _When(Table):
     """Settings that apply only to some data."""
 
     colour: bool | None = None
+    sparse: bool | None = None
     min_classes: int = 0
     set: dict[str, Any]
 
@@ -34,22 +35,24 @@ def load_recipe(
     settings: Settings | None = None,
     *,
     colour: bool = False,
+    sparse: bool = False,
     classes: int = 0,
 ) -> Recipe:
-    """`colour` and `classes` describe the data, and choose among the recipe's [[when]] tables."""
+    """The keywords are the data's `traits`, and choose among the recipe's [[when]] tables."""
     tables = source.to_dict() if isinstance(source, Recipe) else _read(source)
     try:
         cases = _CASES.validate_python(tables.pop("when", []))
     except ValidationError as error:
         raise UserError(
-            f"In {source}, each [[when]] table takes colour, min_classes and set.KEY = VALUE: "
-            f"{error.errors()[0]['msg'].lower()}."
+            f"In {source}, each [[when]] table takes colour, sparse, min_classes and "
+            f"set.KEY = VALUE: {error.errors()[0]['msg'].lower()}."
         ) from error
     values = dict(flatten(tables))
     for case in cases:
         if "input.size" in dict(flatten(case.set)):
             raise UserError(f"In {source}, [[when]] cannot set input.size: the data is read first.")
-        if case.colour in (None, colour) and classes >= case.min_classes:
+        alike = case.colour in (None, colour) and case.sparse in (None, sparse)
+        if alike and classes >= case.min_classes:
             values.update(flatten(case.set))
     values.update(flatten(settings or {}))
     try:

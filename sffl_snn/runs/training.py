@@ -52,7 +52,7 @@ def train(
         _check_inputs_survive(out, recipe, start)
     executor = make_engine(engine, device)
     data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
-    recipe = load_recipe(recipe, settings, colour=data.shape[1] == 3, classes=len(data.classes))
+    recipe = load_recipe(recipe, settings, **data.traits())
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
     check_limits(recipe, data, executor.device)

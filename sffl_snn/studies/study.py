@@ -79,7 +79,7 @@ def study(
         raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
     started, store = time.perf_counter(), Store(Path(out).expanduser())
     data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
-    base = load_recipe(recipe, settings, colour=data.shape[1] == 3, classes=len(data.classes))
+    base = load_recipe(recipe, settings, **data.traits())
     check_apart(store.path, data)
     data = data if validation is None else data.validation(validation)
     data = replace(data, test=first_images(data.test, limit))

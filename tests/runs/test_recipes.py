@@ -21,6 +21,21 @@ def test_settings_win_over_when_tables_which_win_over_the_rest():
     assert load_recipe("paper", {"input.shift": 1}, colour=True).input.shift == 1
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_best_never_flips_grey_images_which_may_be_writing(sparse):
+    assert not load_recipe("best", sparse=sparse).input.flip
+
+
+def test_a_when_table_needs_all_of_its_conditions(tmp_path):
+    (tmp_path / "r.toml").write_text("[[when]]\ncolour = false\nsparse = true\nset.seed = 7")
+    seeds = [
+        load_recipe(tmp_path / "r.toml", colour=colour, sparse=sparse).seed
+        for colour in (False, True)
+        for sparse in (False, True)
+    ]
+    assert seeds == [0, 7, 0, 0]
+
+
 def test_test_noise_follows_the_training_noise_but_for_the_keys_set():
     noise = load_recipe("demo", {"noise.membrane": 0.3, "test.noise.phase": 0}).test_noise
     assert (noise.membrane, noise.phase) == ((0.3,), (0,))
