@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sffl_chip.circuit import Encoder
+from sffl_snn.data.events import are_events
 from sffl_snn.recipes.schema import InputSettings
 from sffl_snn.seeds import generator
 
@@ -25,7 +26,20 @@ def fit_encoder(images: np.ndarray, settings: InputSettings) -> Encoder:
         kernel = _zca_kernel(centred / (centred.std() or 1), settings, rng)
     kernel = np.rint(kernel * _KERNEL_PEAK / np.abs(kernel).max()).astype(np.int16)
     encoder = Encoder(images.shape[1:], mean, kernel, 1.0)
-    return replace(encoder, scale=settings.levels / float(encoder.filter(sample).std() or 1))
+    return replace(encoder, scale=settings.levels / _spread(encoder.filter(sample)))
+
+
+def _spread(values: np.ndarray) -> float:
+    """The standard deviation of [image, frame, channel, y, x], bounded by the size of its marks.
+
+    Marks are the values off the plain ground. Rare ones would otherwise all clip to one level,
+    and a sensor's hot pixels would round single events to nothing.
+    """
+    heights = abs(values - np.median(values, axis=(0, 1, 3, 4), keepdims=True))
+    if not (marks := heights > 0).any():
+        return float(values.std() or 1)
+    top = min(np.quantile(abs(values[marks]), 0.95), 8 * np.median(heights[marks]))
+    return float(np.clip(values.std(), top / 3, top if are_events(values.shape[1:]) else None) or 1)
 
 
 def _zca_kernel(

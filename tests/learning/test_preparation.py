@@ -1,0 +1,84 @@
+"""The encoder's fit, and the batches."""
+
+import numpy as np
+import pytest
+
+from sffl_snn.data import load_data
+from sffl_snn.learning.preparation import augment, draw_batch, fit_encoder
+from sffl_snn.recipes.schema import InputSettings
+from tiny import tiny_data, train_tiny
+
+EVENTS, STILLS = (200, 4, 2, 12, 12), (200, 1, 1, 24, 24)
+
+
+def marks(shape, density, values):
+    rng = np.random.default_rng(0)
+    return (rng.choice(values, shape) * (rng.random(shape) < density)).astype(np.uint8)
+
+
+def levels_of(values, images, levels=8):
+    inputs = fit_encoder(images, InputSettings(levels=levels))(images)
+    return np.array([inputs[images == value][0] for value in values], int)
+
+
+@pytest.mark.parametrize("levels", [8, 12])
+@pytest.mark.parametrize("density", [0.002, 0.03, 0.3])
+@pytest.mark.parametrize(("shape", "values"), [(EVENTS, [1, 2, 3, 4]), (STILLS, [60, 120, 240])])
+def test_marks_of_different_sizes_stay_apart_however_rare(shape, values, density, levels):
+    images = marks(shape, density, values)
+    assert np.diff(levels_of([0, *values], images, levels)).min() >= 3
+
+
+def test_dark_marks_on_a_white_ground_stay_apart():
+    images = 255 - marks(STILLS, 0.01, [60, 120, 240])
+    assert np.diff(levels_of([15, 135, 195, 255], images)).min() >= 3
+
+
+@pytest.mark.parametrize("hot", [1, 4])
+def test_hot_pixels_do_not_hide_single_events(hot):
+    images = marks(EVENTS, 0.03, [1, 1, 2])
+    images[..., 0, :hot] = 255
+    assert np.diff(levels_of([0, 1, 2, 255], images)).min() >= 1
+
+
+@pytest.mark.parametrize("shape", [EVENTS, STILLS])
+@pytest.mark.parametrize("value", [0, 9])
+def test_blank_images_encode_as_zeros(shape, value):
+    assert levels_of([value], np.full(shape, value, np.uint8)) == 0
+
+
+def test_a_class_that_lies_in_the_size_of_rare_events_is_learnt():
+    labels = np.arange(200) % 2
+    images = marks(EVENTS, 0.03, [1]) * np.uint8(2 + 2 * labels)[:, None, None, None, None]
+    run = train_tiny({"input.levels": 12}, data=load_data((images, labels)))
+    assert run.evaluate(progress=False).accuracy > 0.8
+
+
+def test_whitening_decorrelates_neighbouring_pixels():
+    images = tiny_data().train.images
+
+    def neighbours(settings):
+        inputs = fit_encoder(images, settings)(images).astype(float)
+        assert inputs.std() == pytest.approx(8, rel=0.1)
+        return np.corrcoef(inputs[..., 1:].ravel(), inputs[..., :-1].ravel())[0, 1]
+
+    assert neighbours(InputSettings()) > 0.8
+    assert abs(neighbours(InputSettings(whitening_size=9, whitening_floor=1e-4))) < 0.15
+
+
+def test_augmentation_shifts_and_flips():
+    inputs = np.zeros((500, 1, 1, 9, 9), np.int8)
+    inputs[..., 4, 2] = 1
+    flips = np.arange(500) % 2 == 0
+    moved = augment(inputs, InputSettings(shift=1, flip=True), np.random.default_rng(0), flips)
+    places = {tuple(place) for place in np.argwhere(moved)[:, 3:].tolist()}
+    assert places == {(y, x) for y in (3, 4, 5) for x in (1, 2, 3, 5, 6, 7)}
+    assert np.array_equal(np.argwhere(moved)[:, 4] > 4, flips)
+
+
+def test_two_passes_in_a_row_show_each_image_both_ways():
+    for first in (0, 10, 20):
+        batches = [draw_batch(100, 10, number, 0, "any") for number in range(first, first + 20)]
+        chosen, flips = map(np.concatenate, zip(*batches, strict=True))
+        assert sorted(chosen[flips]) == sorted(chosen[~flips]) == list(range(100))
+        assert 30 < flips[:100].sum() < 70
