@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import sffl_snn
+from sffl_snn.analysis import information_breakdown, linear_probe
 from sffl_snn.data import Split
 from sffl_snn.recipes import load_recipe
 from sffl_snn.studies.designs import budget, representation, robustness, uncertainty
@@ -160,13 +161,27 @@ def test_paper_has_a_figure_for_each_finding(out):
     assert sum(terms) == pytest.approx(total)
 
 
-def test_decorrelating_keeps_each_class_and_loses_the_pairing():
-    labels = np.arange(400) % 2
-    feature = np.random.default_rng(0).normal(size=400) + 10 * labels
-    outputs = np.stack([feature, feature], axis=-1)[None]
-    shuffled = representation.decorrelated(outputs, labels, 0)[0, labels == 1]
-    assert sorted(shuffled[:, 0]) == sorted(feature[labels == 1])
-    assert abs(np.corrcoef(shuffled.T)[0, 1]) < 0.2
+@pytest.mark.parametrize("classes", [2, 3, 10])
+def test_independent_neurons_show_no_more_correlation_than_the_shuffled_control(classes):
+    rng, labels = np.random.default_rng(0), np.arange(20_000) % classes
+    tuning = 0.8 * np.eye(classes).repeat(3, axis=1)
+    counts = (tuning[labels] + rng.normal(size=(1, 20_000, 3 * classes)))[..., None, None]
+    outputs = linear_probe(counts[:, :2000], labels[:2000], counts[:, 2000:], labels[2000:]).outputs
+    intact, control = correlation_terms(outputs, labels[2000:])
+    assert intact < -0.08 and control == pytest.approx(intact, abs=0.04)
+
+
+def test_a_class_that_lies_in_the_correlations_exceeds_the_shuffled_control():
+    rng, labels = np.random.default_rng(0), np.arange(4000) % 4
+    patterns = np.array([[1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1], [0, 0, 0, 0]])
+    outputs = 3 * rng.normal(size=(1, 4000, 1)) * patterns[labels] + rng.normal(size=(1, 4000, 4))
+    intact, control = correlation_terms(outputs - outputs.mean(-1, keepdims=True), labels)
+    assert intact > control + 0.3
+
+
+def correlation_terms(outputs, labels):
+    both = outputs, representation.decorrelated(outputs, labels, 0)
+    return [information_breakdown(each, labels, samples=20_000).correlation for each in both]
 
 
 def test_blocks_are_measured_on_a_single_test_image_of_each_class():

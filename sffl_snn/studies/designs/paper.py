@@ -137,7 +137,7 @@ def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
         Chart(
             "7-information",
             "Finding 7: correlations carry information about the class. The shuffled term is what "
-            "the finite sample alone gives.",
+            "the probe and the finite sample alone give.",
             terms,
         ),
         Chart(

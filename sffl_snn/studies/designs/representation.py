@@ -50,12 +50,19 @@ def measure_blocks(run: Run, data: Data) -> Iterator[Reading]:
 
 
 def decorrelated(outputs: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Each feature of [trial, image, feature] with its images shuffled within their class."""
-    rng, shuffled = generator(seed, "within class"), outputs.copy()
+    """A probe's outputs [trial, image, class], each shuffled among the images of a class.
+
+    They are made to sum to a constant again, at the same variance. That tie is the probe's own,
+    and it lowers the correlation term even where the neurons are independent.
+    """
+    rng, shuffled, classes = generator(seed, "within class"), outputs.copy(), outputs.shape[-1]
     for label in np.unique(labels):
         (images,) = np.nonzero(labels == label)
-        for feature in range(outputs.shape[-1]):
-            shuffled[:, images, feature] = outputs[:, rng.permutation(images), feature]
+        mean = outputs[:, images].mean(axis=(0, 1))
+        orders = rng.permuted(np.tile(images[:, None], classes), axis=0)
+        deviations = outputs[:, orders, np.arange(classes)] - mean
+        deviations -= deviations.mean(axis=-1, keepdims=True)
+        shuffled[:, images] = mean + deviations * np.sqrt(classes / (classes - 1))
     return shuffled
 
 
