@@ -51,8 +51,10 @@ class BlockStage(Stage):
         own = [entry for entry in history if entry["stage"] == self.name]
         if not own or self.round < self.recipe.learning.rounds - 1:
             return None
-        before, after = (fmean(entry["ed_d"] for entry in part) for part in (own[:3], own[-10:]))
-        rate, name = fmean(entry["rate"] for entry in own[-10:]), self.name.capitalize()
+        half = max(len(own) // 2, 1)
+        first, last = own[:half][:3], own[-half:][-10:]
+        before, after = (fmean(entry["ed_d"] for entry in part) for part in (first, last))
+        rate, name = fmean(entry["rate"] for entry in last), self.name.capitalize()
         k = (
             self.network.blocks[self.index].channels
             if self.projection is None

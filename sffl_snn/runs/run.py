@@ -69,7 +69,8 @@ class Run:
         if not self.spiking:
             raise UserError(
                 f"This run has {self.recipe.network.blocks} blocks, which have no spikes. Carry "
-                "its weights into spiking ones: train with --start RUN --set learning.updates=0."
+                "its weights into spiking ones: train its recipe with --start RUN "
+                "--set network.blocks=spiking --set learning.updates=0."
             )
         test, noise = self.recipe.test, self.recipe.test_noise
         layers = tuple(

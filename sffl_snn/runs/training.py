@@ -110,11 +110,12 @@ def _copy_kernels(source: Run, network: Network) -> None:
     theirs, ours = dict(source.network.named_parameters()), dict(network.named_parameters())
     for name in ours.keys() | theirs.keys():
         given, needed = (
-            tuple(each[name].shape) if name in each else None for each in (theirs, ours)
+            f"{name} of shape {tuple(each[name].shape)}" if name in each else f"no {name}"
+            for each in (theirs, ours)
         )
         if given != needed:
             raise UserError(
-                f"The run to start from has {name} of shape {given}, but the recipe needs "
-                f"{needed}. Use the same network.channels, network.kernel and network.separable."
+                f"The run to start from has {given}, but the recipe needs {needed}. "
+                "Use the same network.channels, network.kernel and network.separable."
             )
     network.load_state_dict(theirs, strict=False)

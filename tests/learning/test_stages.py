@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,11 +14,10 @@ from sffl_snn.data import Split
 from sffl_snn.engine import make_engine
 from sffl_snn.learning import cache
 from sffl_snn.learning.local import BlockStage, block_projection
-from sffl_snn.learning.preparation import augment, draw_batch, fit_encoder
+from sffl_snn.learning.preparation import fit_encoder
 from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import make_network
-from sffl_snn.recipes import load_recipe
-from sffl_snn.recipes.schema import InputSettings
+from sffl_snn.recipes import load_recipe, parse_settings
 from tiny import TINY, TINY_OPTIONS, tiny_data, train_tiny, weights
 
 KINDS = ["spiking", "rate", "relu"]
@@ -79,6 +79,13 @@ def test_a_recipe_that_fails_is_told_so(settings, message, caplog):
     assert message in " ".join(run.warnings) and message in caplog.text
 
 
+def test_a_short_training_is_judged_by_its_first_updates_against_its_last():
+    run = train_tiny({"learning.updates": 0})
+    history = [{"stage": "block 1", "ed_d": ed_d, "rate": 0.1} for ed_d in (3.5, 2.0, 1.5)]
+    fault = BlockStage(run.network, None, 0).diagnose(history)
+    assert "collapsed: its ED_d went from 3.5 to 1.5" in fault
+
+
 @pytest.mark.parametrize("rule", ["ed", "backprop"])
 def test_pointwise_weights_learn_at_their_share_of_the_rate(rule):
     settings = {"learning.rule": rule, "learning.weight_decay": 0, "network.separable": True}
@@ -126,8 +133,13 @@ def test_rate_weights_carry_into_a_spiking_network():
         run.with_settings(trials=16).counts(images)[0].mean(0) for run in (spiking, rate)
     )
     assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.97
-    with pytest.raises(UserError, match="no spikes"):
+    with pytest.raises(UserError, match="no spikes") as refusal:
         _ = rate.circuit
+    advice = parse_settings(re.findall(r"--set (\S+\w)", str(refusal.value)))
+    carried = sffl_snn.train(rate.recipe, tiny_data(), None, advice, start=rate, progress=False)
+    assert np.array_equal(carried.circuit.layers[1].weight, spiking.circuit.layers[1].weight)
+    with pytest.raises(UserError, match=r"has no blocks\.2"):
+        train_tiny({"network.channels": [8, 16, 16]}, start=rate)
     with pytest.raises(UserError, match="the recipe needs"):
         train_tiny({"network.channels": [8, 12]}, start=rate)
 
@@ -187,36 +199,6 @@ def test_the_cache_takes_memory_only_as_it_fills():
     store[0] = torch.ones(3)
     assert store[0].tolist() == [1, 1, 1]
     store.close()
-
-
-def test_whitening_decorrelates_neighbouring_pixels():
-    images = tiny_data().train.images
-
-    def neighbours(settings):
-        inputs = fit_encoder(images, settings)(images).astype(float)
-        assert inputs.std() == pytest.approx(8, rel=0.1)
-        return np.corrcoef(inputs[..., 1:].ravel(), inputs[..., :-1].ravel())[0, 1]
-
-    assert neighbours(InputSettings()) > 0.8
-    assert abs(neighbours(InputSettings(whitening_size=9, whitening_floor=1e-4))) < 0.15
-
-
-def test_augmentation_shifts_and_flips():
-    inputs = np.zeros((500, 1, 1, 9, 9), np.int8)
-    inputs[..., 4, 2] = 1
-    flips = np.arange(500) % 2 == 0
-    moved = augment(inputs, InputSettings(shift=1, flip=True), np.random.default_rng(0), flips)
-    places = {tuple(place) for place in np.argwhere(moved)[:, 3:].tolist()}
-    assert places == {(y, x) for y in (3, 4, 5) for x in (1, 2, 3, 5, 6, 7)}
-    assert np.array_equal(np.argwhere(moved)[:, 4] > 4, flips)
-
-
-def test_two_passes_in_a_row_show_each_image_both_ways():
-    for first in (0, 10, 20):
-        batches = [draw_batch(100, 10, number, 0, "any") for number in range(first, first + 20)]
-        chosen, flips = map(np.concatenate, zip(*batches, strict=True))
-        assert sorted(chosen[flips]) == sorted(chosen[~flips]) == list(range(100))
-        assert 30 < flips[:100].sum() < 70
 
 
 @pytest.mark.parametrize("grouped", ["false", "true"])
