@@ -3,6 +3,7 @@
 Names are imported when first used, so that `sffl-snn --help` does not wait for torch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from sffl_snn.runs.training import train as train
     from sffl_snn.studies.report import report as report
     from sffl_snn.studies.study import study as study
+
+# Read when torch loads. Threads that spin as they wait make a busy machine ten times as slow.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 _HOMES = {
     "NoisyLIF": "sffl_snn.model.neuron",

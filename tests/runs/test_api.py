@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -164,3 +166,13 @@ def test_few_images_still_give_the_readout_enough_updates():
 def test_noise_asked_of_a_quiet_network_is_not_dropped_in_silence(run, caplog):
     run.with_settings({"test.noise.scale": 0}).with_settings({"test.noise.membrane": 0.5})
     assert "set test.noise.scale" in caplog.text
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "passive"), ("active", "active")])
+def test_waiting_threads_sleep_unless_the_user_says_otherwise(given, expected, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY")
+    if given:
+        monkeypatch.setenv("OMP_WAIT_POLICY", given)
+    code = "import os, sys, sffl_snn; print(os.environ['OMP_WAIT_POLICY'], 'torch' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == [expected, "False"]
