@@ -64,7 +64,13 @@ class ReadoutStage(Stage):
             with seeded_torch(self.recipe.seed, "readout dropout", number, ranks.rank()):
                 mean = self.readout.mean
                 features = F.dropout(features - mean, settings.dropout) + mean
-        return _classification(self.readout(features), labels, settings.label_smoothing)
+        return self.batch_loss(batch, features, labels)
+
+    def batch_loss(
+        self, batch: int, features: Tensor, labels: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """For features [trial, image, feature]. Batches are numbered through the views."""
+        return _classification(self.readout(features), labels, self.settings.label_smoothing)
 
     def _features(self, batch: int, keep: bool) -> tuple[Tensor, Tensor]:
         if batch in self.cache:

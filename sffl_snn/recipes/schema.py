@@ -118,6 +118,7 @@ class ReadoutSettings(Table):
     whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of each block's channels, as a share
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    calibrated: bool = False  # scale the scores, so that their softmax is a true confidence
 
 
 class TestSettings(Table):

@@ -68,6 +68,7 @@ def _peak_bytes(recipe: Recipe, data: Data) -> float:
     network, learning, readout = recipe.network, recipe.learning, recipe.readout
     _, inputs, height, width = data.shape
     spiking = network.blocks == "spiking"
+    scores = len(data.classes) * (2 if readout.calibrated else 1)
     peak = weights = outputs = 0
     for block, channels in enumerate(network.channels):
         kernel, neurons = of_block(network.kernel, block), channels * height * width
@@ -84,7 +85,7 @@ def _peak_bytes(recipe: Recipe, data: Data) -> float:
         per_trial = pooled if spiking else neurons
         peak = max(peak, learning.batch * max(neurons, learning.trials * per_trial))
         weights += channels * inputs * kernel**2
-        weights += len(data.classes) * channels * min(grid, height) * min(grid, width)
+        weights += scores * channels * min(grid, height) * min(grid, width)
         inputs = channels
     features = 10 * readout.batch * readout.trials * outputs
     return (

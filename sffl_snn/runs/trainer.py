@@ -3,11 +3,15 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
+from torch import nn
 from tqdm import tqdm
 
+from sffl_chip.circuit import Readout
 from sffl_snn.learning import ranks
+from sffl_snn.learning.confidence import TwinnedReadoutStage, calibrated
 from sffl_snn.learning.local import BlockStage
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.learning.supervised import BackpropStage, ReadoutStage
@@ -24,6 +28,7 @@ class Trainer:
         self.network, self.everything, self.labelled = network, everything, labelled
         self.readout = LinearReadout(network.shapes[1:], labelled.classes, network.recipe.readout)
         self.readout.to(network.engine.device)
+        self.twin = deepcopy(self.readout) if network.recipe.readout.calibrated else None
         self.metrics: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         for block in network.blocks:
@@ -35,8 +40,8 @@ class Trainer:
             header, arrays = resumed
             first_stage, first_update = header["position"]
             self.metrics, self.warnings = header["metrics"], header["warnings"]
-            self.network.load_state_dict(tensors_under("network", arrays))
-            self.readout.load_state_dict(tensors_under("readout", arrays))
+            for name, module in self._modules().items():
+                module.load_state_dict(tensors_under(name, arrays))
         else:  # the first weights may be another run's
             save(self._checkpoint(0, 0, None))
         for index, stage in enumerate(self._stages()):
@@ -64,6 +69,14 @@ class Trainer:
                 log.warning(fault)
             save(self._checkpoint(index + 1, 0, None))
 
+    def rounded_readout(self) -> Readout:
+        readout = self.readout.quantise(self.network.steps)
+        return calibrated(readout, self.twin, self.network, self.labelled) if self.twin else readout
+
+    def _modules(self) -> dict[str, nn.Module]:
+        modules = {"network": self.network, "readout": self.readout, "twin": self.twin}
+        return {name: module for name, module in modules.items() if module}
+
     def _stages(self) -> Iterator[Stage]:
         network, learning = self.network, self.network.recipe.learning
         if learning.rule == "backprop":
@@ -73,11 +86,15 @@ class Trainer:
             for round_ in range(learning.rounds):
                 for index in range(len(network.blocks)):
                     yield BlockStage(network, examples, index, round_)
-        yield ReadoutStage(network, self.labelled, self.readout)
+        if self.twin:
+            yield TwinnedReadoutStage(network, self.labelled, self.readout, self.twin)
+        else:
+            yield ReadoutStage(network, self.labelled, self.readout)
 
     def _checkpoint(self, index: int, update: int, stage: Stage | None) -> Saved:
-        arrays = arrays_under("network", self.network.state_dict())
-        arrays |= arrays_under("readout", self.readout.state_dict())
+        arrays: dict[str, Any] = {}
+        for name, module in self._modules().items():
+            arrays |= arrays_under(name, module.state_dict())
         if stage:
             for parameter, state in stage.optimiser.state_dict()["state"].items():
                 arrays |= arrays_under(f"optimiser/{parameter}", state)

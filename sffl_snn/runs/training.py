@@ -77,7 +77,7 @@ def train(
         encoder = fit_encoder(data.train.images, recipe.input)
         trainer = Trainer(network, *_examples(recipe, data, encoder))
         trainer.run(saved, save, progress)
-        layers, readout = network.layers(), trainer.readout.quantise(network.steps)
+        layers, readout = network.layers(), trainer.rounded_readout()
         trained = Circuit(encoder, layers, readout, data.classes, network.steps, seen=data.seen())
         run = Run(recipe, network, trained, trainer.metrics, trainer.warnings, data.source)
         if path:

@@ -220,7 +220,7 @@ def recorded(stage, number):
 Stage.update = recorded
 with ranks.joined("cpu"):
     settings = {{"learning.rate": 0, "readout.rate": 0, "readout.whitening": 0.8}}
-    settings |= {{"learning.updates": 2, "learning.batch": 15}}
+    settings |= {{"learning.updates": 2, "learning.batch": 15, "readout.calibrated": True}}
     train_tiny(settings | {{"learning.group_by_label": {grouped.title()}}})
     torch.save(gradients, f"{{sys.argv[1]}}.{{ranks.rank()}}")
 """)

@@ -39,7 +39,7 @@ def interrupt_after(monkeypatch, updates, error=KeyboardInterrupt):
     [
         {"learning.rounds": 2, "input.shift": 1, "readout.views": 2, "readout.dropout": 0.3},
         {"network.blocks": "rate", "readout.whitening": 0.8},
-        {"learning.rule": "backprop"},
+        {"learning.rule": "backprop", "readout.calibrated": True},
     ],
 )
 def test_a_run_broken_again_and_again_ends_as_an_unbroken_one(settings, tmp_path, monkeypatch):
