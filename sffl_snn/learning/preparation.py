@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import median_filter
 
 from sffl_chip.circuit import Encoder
 from sffl_snn.data.events import are_events
@@ -19,6 +20,8 @@ def fit_encoder(images: np.ndarray, settings: InputSettings) -> Encoder:
     """For uint8 training images [image, frame, channel, y, x]."""
     rng = np.random.default_rng(0)
     sample = images[rng.permutation(len(images))[: max(_SAMPLE_PIXELS // images[0].size, 16)]]
+    if are_events(images.shape[1:]):
+        sample = _without_hot_pixels(sample)
     mean = np.rint(sample.mean(axis=(0, 1, 3, 4))).astype(np.uint8)
     kernel = np.eye(len(mean))[..., None, None]
     if settings.whitening_size > 1:
@@ -29,17 +32,22 @@ def fit_encoder(images: np.ndarray, settings: InputSettings) -> Encoder:
     return replace(encoder, scale=settings.levels / _spread(encoder.filter(sample)))
 
 
-def _spread(values: np.ndarray) -> float:
-    """The standard deviation of [image, frame, channel, y, x], bounded by the size of its marks.
+def _without_hot_pixels(events: np.ndarray) -> np.ndarray:
+    """A pixel that fires far more than its neighbours would set the scale, and hide the rest."""
+    rates = events.mean(axis=(0, 1))
+    return events * (rates <= 1 + 10 * median_filter(rates, (1, 3, 3), mode="mirror"))
 
-    Marks are the values off the plain ground. Rare ones would otherwise all clip to one level,
-    and a sensor's hot pixels would round single events to nothing.
+
+def _spread(values: np.ndarray) -> float:
+    """The standard deviation of [image, frame, channel, y, x], or a third of a large mark.
+
+    Marks are the values off the plain ground. Rare ones would otherwise all clip to one level.
     """
     heights = abs(values - np.median(values, axis=(0, 1, 3, 4), keepdims=True))
-    if not (marks := heights > 0).any():
-        return float(values.std() or 1)
-    top = min(np.quantile(abs(values[marks]), 0.95), 8 * np.median(heights[marks]))
-    return float(np.clip(values.std(), top / 3, top if are_events(values.shape[1:]) else None) or 1)
+    large = 0.0
+    if (marks := heights > 0).any():
+        large = min(np.quantile(abs(values[marks]), 0.95), 8 * np.median(heights[marks]))
+    return float(max(values.std(), large / 3) or 1)
 
 
 def _zca_kernel(

@@ -34,11 +34,18 @@ def test_dark_marks_on_a_white_ground_stay_apart():
     assert np.diff(levels_of([15, 135, 195, 255], images)).min() >= 3
 
 
+@pytest.mark.parametrize("density", [0.003, 0.03])
 @pytest.mark.parametrize("hot", [1, 4])
-def test_hot_pixels_do_not_hide_single_events(hot):
-    images = marks(EVENTS, 0.03, [1, 1, 2])
+def test_hot_pixels_do_not_hide_single_events(hot, density):
+    images = marks(EVENTS, density, [1, 1, 2])
     images[..., 0, :hot] = 255
-    assert np.diff(levels_of([0, 1, 2, 255], images)).min() >= 1
+    assert np.diff(levels_of([0, 1, 2, 255], images)).min() >= 3
+
+
+def test_a_busy_patch_on_a_faint_ground_is_no_hot_pixel():
+    images = marks(EVENTS, 0.3, [1])
+    images[::2, ..., 3:7, 3:7], images[1::2, ..., 3:7, 3:7] = 40, 70
+    assert np.diff(levels_of([0, 40, 70], images)).min() >= 8
 
 
 @pytest.mark.parametrize("shape", [EVENTS, STILLS])
