@@ -40,8 +40,7 @@ class Split:
         """At most so many images, shuffled, with each class in its share and none left out."""
         if images is not None and images < 1:
             raise UserError(f"A subset of {images} images is empty; it needs at least 1.")
-        chosen = _stratified_order(self.labels, seed)[:images]
-        return self.take(np.random.default_rng(seed).permutation(chosen))
+        return self.take(stratified_sample(self.labels, images, seed))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +96,11 @@ def held_out(labels: np.ndarray) -> np.ndarray:
     rank, size = _ranks(labels, seed=0)
     quota = np.minimum(np.maximum(np.rint(size * TEST_SHARE), 1), size - 1)
     return (rank < quota) & (labels != UNLABELLED)
+
+
+def stratified_sample(labels: np.ndarray, images: int | None, seed: int) -> np.ndarray:
+    """The indices of the images in `Split.subset`."""
+    return np.random.default_rng(seed).permutation(_stratified_order(labels, seed)[:images])
 
 
 def _stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:

@@ -10,9 +10,8 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from sffl_chip.circuit import Readout
-from sffl_snn.data import Split
+from sffl_snn.data.splits import stratified_sample
 from sffl_snn.learning import ranks
-from sffl_snn.learning.preparation import draw_batch
 from sffl_snn.learning.stage import Examples
 from sffl_snn.learning.supervised import ReadoutStage
 from sffl_snn.model.network import Network
@@ -34,22 +33,19 @@ class TwinnedReadoutStage(ReadoutStage):
         self, network: Network, examples: Examples, readout: LinearReadout, twin: LinearReadout
     ) -> None:
         super().__init__(network, examples, readout)
-        self.twin, self.held = twin, _held_out(examples, self.recipe.seed)
+        self.twin, self.twin_labels = twin, self.labels.clone()
+        self.twin_labels[_held_out(examples, self.recipe.seed)] = _IGNORED
         self.optimiser.add_param_group({"params": twin.parameters()})
 
     def begin(self) -> None:
         super().begin()
         self.twin.load_state_dict(self.readout.state_dict())
 
-    def batch_loss(
-        self, batch: int, features: Tensor, labels: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        loss, metrics = super().batch_loss(batch, features, labels)
-        chosen, _ = draw_batch(len(self.examples), self.size, batch, self.recipe.seed, self.name)
-        held = torch.as_tensor(np.isin(ranks.share(chosen), self.held), device=labels.device)
+    def batch_loss(self, features: Tensor, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        loss, metrics = super().batch_loss(features, chosen)
         twins = F.cross_entropy(
             self.twin(features),
-            labels.masked_fill(held, _IGNORED),
+            self.twin_labels[chosen],
             reduction="sum",
             label_smoothing=self.settings.label_smoothing,
         )
@@ -89,5 +85,4 @@ def inverse_temperature(scores: Tensor, labels: Tensor) -> float:
 
 def _held_out(examples: Examples, seed: int) -> np.ndarray:
     """The indices of a fifth of the images, up to a limit, with each class in its share."""
-    indices = Split(np.arange(len(examples)), examples.labels)
-    return indices.subset(min(-(-len(examples) // 5), _MOST_HELD), seed).images
+    return stratified_sample(examples.labels, min(-(-len(examples) // 5), _MOST_HELD), seed)

@@ -80,8 +80,10 @@ class BlockStage(Stage):
     def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
         learning, learner = self.recipe.learning, range(self.index, self.index + 1)
         number += self.round * self.length
-        counts, labels = self.batch(self.name, number, learning.batch, learning.trials, learner)
-        groups = F.one_hot(labels, self.examples.classes) if learning.group_by_label else None
+        counts, chosen = self.batch(self.name, number, learning.batch, learning.trials, learner)
+        groups = None
+        if learning.group_by_label:
+            groups = F.one_hot(self.labels[chosen], self.examples.classes)
         ed_c, ed_d = ed_terms(
             counts[-1], self.projection, groups, centred=learning.centred, total=ranks.total
         )

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,11 @@ class Stage(ABC):
 
     def __init__(self, network: Network, examples: Examples) -> None:
         self.network, self.examples, self.recipe = network, examples, network.recipe
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """Of all the examples, on the network's device."""
+        return torch.as_tensor(self.examples.labels.copy(), device=self.network.engine.device)
 
     def begin(self) -> None:  # noqa: B027
         """Before the first update."""
@@ -89,7 +95,7 @@ class Stage(ABC):
         learners: range | None = None,
         augmented: bool = True,
     ) -> tuple[list[Tensor], Tensor]:
-        """This rank's counts and labels for a batch, with fresh noise and augmentation."""
+        """This rank's counts and example indices for a batch, with fresh noise and augmentation."""
         seed, examples = self.recipe.seed, self.examples
         chosen, flips = draw_batch(len(examples), size, number, seed, purpose)
         inputs = examples.inputs[chosen]
@@ -102,8 +108,7 @@ class Stage(ABC):
             seed=derive(seed, purpose, "noise", number),
             learners=learners,
         )
-        labels = ranks.share(examples.labels[chosen])
-        return counts, torch.as_tensor(labels, device=self.network.engine.device)
+        return counts, torch.as_tensor(ranks.share(chosen), device=self.network.engine.device)
 
     @torch.no_grad()
     def calibrate(self, index: int) -> None:

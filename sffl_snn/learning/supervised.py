@@ -36,7 +36,7 @@ class ReadoutStage(Stage):
         self.optimiser = torch.optim.AdamW(
             readout.parameters(), self.settings.rate, weight_decay=decay, fused=True
         )
-        self.cache, self.labels = FeatureCache(network.engine.device), dict[int, Tensor]()
+        self.cache, self.chosen = FeatureCache(network.engine.device), dict[int, Tensor]()
 
     def begin(self) -> None:
         sums: Tensor | float = 0.0
@@ -59,29 +59,28 @@ class ReadoutStage(Stage):
         settings, (epoch, place) = self.settings, divmod(number, self.batches)
         order = generator(self.recipe.seed, "readout order", epoch).permutation(self.batches)
         batch = epoch % settings.views * self.batches + int(order[place])
-        features, labels = self._features(batch, keep=epoch + settings.views < settings.epochs)
+        features, chosen = self._features(batch, keep=epoch + settings.views < settings.epochs)
         if settings.dropout:
             with seeded_torch(self.recipe.seed, "readout dropout", number, ranks.rank()):
                 mean = self.readout.mean
                 features = F.dropout(features - mean, settings.dropout) + mean
-        return self.batch_loss(batch, features, labels)
+        return self.batch_loss(features, chosen)
 
-    def batch_loss(
-        self, batch: int, features: Tensor, labels: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """For features [trial, image, feature]. Batches are numbered through the views."""
-        return _classification(self.readout(features), labels, self.settings.label_smoothing)
+    def batch_loss(self, features: Tensor, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """For the features [trial, image, feature] of the examples at indices `chosen`."""
+        scores = self.readout(features)
+        return _classification(scores, self.labels[chosen], self.settings.label_smoothing)
 
     def _features(self, batch: int, keep: bool) -> tuple[Tensor, Tensor]:
         if batch in self.cache:
-            return self.cache[batch], self.labels[batch]
+            return self.cache[batch], self.chosen[batch]
         size, trials = self.size, self.settings.trials
         with torch.no_grad():  # the first view is of the images as they are
-            counts, labels = self.batch(self.name, batch, size, trials, None, batch >= self.batches)
+            counts, chosen = self.batch(self.name, batch, size, trials, None, batch >= self.batches)
             features = self.readout.features(counts)
         if keep:
-            self.cache[batch], self.labels[batch] = features, labels
-        return features, labels
+            self.cache[batch], self.chosen[batch] = features, chosen
+        return features, chosen
 
 
 class BackpropStage(Stage):
@@ -111,10 +110,10 @@ class BackpropStage(Stage):
 
     def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
         learning = self.recipe.learning
-        counts, labels = self.batch(
+        counts, chosen = self.batch(
             self.name, number, learning.batch, learning.trials, self.learners
         )
-        return _classification(self.readout(self.readout.features(counts)), labels)
+        return _classification(self.readout(self.readout.features(counts)), self.labels[chosen])
 
     def _calibrate_all(self) -> None:
         for index in self.learners:

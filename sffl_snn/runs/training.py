@@ -10,7 +10,8 @@ import torch
 
 from sffl_chip.circuit import Circuit, Encoder
 from sffl_chip.errors import UserError
-from sffl_snn.data import DATA_DIR, UNLABELLED, Data, Split, load_data
+from sffl_snn.data import DATA_DIR, UNLABELLED, Data, load_data
+from sffl_snn.data.splits import stratified_sample
 from sffl_snn.engine import EngineName, make_engine
 from sffl_snn.learning import ranks
 from sffl_snn.learning.preparation import fit_encoder
@@ -99,7 +100,7 @@ def _examples(recipe: Recipe, data: Data, encoder: Encoder) -> tuple[Examples, E
     inputs, labels, classes = encoder(data.train.images), data.train.labels, len(data.classes)
     known = np.flatnonzero(labels != UNLABELLED)
     if recipe.readout.labels is not None:
-        known = Split(known, labels[known]).subset(recipe.readout.labels, recipe.seed).images
+        known = known[stratified_sample(labels[known], recipe.readout.labels, recipe.seed)]
     everything = Examples(inputs, labels, classes)
     if len(known) == len(labels):
         return everything, everything
