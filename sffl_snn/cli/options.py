@@ -29,9 +29,12 @@ def emit(as_json: bool, figures: dict[str, Any], text: str) -> None:
 
 
 def accuracy_line(figures: dict[str, Any]) -> str:
+    lowest = sorted(figures["recall"].items(), key=lambda entry: entry[1])[:3]
     return (
         f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images "
-        f"({figures['images_per_second']:,.1f} images/s)"
+        f"({figures['images_per_second']:,.1f} images/s)\n"
+        f"Balanced accuracy {figures['balanced_accuracy']:.2%}; lowest recall: "
+        + ", ".join(f"{name} {recall:.1%}" for name, recall in lowest)
     )
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
 from sffl_chip.errors import UserError
 from sffl_chip.images import (
@@ -18,6 +17,7 @@ from sffl_chip.images import (
     upright_size,
     white_level,
 )
+from sffl_chip.progress import progress_bar
 from sffl_snn.data.events import are_events, fit_events
 from sffl_snn.data.layout import Size, standard_axes
 from sffl_snn.data.limits import check_shape
@@ -67,7 +67,7 @@ def conform(images: Images, shape: ImageShape, name: str) -> np.ndarray:
     """uint8 [image, frame, channel, y, x] of the given shape."""
     check_shape(name, len(images), shape)
     result, done = np.empty((len(images), *shape), np.uint8), 0
-    with tqdm(total=len(images), desc="Reading", unit="image", delay=2, disable=None) as bar:
+    with progress_bar(total=len(images), desc="Reading", unit="image", delay=2) as bar:
         for block in _converted(images, shape, name):
             result[done : done + len(block)] = block
             done += len(block)

@@ -12,6 +12,7 @@ from sffl_chip.circuit import Circuit
 from sffl_chip.circuit.noise import frame_of_step, presented_inputs
 from sffl_chip.circuit.stream import window_keys
 from sffl_snn.data import Split, load_test
+from sffl_snn.runs.classification import Classification
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,29 +57,15 @@ class ActivityMeter:
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
-    labels: np.ndarray = field(repr=False)  # [image]
+class Evaluation(Classification):
     outputs: np.ndarray = field(repr=False)  # Y: [trial, image, class]
-    scores: np.ndarray = field(repr=False)  # E[Y²] or E[Y], which are logits: [image, class]
     steps: int
-    seconds: float
     meter: ActivityMeter | None = field(repr=False)  # None without spiking blocks
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.mean(self.scores.argmax(axis=1) == self.labels))
 
     def to_dict(self) -> dict[str, Any]:
         """Spikes and synaptic events are for all of an image's trials."""
-        trials, images, _ = self.outputs.shape
-        figures = {
-            "accuracy": self.accuracy,
-            "images": images,
-            "seconds": self.seconds,
-            "images_per_second": images / self.seconds,
-            "steps": self.steps,
-            "trials": trials,
-        }
+        trials = len(self.outputs)
+        figures = super().to_dict() | {"steps": self.steps, "trials": trials}
         if self.meter:
             activity = self.meter.activity
             events = synaptic_events(self.meter.circuit, activity)

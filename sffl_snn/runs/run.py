@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 from scipy.special import softmax
-from tqdm import tqdm
 
 from sffl_chip.circuit import Circuit, check_ranges, check_stock, save_circuit
 from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
 from sffl_chip.errors import UserError
+from sffl_chip.progress import progress_bar
 from sffl_snn.data import DATA_DIR, NAMES, Split, as_images
 from sffl_snn.engine import Response
 from sffl_snn.engine.readout import cell_sums, readout_sums
@@ -129,11 +129,12 @@ class Run:
         sums = run._sums(split.images, seed, meter, progress)
         return Evaluation(
             split.labels,
-            readout.outputs(sums, run.steps),
             readout.scores(sums, run.steps),
-            run.steps,
+            self.classes,
             time.perf_counter() - started,
-            meter,
+            outputs=readout.outputs(sums, run.steps),
+            steps=run.steps,
+            meter=meter,
         )
 
     def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split:
@@ -211,7 +212,7 @@ class Run:
             raise UserError("There are no images.")
         wholes: list[np.ndarray] = []
         done = 0
-        with tqdm(total=len(images), desc="evaluate", unit="image", disable=not progress) as bar:
+        with progress_bar(total=len(images), desc="evaluate", unit="image", shown=progress) as bar:
             for inputs, response in self._responses(images, seed):
                 parts = measure(inputs, response)
                 # Allocated once, since small arrays kept for each batch would pin the heap's gaps.

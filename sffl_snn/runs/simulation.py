@@ -5,31 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sffl_chip import lava
 from sffl_chip.circuit import Circuit, load_circuit
 from sffl_snn.data import DATA_DIR
+from sffl_snn.runs.classification import Classification
 from sffl_snn.runs.evaluation import first_images, images_to_test
 
 
 @dataclass(frozen=True, eq=False)
-class LavaTest:
-    labels: np.ndarray  # [image]
+class LavaTest(Classification):
     simulation: lava.Simulation
 
-    @property
-    def accuracy(self) -> float:
-        return float(np.mean(self.simulation.scores.argmax(axis=1) == self.labels))
-
     def to_dict(self) -> dict[str, Any]:
-        result, images = self.simulation, len(self.labels)
-        figures: dict[str, Any] = {
-            "accuracy": self.accuracy,
-            "images": images,
-            "seconds": result.seconds,
-            "images_per_second": images / result.seconds,
-        }
+        result, figures = self.simulation, super().to_dict()
         if result.spikes_compared is not None:
             figures |= {
                 "spikes_compared": result.spikes_compared,
@@ -66,6 +54,5 @@ def simulate(
 
         expected = partial(make_engine().trace, circuit, seed=seed, trials=trials)
     options: dict[str, Any] = {"seed": seed, "trials": trials, "stock": stock, "progress": progress}
-    return LavaTest(
-        split.labels, lava.simulate(circuit, split.images, expected=expected, **options)
-    )
+    result = lava.simulate(circuit, split.images, expected=expected, **options)
+    return LavaTest(split.labels, result.scores, circuit.classes, result.seconds, simulation=result)

@@ -7,9 +7,9 @@ from copy import deepcopy
 from typing import Any
 
 from torch import nn
-from tqdm import tqdm
 
 from sffl_chip.circuit import Readout
+from sffl_chip.progress import progress_bar
 from sffl_snn.learning import ranks
 from sffl_snn.learning.confidence import TwinnedReadoutStage, calibrated
 from sffl_snn.learning.local import BlockStage
@@ -55,7 +55,9 @@ class Trainer:
             saved_at = time.monotonic()
             updates = range(start, stage.length)
             shown = progress and bool(updates) and ranks.rank() == 0
-            with tqdm(updates, stage.name, stage.length, initial=start, disable=not shown) as bar:
+            with progress_bar(
+                updates, desc=stage.name, total=stage.length, initial=start, shown=shown
+            ) as bar:
                 for number in bar:
                     metrics = stage.update(number)
                     self.metrics.append({"stage": stage.name, "update": number, **metrics})

@@ -7,9 +7,9 @@ from typing import Any
 
 import joblib
 import torch
-from tqdm import tqdm
 
 from sffl_chip.errors import UserError
+from sffl_chip.progress import progress_bar
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
 from sffl_snn.data import Data
 from sffl_snn.interop.extras import needs_extra
@@ -80,7 +80,7 @@ def run_cells(
     backend = _cluster(scheduler, data) if scheduler else _processes(jobs)
     with (
         backend,
-        tqdm(total=len(trainings), desc="study", unit="network", disable=not progress) as bar,
+        progress_bar(total=len(trainings), desc="study", unit="network", shown=progress) as bar,
         joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel,
     ):
         for second in (False, True):

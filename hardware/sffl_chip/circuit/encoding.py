@@ -1,6 +1,7 @@
 """Pixels to the signed integers that enter the first layer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,3 +49,14 @@ class Encoder:
         spectrum = np.einsum("ocyx,nfcyx->nfoyx", response, np.fft.rfft2(padded))
         # The true values are integers, so rounding removes the transform's error.
         return np.rint(np.fft.irfft2(spectrum, size)[..., : self.shape[2], : self.shape[3]])
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Its entry in a file's header, and its arrays."""
+        header = {"shape": self.shape, "scale": self.scale}
+        return header, {"encoder.mean": self.mean, "encoder.kernel": self.kernel}
+
+    @classmethod
+    def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoder":
+        """From what `pack` gave, in any format. `arrays` may hold others."""
+        mean, kernel = arrays["encoder.mean"], arrays["encoder.kernel"]
+        return cls(tuple(header["shape"]), mean, kernel, header["scale"])

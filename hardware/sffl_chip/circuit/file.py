@@ -28,12 +28,12 @@ def load_circuit(path: str | Path) -> Circuit:
 
 
 def pack(circuit: Circuit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    encoder, readout = circuit.encoder, circuit.readout
+    (encoder, arrays), readout = circuit.encoder.pack(), circuit.readout
     header = {
         "classes": circuit.classes,
         "steps": circuit.steps,
         "trials": circuit.trials,
-        "encoder": {"shape": encoder.shape, "scale": encoder.scale},
+        "encoder": encoder,
         "layers": [
             {
                 "threshold": layer.threshold,
@@ -45,9 +45,7 @@ def pack(circuit: Circuit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         ],
         "readout": {"score": readout.score, "layers": [tap.layer for tap in readout.taps]},
     }
-    arrays = {
-        "encoder.mean": encoder.mean,
-        "encoder.kernel": encoder.kernel,
+    arrays |= {
         "readout.scale": readout.scale,
         "readout.bias": readout.bias,
         "seen": circuit.seen,
@@ -61,12 +59,7 @@ def pack(circuit: Circuit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Circuit:
-    encoder = Encoder(
-        tuple(header["encoder"]["shape"]),
-        arrays["encoder.mean"],
-        arrays["encoder.kernel"],
-        header["encoder"]["scale"],
-    )
+    encoder = Encoder.unpack(header["encoder"], arrays)
     layers = tuple(
         Layer(
             weight=arrays[f"layers.{index}.weight"],

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
-from tqdm import tqdm
 
 from sffl_chip.circuit import Circuit, Trace, check_ranges, check_stock
 from sffl_chip.circuit.verify import Difference, Verification
@@ -16,6 +15,7 @@ from sffl_chip.lava.install import require_lava
 from sffl_chip.lava.protocol import Job, Window
 from sffl_chip.lava.stimulus import input_windows, noise_keys
 from sffl_chip.lava.supervisor import supervised
+from sffl_chip.progress import progress_bar
 
 _CHUNK_BYTES = 2**24  # of neurons' spikes, held at once for comparison
 
@@ -66,7 +66,7 @@ def simulate(
     verification = Verification()
     with (
         supervised(chain([job], input_windows(circuit, images, keys))) as receive,
-        tqdm(total=len(images), desc="Lava", unit="image", disable=not progress) as bar,
+        progress_bar(total=len(images), desc="Lava", unit="image", shown=progress) as bar,
     ):
         for start in range(0, len(images), size):
             chunk = images[start : start + size]

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from sffl_chip.errors import UserError
 from sffl_chip.images import Picture
+from sffl_chip.progress import progress_bar
 from sffl_snn.data.limits import check_memory
 from sffl_snn.data.parts import Part, Parts, as_array, label_names
 from sffl_snn.data.pixels import as_collection
@@ -61,7 +61,7 @@ def _dataset_part(name: str, dataset: Any) -> Part:
     indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
     items = (dataset[index] for index in range(len(dataset))) if indexed else dataset
     images, labels, size = [], [], 0
-    for item in tqdm(items, desc="Scanning", unit="image", delay=2, disable=None):
+    for item in progress_bar(items, desc="Scanning", unit="image", delay=2):
         image, label = _image_and_label(item)
         labels.append(label)
         if size <= _KEPT_BYTES or not indexed:
