@@ -7,28 +7,32 @@ from torch import Tensor
 from sffl_chip.circuit import Layer
 from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.network import FULL_LEAK
-from sffl_chip.circuit.ranges import BIAS_LIMIT, CURRENT_LIMIT, WEIGHT_LIMIT
+from sffl_chip.circuit.ranges import BIAS_LIMIT, PORT_LIMIT, WEIGHT_LIMIT
 from sffl_snn.model.blocks import NeuronBlock, inverse_spread
 
 MAX_THRESHOLD = 2**13
-NOISE_ROOM = 4  # thresholds of current kept free, so that rounding does not depend on the noise
-SYNAPTIC_LIMIT = CURRENT_LIMIT - NOISE_ROOM * MAX_THRESHOLD
+# Thresholds of current kept free for noise. They are fixed, so that noise changes no weight.
+NOISE_ROOM = 4  # within what Lava's simulator computes
+_PORT_ROOM = 2  # within the 16 bits of a chip's neuron input
 
 
 @torch.no_grad()
 def quantise(block: NeuronBlock, size: tuple[int, int], graded: bool) -> Layer:
-    """Without noise, at the largest threshold that keeps weights, bias and current in range."""
+    """Without noise, at the largest threshold that keeps weights, bias and current in range.
+
+    The current is bounded for every possible input, so no image can overflow a chip's neuron.
+    """
     scale = block.gains(block.power)[:, None] * inverse_spread(block.variance)
     weight = block.kernel() * scale[:, :, None, None]
 
     excitation, inhibition = weight.clamp(min=0).sum((1, 2, 3)), weight.clamp(max=0).sum((1, 2, 3))
     peak = INPUT_LIMIT * (excitation - inhibition) if graded else excitation.maximum(-inhibition)
     # Rounding can at most double a weight, and moves it by at most a half.
-    slack = min(0.5 * weight[0].numel() * (INPUT_LIMIT if graded else 1), SYNAPTIC_LIMIT / 2)
+    slack = min(0.5 * weight[0].numel() * (INPUT_LIMIT if graded else 1), PORT_LIMIT / 2)
     bias = block.offset - _mean_current(weight, block.mean, size)
     room = torch.stack([
         WEIGHT_LIMIT / weight.abs().max(),
-        (SYNAPTIC_LIMIT - slack) / peak.max(),
+        (PORT_LIMIT - slack) / (peak.max() + _PORT_ROOM),
         0.95 * BIAS_LIMIT / bias.abs().max(),
     ])  # fmt: skip
     largest = min(float(room.min()), MAX_THRESHOLD)

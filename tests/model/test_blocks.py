@@ -4,7 +4,7 @@ import torch
 
 from sffl_chip.circuit import Layer
 from sffl_chip.circuit.dynamics import convolve
-from sffl_chip.circuit.ranges import check_layer
+from sffl_chip.circuit.ranges import check_layer, peak_current
 from sffl_snn import RateBlock, SpikingBlock, ed_terms
 from sffl_snn.engine import make_engine
 from sffl_snn.model.levels import NoiseLevels
@@ -45,6 +45,8 @@ def test_any_block_rounds_to_a_layer_within_lavas_ranges(kernel, spread, graded)
     layer = quantise(calibrated(SpikingBlock, inputs, kernel=kernel), (6, 6), graded)
     loudest = NoiseLevels(phase=1, membrane=1.7).rounded(layer.threshold)
     check_layer(Layer(layer.weight, layer.bias, layer.threshold, noise=loudest), int(not graded))
+    usual = NoiseLevels(phase=1, membrane=0.5).rounded(layer.threshold)
+    assert peak_current(layer, graded) + usual.phase + usual.membrane < 2**15
 
 
 @pytest.mark.parametrize(("leak", "phase", "membrane"), [(0, 1, 0.1), (0.25, 0.5, 0.3)])

@@ -9,6 +9,7 @@ from sffl_chip.errors import UserError
 WEIGHT_LIMIT = 127
 BIAS_LIMIT = 2**12 - 1  # 13 bits with the sign
 CURRENT_LIMIT = 2**17 - 1  # Lava's current wraps past this; also the largest threshold
+PORT_LIMIT = 2**15 - 1  # what Lava declares for a neuron's input and a Dense's output
 NOISE_LIMIT = 2**16 - 1
 MAX_KERNEL = 127  # Lava keeps the size in an int8
 MAX_POOL = 4
