@@ -1,5 +1,6 @@
 """Executors of a Circuit's layers. All give the same spikes."""
 
+from importlib.util import find_spec
 from typing import Literal
 
 import torch
@@ -22,12 +23,25 @@ def make_engine(name: EngineName = "fused", device: str = "cpu") -> Engine:
 
         return ModuleEngine(where)
     if where.type == "cuda":
+        _check_gpu(where)
         from sffl_snn.engine.cuda.engine import CudaEngine
 
         return CudaEngine(where)
     from sffl_snn.engine.fused.engine import FusedEngine
 
     return FusedEngine()
+
+
+def _check_gpu(device: torch.device) -> None:
+    remedy = "Use --engine snntorch on this GPU, or --device cpu."
+    major, minor = torch.cuda.get_device_capability(device)
+    if major < 8:
+        raise UserError(
+            f"The fused engine needs a GPU of compute capability 8.0 (Ampere) or later, and "
+            f"{device} has {major}.{minor}. {remedy}"
+        )
+    if find_spec("triton") is None:
+        raise UserError(f"On a GPU the fused engine needs Triton, which is not installed. {remedy}")
 
 
 def _checked_device(device: str) -> torch.device:

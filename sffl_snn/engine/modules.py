@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import snntorch
 import torch
 from torch import Tensor, nn
 
@@ -12,13 +13,12 @@ from sffl_chip.circuit.noise import frame_of_step
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys
 from sffl_snn.engine.base import Engine, Response
 from sffl_snn.engine.stream import as_bits, draw, draw_centred, transmit
-from sffl_snn.model.neuron import NoisyLIF
 
 _NEURONS_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}  # keeps a CPU's tensors in its cache
 
 
-class IntegerLIF(NoisyLIF):
-    """`NoisyLIF` in Lava's fixed point, drawing from the Circuit's noise stream.
+class IntegerLIF(snntorch.Leaky):
+    """snnTorch's neuron in Lava's fixed point, drawing from the Circuit's noise stream.
 
     `start` begins a window. `potential` is the state at the last step, before any reset.
     """
@@ -33,6 +33,8 @@ class IntegerLIF(NoisyLIF):
             threshold=torch.as_tensor(threshold, dtype=torch.int32),
             init_hidden=True,
         )
+        # snnTorch's list of all neurons would keep this one, and its state, alive for ever.
+        self.instances[:] = [other for other in self.instances if other is not self]
         self.noise, self.leak = layer.noise, layer.leak
         self.register_buffer("bias", torch.from_numpy(layer.bias.astype(np.int32)))
         self.register_buffer("table", as_bits(neuron_table(layer.shape)))
@@ -40,11 +42,11 @@ class IntegerLIF(NoisyLIF):
     def start(self, keys: Tensor) -> None:
         """`keys` are [window, source, step]."""
         self.keys, self.step = keys, 0
-        self.reset_mem()
+        self.mem = self.bias.new_zeros(())
 
-    def advance(self, current: Tensor, potential: Tensor, first: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, current: Tensor) -> Tensor:
         noise, keys, threshold = self.noise, self.keys[..., self.step], self.threshold
-        current = current.int().add_(self.bias)
+        current, potential = current.round().int().add_(self.bias), self.mem
         if noise.phase and self.step == 0:
             current += draw(self.table, keys[:, Source.PHASE], noise.phase)
         if noise.membrane:
@@ -62,7 +64,8 @@ class IntegerLIF(NoisyLIF):
         self.potential = current.clamp_(-STATE_LIMIT, STATE_LIMIT)
         spikes = self.potential > threshold << STATE_SHIFT
         self.step += 1
-        return spikes.float(), self.potential.masked_fill(spikes, 0)
+        self.mem = self.potential.masked_fill(spikes, 0)
+        return spikes.float()
 
 
 class LayerModule(nn.Module):
@@ -85,8 +88,12 @@ class LayerModule(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         noise, keys = self.neuron.noise, self.neuron.keys[..., self.neuron.step]
-        # cuDNN may choose a transform that is not exact on integers.
-        with torch.backends.cudnn.flags(enabled=False):
+        # cuDNN and NNPACK may choose a transform that is not exact on integers.
+        with (
+            torch.backends.cudnn.flags(enabled=False),
+            torch.backends.nnpack.flags(enabled=False),
+            torch.autocast(inputs.device.type, enabled=False),
+        ):
             self.spikes = self.neuron(self.conv(inputs))
         outputs = self.pool(self.spikes)
         if noise.failure or noise.delay:

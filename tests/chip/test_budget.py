@@ -8,6 +8,7 @@ from circuits import random_circuit, random_images, reference_trace
 from sffl_chip.budget import LOIHI_1, LOIHI_2, Activity, estimate, load_chip, synaptic_events
 from sffl_chip.circuit import Circuit, Encoder, Layer, Noise, Readout, Tap
 from sffl_chip.circuit.dynamics import convolve
+from sffl_chip.circuit.partial_sums import assign_parts
 from sffl_chip.errors import UserError
 
 PROFILE = """\
@@ -127,8 +128,32 @@ def test_the_quick_network_fits_loihi_2_but_not_loihi_1():
     circuit = uniform_circuit(28, [32, 128, 256], [5, 3, 3], classes=10)
     first, second = estimate(circuit, [LOIHI_1, LOIHI_2]).chips
     assert second.fits and sum(second.cores) >= 79_360 / LOIHI_2.neurons_per_core
-    assert sum(first.cores) > 128
-    assert "The graded input needs 6 bits a spike; the limit is 1." in first.broken_limits
+    assert first.broken_limits == ("The graded input needs 6 bits a spike; the limit is 1.",)
+
+
+def test_loihi_2_takes_16_bits_of_input_and_windows_that_are_a_power_of_two(small):
+    def broken(noise, steps):
+        layers = replace(small.layers[0], noise=Noise(membrane=noise)), small.layers[1]
+        circuit = replace(small, layers=layers, steps=steps)
+        return estimate(circuit, [LOIHI_2]).chips[0].broken_limits
+
+    assert broken(32_767 - 31 * 135, 8) == ()
+    assert broken(32_768 - 31 * 135, 12) == (
+        "Layer 1 needs 17 bits for a neuron's input; the limit is 16.",
+        "The window has 12 steps; it must be a power of two.",
+    )
+
+
+def test_no_spikes_can_take_a_part_of_the_readout_past_16_bits():
+    weight = np.random.default_rng(0).integers(-128, 128, (3, 9000), np.int8)
+    weight[0], weight[1] = -128, 127
+    parts = assign_parts(weight)
+    for row, own in zip(weight.astype(int), parts, strict=True):
+        assert np.bincount(own, row.clip(min=0)).max() < 2**15
+        assert np.bincount(own, row.clip(max=0)).min() > -(2**15)
+    assert parts.max() + 1 == 36  # 255 weights of −128 fill a part
+    circuit = uniform_circuit(28, [32], [3], classes=10)  # 6,272 weights of 100 for each class
+    assert estimate(circuit).stages[-1].neurons == 10 * 20
 
 
 def test_the_table_and_the_json_agree(small, activity):

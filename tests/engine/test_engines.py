@@ -88,6 +88,25 @@ def test_counts_and_totals_are_those_of_the_spikes(engine):
         assert response.fired[index].tolist() == trace.spikes[index].sum((2, 3, 4, 5)).tolist()
 
 
+def test_snntorchs_engine_is_exact_without_onednn(monkeypatch):
+    """From 16 windows on, torch would then convolve by a transform, as it does on ARM."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    for seed in range(4):
+        with torch.autocast("cpu"):
+            check(make_engine("snntorch"), random_circuit(seed, size=(9, 9)), images=16)
+
+
+@pytest.mark.parametrize(
+    ("capability", "message"), [((7, 5), "cuda has 7.5. Use --engine"), ((8, 0), "needs Triton")]
+)
+def test_a_gpu_that_cannot_run_the_fused_engine_is_named(monkeypatch, capability, message):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(UserError, match=message):
+        make_engine("fused", "cuda")
+
+
 def run_python(code, **environment):
     environment = os.environ | environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
@@ -124,6 +143,16 @@ check(make_engine(), random_circuit(4))
     )
     assert "data saved" in first
     assert "data loaded" in second and "data saved" not in second
+
+
+def test_the_kernels_run_with_no_writable_cache():
+    code = """
+from numba.core import caching
+caching.CacheImpl._locator_classes = []
+from test_engines import check, make_engine, random_circuit
+check(make_engine(), random_circuit(4, widths=[3]))
+"""
+    assert "data" not in run_python(code, NUMBA_DEBUG_CACHE="1")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -85,8 +86,8 @@ from sffl_chip.lava.processes import Clock, NoisyLIF
 from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io.sink import RingBuffer
-neurons = NoisyLIF(bias=np.full((10, 10, 4), 25), vth=99, noise=Noise(phase=100), clock=Clock(2))
-sink = RingBuffer(shape=(10, 10, 4), buffer=4)
+neurons = NoisyLIF(bias=np.full(400, 25), vth=99, noise=Noise(phase=100), clock=Clock(2))
+sink = RingBuffer(shape=(400,), buffer=4)
 neurons.s_out.connect(sink.a_in)
 neurons.run(RunSteps(4), Loihi2SimCfg(select_tag="fixed_pt"))
 print(sink.data.get().reshape(400, 2, 2).sum(axis=2).tolist())
@@ -98,6 +99,43 @@ def test_a_noisy_neuron_alone_has_fresh_noise_in_each_window():
     counts = np.array(json.loads(python("-c", NEURON_PROGRAM).stdout))  # [neuron, window]
     assert counts.mean(axis=0) == pytest.approx([0.5, 0.5], abs=0.08)  # 2 · 25 of 100
     assert np.mean(counts[:, 0] == counts[:, 1]) == pytest.approx(0.5, abs=0.08)
+
+
+CHANGING_PROGRAM = """
+import sys, numpy as np
+from sffl_chip.circuit import load_circuit
+from sffl_chip.images import read_images
+from sffl_chip.lava.processes import CircuitProcess
+from sffl_chip.lava.stimulus import input_windows, noise_keys
+from lava.magma.core.run_conditions import RunSteps
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.proc.io import sink, source
+circuit = load_circuit(sys.argv[1])
+image = read_images(sys.argv[2:3], circuit.encoder.shape)
+keys = noise_keys(circuit, image)
+network = CircuitProcess(circuit, keys.ravel())
+shown = np.moveaxis(next(input_windows(circuit, image, keys)), 0, -1)
+recorder = sink.RingBuffer(shape=network.a_out.shape, buffer=circuit.steps)
+source.RingBuffer(data=shown).s_out.connect(network.s_in)
+network.a_out.connect(recorder.a_in)
+for name in "weight", "weights", "none":
+    network.run(RunSteps(circuit.steps + network.latency), Loihi2SimCfg())
+    network.run(RunSteps(circuit.steps), Loihi2SimCfg())
+    print(recorder.data.get().sum(axis=1).tolist())
+    for var in [getattr(each, name) for each in network.graph.processes if hasattr(each, name)]:
+        var.set(-var.get())
+network.stop()
+"""
+
+
+def test_lavas_default_configuration_gives_the_right_sums_and_new_weights_take_effect(files):
+    layers = tuple(replace(layer, weight=-layer.weight.astype(int)) for layer in CIRCUIT.layers)
+    before, after = (
+        reference_trace(each, IMAGES[1:2]).sums[0, 0]
+        for each in (CIRCUIT, replace(CIRCUIT, layers=layers))
+    )
+    printed = python("-c", CHANGING_PROGRAM, files[0], files[2]).stdout.splitlines()
+    assert list(map(json.loads, printed)) == [before.tolist(), after.tolist(), (-after).tolist()]
 
 
 STOCK_PROGRAM = """
@@ -113,7 +151,7 @@ for process in graph.input.process.compile(Loihi2SimCfg(select_tag="fixed_pt")).
 def test_stock_means_only_lavas_own_processes_and_models(files):
     assert set(python("-c", STOCK_PROGRAM, files[0]).stdout.split()) == {
         f"lava.proc.{kind}.{module}"
-        for kind in ("conv", "lif", "dense")
+        for kind in ("conv", "lif", "sparse")
         for module in ("process", "models")
     }
 

@@ -119,6 +119,14 @@ def test_readout_sums_past_the_integers_of_float32():
     assert simulate(circuit, random_images(circuit, 1)).sums.item() == 127 * 363 * 367 > 2**24
 
 
+def test_stock_readout_sums_past_16_bits_arrive_in_parts():
+    shape = (1, 30, 31)
+    always = Layer(np.zeros((1, 1, 1, 1), np.int8), np.ones(shape, np.int16), threshold=0, pool=1)
+    circuit = circuit_of([always], [Tap(0, np.int8([127, 3, -128]).reshape(3, 1, 1, 1))], steps=1)
+    sums = simulate(circuit, random_images(circuit, 1), stock=True).sums
+    assert sums.ravel().tolist() == [930 * 127, 930 * 3, 930 * -128]
+
+
 def test_forked_layers_draw_different_noise():
     silent = np.zeros((1, 1, 1, 1), np.int8)
     layer = Layer(silent, np.zeros((1, 20, 20), np.int16), 0, 4096, 1, Noise(membrane=1000))

@@ -36,6 +36,8 @@ class Chip(_Profile):
     spike_bits: PositiveInt  # 1 for binary spikes
     bias_bits: PositiveInt = 13
     state_bits: PositiveInt = 24
+    input_bits: PositiveInt | None = None  # of the current that reaches a neuron in one step
+    power_of_two_window: bool = False  # whether neurons can reset only after 1, 2, 4, ... steps
     energy: Energy | None = None
     source: str = "the user's profile"
 
@@ -46,9 +48,10 @@ LOIHI_1 = Chip(
     neurons_per_core=1024,
     bytes_per_core=128 * 1024,
     bytes_per_neuron=0,
-    shares_kernels=False,
+    shares_kernels=True,
     weight_bits=9,
     spike_bits=1,
+    input_bits=16,
     energy=Energy(
         synaptic_event_pj=23.6,
         neuron_update_pj=81,  # an active neuron's; an idle one's is 52
@@ -59,13 +62,15 @@ LOIHI_1 = Chip(
 
 LOIHI_2 = Chip(
     name="Loihi 2",
-    cores=128,
+    cores=120,  # those that Lava maps
     neurons_per_core=8192,
     bytes_per_core=192 * 1024,
     bytes_per_neuron=16,  # assumed: 8 for current, potential and bias, and 8 for routing
     shares_kernels=True,
     weight_bits=8,
     spike_bits=32,
+    input_bits=16,
+    power_of_two_window=True,
     source="secondary sources",
 )
 

@@ -8,7 +8,8 @@ import numpy as np
 from sffl_chip.budget.activity import Activity, synaptic_events, taps_inside
 from sffl_chip.circuit import Circuit, Layer
 from sffl_chip.circuit.network import STATE_LIMIT, STATE_SHIFT
-from sffl_chip.circuit.ranges import WEIGHT_LIMIT, peak_current
+from sffl_chip.circuit.partial_sums import assign_parts
+from sffl_chip.circuit.ranges import PORT_LIMIT, WEIGHT_LIMIT, peak_current
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Demand:
     weights: int  # stored once each
     clipped_weights: int  # at the 8-bit limit
     weight_bits: int
+    input_bits: int  # of a neuron's worst-case current, with noise
     pooling_neurons: int | None = None  # this and the next three: None for the readout
     bias_bits: int | None = None
     state_bits: int | None = None  # for the worst-case current and for the threshold
@@ -58,7 +60,8 @@ def signed_bits(values: np.ndarray | int) -> int:
 def _layer_demand(layer: Layer, index: int) -> Demand:
     out, channels, size, _ = layer.weight.shape
     taps = prod(int(taps_inside(size, side).sum()) for side in layer.shape[1:])
-    state = max(peak_current(layer, index == 0), layer.threshold, 1) << STATE_SHIFT
+    current = peak_current(layer, index == 0)
+    state = max(current, layer.threshold, 1) << STATE_SHIFT
     return Demand(
         name=f"Layer {index + 1}",
         neurons=layer.bias.size,
@@ -66,6 +69,7 @@ def _layer_demand(layer: Layer, index: int) -> Demand:
         weights=layer.weight.size,
         clipped_weights=_clipped(layer.weight),
         weight_bits=signed_bits(layer.weight),
+        input_bits=signed_bits(current),
         pooling_neurons=prod(layer.output_shape) if layer.pool > 1 else 0,
         bias_bits=signed_bits(layer.bias),
         state_bits=signed_bits(state),
@@ -76,13 +80,19 @@ def _layer_demand(layer: Layer, index: int) -> Demand:
 def _readout_demand(circuit: Circuit) -> Demand:
     taps, classes = circuit.readout.taps, len(circuit.classes)
     weights = np.concatenate([tap.weight.ravel() for tap in taps])
+    parts, peak = 0, 0
+    for tap in taps:
+        spread = tap.spread(circuit.layers[tap.layer].output_shape).reshape(classes, -1)
+        parts += int(assign_parts(spread).max()) + 1
+        peak = max(peak, spread.clip(min=0).sum(1).max(), -spread.clip(max=0).sum(1).min())
     return Demand(
         name="Readout",
-        neurons=classes * len(taps),
+        neurons=classes * parts,
         synapses=classes * sum(prod(circuit.layers[tap.layer].output_shape) for tap in taps),
         weights=weights.size,
         clipped_weights=_clipped(weights),
         weight_bits=signed_bits(weights),
+        input_bits=signed_bits(min(peak, PORT_LIMIT)),
     )
 
 

@@ -33,8 +33,10 @@ def fit_on(chip: Chip, circuit: Circuit, stages: Sequence[Demand]) -> Fit:
     broken = tuple(
         f"{owner} needs {needed:,} {unit}; the limit is {limit:,}."
         for owner, needed, unit, limit in _needs(chip, circuit, stages, sum(cores))
-        if needed is not None and needed > limit
+        if needed is not None and limit is not None and needed > limit
     )
+    if chip.power_of_two_window and circuit.steps.bit_count() > 1:
+        broken += (f"The window has {circuit.steps} steps; it must be a power of two.",)
     measured = readout.synaptic_events is not None
     energy = _microjoules(chip.energy, circuit, stages) if chip.energy and measured else None
     return Fit(chip, tuple(cores), broken, energy)
@@ -42,11 +44,12 @@ def fit_on(chip: Chip, circuit: Circuit, stages: Sequence[Demand]) -> Fit:
 
 def _needs(
     chip: Chip, circuit: Circuit, stages: Sequence[Demand], cores: int
-) -> Iterator[tuple[str, int | None, str, int]]:
+) -> Iterator[tuple[str, int | None, str, int | None]]:
     yield "The circuit", cores, "cores", chip.cores
     yield "The graded input", signed_bits(INPUT_LIMIT), "bits a spike", chip.spike_bits
     for stage in stages:
         yield stage.name, stage.weight_bits, "weight bits", chip.weight_bits
+        yield stage.name, stage.input_bits, "bits for a neuron's input", chip.input_bits
         yield stage.name, stage.bias_bits, "bias bits", chip.bias_bits
         yield stage.name, stage.state_bits, "state bits", chip.state_bits
     for layer, stage in zip(circuit.layers, stages, strict=False):

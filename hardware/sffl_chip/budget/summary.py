@@ -26,6 +26,7 @@ _ROWS = {  # field of Demand: label, and whether the total is a sum
     "clipped_weights": ("Clipped weights", True),
     "weight_bits": ("Weight bits", False),
     "bias_bits": ("Bias bits", False),
+    "input_bits": ("Input bits, worst case", False),
     "state_bits": ("State bits, worst case", False),
     "headroom_bits": ("Headroom in 24 bits", False),
     "spikes": ("Spikes / image", True),

@@ -1,7 +1,7 @@
 """What each noise source does with the stream.
 
 `keys` are uint32 [..., source] for one step, from `stream.step_keys`; `table` is the
-`stream.neuron_table` of the shape that the source acts on. Results are [..., channel, y, x].
+`stream.neuron_table` of the shape that the source acts on. Results are [..., *shape].
 """
 
 import numpy as np
@@ -15,11 +15,11 @@ def noise_current(noise: Noise, table: np.ndarray, keys: np.ndarray, step: int) 
     """Phase, membrane and shared noise: what joins the synaptic current."""
     current = np.zeros(keys.shape[:-1] + table.shape, np.int32)
     if noise.phase and step == 0:
-        current += draw(table, _key(keys, Source.PHASE), noise.phase)
+        current += draw(table, _key(table, keys, Source.PHASE), noise.phase)
     if noise.membrane:
-        current += _centred(table, _key(keys, Source.MEMBRANE), noise.membrane)
+        current += _centred(table, _key(table, keys, Source.MEMBRANE), noise.membrane)
     if noise.shared:
-        current += shared_current(noise, keys[..., Source.SHARED])[..., None, None, None]
+        current += shared_current(noise, _key(table, keys, Source.SHARED))
     return current
 
 
@@ -29,12 +29,12 @@ def shared_current(noise: Noise, keys: np.ndarray) -> np.ndarray:
 
 
 def threshold_jitter(noise: Noise, table: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return _centred(table, _key(keys, Source.THRESHOLD), noise.threshold)
+    return _centred(table, _key(table, keys, Source.THRESHOLD), noise.threshold)
 
 
 def happens(chance: int, table: np.ndarray, keys: np.ndarray, source: Source) -> np.ndarray:
     """True with a probability of `chance` out of CERTAIN."""
-    return draw(table, _key(keys, source), CERTAIN) < chance
+    return draw(table, _key(table, keys, source), CERTAIN) < chance
 
 
 def presented_inputs(
@@ -52,7 +52,7 @@ def presented_inputs(
     if noise.dropout:
         shown = shown * ~happens(noise.dropout, table, keys[:, :, :1], Source.DROPOUT)
     if noise.quantum:
-        dither = draw(table, _key(keys, Source.QUANTUM), noise.quantum)
+        dither = draw(table, _key(table, keys, Source.QUANTUM), noise.quantum)
         dither += shown[:, :, frame_of_step(inputs.shape[1], steps)]
         shown = (dither // noise.quantum * noise.quantum).clip(-INPUT_LIMIT, INPUT_LIMIT)
     return shown.astype(np.int8)
@@ -62,8 +62,8 @@ def frame_of_step(frames: int, steps: int) -> np.ndarray:
     return np.arange(steps) * frames // steps
 
 
-def _key(keys: np.ndarray, source: Source) -> np.ndarray:
-    return keys[..., source, None, None, None]
+def _key(table: np.ndarray, keys: np.ndarray, source: Source) -> np.ndarray:
+    return keys[..., source].reshape(keys.shape[:-1] + (1,) * table.ndim)
 
 
 def _centred(table: np.ndarray, key: np.ndarray, reach: int) -> np.ndarray:

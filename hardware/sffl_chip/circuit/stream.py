@@ -10,7 +10,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from sffl_chip.circuit.network import Shape
 from sffl_chip.errors import UserError
 
 MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # from the public-domain hash "lowbias32"
@@ -45,7 +44,7 @@ def step_keys(windows: np.ndarray, layer: int, steps: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def neuron_table(shape: Shape) -> np.ndarray:
+def neuron_table(shape: tuple[int, ...]) -> np.ndarray:
     """A different well-mixed uint32 for each neuron: [channel, y, x]. Do not write to it."""
     return _absorb(np.zeros(1, np.uint32), np.arange(np.prod(shape))).reshape(shape)
 

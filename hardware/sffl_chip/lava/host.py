@@ -51,7 +51,7 @@ class Host:
         self, inputs: Iterator[np.ndarray], on_error: Callable[[Exception], None]
     ) -> Iterator[Window]:
         """A `Window` for each of the `inputs` [step, x, y, channel], which another thread feeds."""
-        graph = self.graph
+        graph, classes = self.graph, len(self.job.circuit.classes)
         feeds = [(graph.input, self._input_steps(inputs)), *graph.noise]
         recorded = (graph.spikes, graph.outputs) if self.job.record else ([], [])
         outlets = [*graph.taps, *chain(*recorded)]
@@ -60,7 +60,8 @@ class Host:
         self.root.run(RunSteps(self.steps, blocking=False))
         threading.Thread(target=self._feed, args=[feeds, on_error], daemon=True).start()
         for window in islice(self._collect(outlets), len(self.job.keys)):
-            sums = np.concatenate([window[tap] for tap in graph.taps], dtype=np.int64).sum(axis=0)
+            shares = [np.reshape(window[tap], (-1, classes)) for tap in graph.taps]
+            sums = np.concatenate(shares, dtype=np.int64).sum(axis=0)
             spikes, outputs = (
                 tuple(np.array(window[outlet], bool) for outlet in group) for group in recorded
             )

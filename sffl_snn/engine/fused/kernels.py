@@ -5,6 +5,7 @@ registers for the whole window, and adds one row of weights for each spike that 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -33,7 +34,14 @@ Array = np.ndarray
 
 # The kernels allocate nothing, so they need no reference counting.
 _inlined = njit(_nrt=False, error_model="numpy", forceinline=True)
-_kernel = njit(_nrt=False, error_model="numpy", nogil=True, cache=True)
+
+
+def _kernel(function: Callable) -> Any:
+    compiled = njit(_nrt=False, error_model="numpy", nogil=True)(function)
+    with suppress(RuntimeError):  # numba finds no writable folder, so each start compiles
+        compiled.enable_caching()
+    return compiled
+
 
 _FIRST, _SECOND = MULTIPLIERS
 _PHASE, _MEMBRANE, _THRESHOLD, _FAILURE, _DELAY = (

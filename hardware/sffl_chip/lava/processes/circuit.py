@@ -1,16 +1,15 @@
 """A whole circuit as one hierarchical process, for use in any Lava program."""
 
-import numpy as np
 from lava.magma.core.decorator import implements
 from lava.magma.core.model.sub.model import AbstractSubProcessModel
 from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
-from lava.proc.dense.process import DelayDense
 
 from sffl_chip.circuit import Circuit, check_ranges
 from sffl_chip.lava.processes.clock import FRESH_KEYS, Keys
-from sffl_chip.lava.processes.graph import GRADED_BITS, build_graph, exact_weights
+from sffl_chip.lava.processes.delay import Delay
+from sffl_chip.lava.processes.graph import build_graph
 
 
 class CircuitProcess(AbstractProcess):
@@ -18,7 +17,7 @@ class CircuitProcess(AbstractProcess):
 
     `a_out` [class] gives each step's share of the readout's sums, `latency` steps later. `keys`
     from `stimulus.noise_keys` give the noise of every other executor; without them, each window
-    has noise of its own. Run it with `select_tag="fixed_pt"`.
+    has noise of its own.
     """
 
     def __init__(self, circuit: Circuit, keys: Keys = FRESH_KEYS) -> None:
@@ -36,12 +35,8 @@ class CircuitModel(AbstractSubProcessModel):
         proc.s_in.connect(proc.graph.input)
         self.processes = list(proc.graph.processes)
         for tap in proc.graph.taps:  # shallow taps wait for deep ones
-            wait = DelayDense(
-                **exact_weights(np.eye(*proc.a_out.shape)),
-                delays=proc.graph.latency - tap.delay,
-                num_message_bits=GRADED_BITS,
-            )
-            tap.port.connect(wait.s_in)
+            wait = Delay(shape=proc.a_out.shape, steps=proc.latency - tap.delay)
+            tap.port.connect(wait.a_in)
             wait.a_out.connect(proc.a_out)
             self.processes.append(wait)
 

@@ -6,7 +6,6 @@ from itertools import repeat
 
 import numpy as np
 
-from sffl_chip.circuit.network import Shape
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys
 
 Keys = np.ndarray | Sequence[int]  # [window], or [round, lane] to run windows side by side
@@ -34,6 +33,6 @@ class Clock:
                 yield from enumerate(np.moveaxis(keys, -1, 0))
 
 
-def port_table(shape: Shape) -> np.ndarray:
-    """The noise stream's `neuron_table` for a port of [x, y, channel]."""
+def port_table(shape: tuple[int, ...]) -> np.ndarray:
+    """The noise stream's `neuron_table` for a port, whose axes are in reverse order."""
     return np.ascontiguousarray(neuron_table(shape[::-1]).T)

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 from lava.proc.conv.process import Conv
-from lava.proc.dense.process import Dense
 from lava.proc.lif.process import LIFReset
+from lava.proc.sparse.process import Sparse
 from lava.utils.weightutils import SignMode
+from scipy.sparse import csr_matrix
 
 from sffl_chip.circuit import Circuit, Layer
 from sffl_chip.circuit.network import STATE_SHIFT
 from sffl_chip.circuit.noise import happens, noise_current
+from sffl_chip.circuit.partial_sums import assign_parts
 from sffl_chip.circuit.stream import Source
 from sffl_chip.lava.processes.clock import Clock, Keys, port_table
 from sffl_chip.lava.processes.neuron import NoisyLIF
@@ -38,7 +40,8 @@ class Graph:
     input: Any = None  # an InPort
     spikes: list[Outlet] = field(default_factory=list)  # for each layer
     outputs: list[Outlet] = field(default_factory=list)
-    taps: list[Outlet] = field(default_factory=list)  # each step's share of the readout's sums
+    # Each step's share of the readout's sums: [class], or [part · class] from stock processes.
+    taps: list[Outlet] = field(default_factory=list)
     # Stock neurons have no noise: the InPorts that the host must feed, and each step's current.
     noise: list[tuple[Any, Iterator[np.ndarray]]] = field(default_factory=list)
     processes: list[Any] = field(default_factory=list)
@@ -55,7 +58,6 @@ def build_graph(circuit: Circuit, keys: Keys, *, stock: bool) -> Graph:
     """
     graph, lanes = Graph(), np.shape(keys[0])
     make_conv = Conv if stock else partial(FastConv, lanes=lanes)
-    make_dense = Dense if stock else partial(FastDense, lanes=lanes)
     shape = circuit.encoder.shape[1:]
     for index, layer in enumerate(circuit.layers):
         clock = Clock(circuit.steps, keys, index, delay=2 * index + 1)
@@ -78,14 +80,23 @@ def build_graph(circuit: Circuit, keys: Keys, *, stock: bool) -> Graph:
     for tap in circuit.readout.taps:
         source = graph.outputs[tap.layer]
         weights = tap.spread(circuit.layers[tap.layer].output_shape).swapaxes(1, 3)
-        dense = make_dense(**exact_weights(weights.reshape(len(weights), -1)))
+        weights = weights.reshape(len(weights), -1)
+        dense = _split_tap(weights) if stock else FastDense(lanes=lanes, **exact_weights(weights))
         source.port.reshape(dense.s_in.shape).connect(dense.s_in)
         graph.processes.append(dense)
         graph.taps.append(Outlet(dense.a_out, source.delay + 1))
     return graph
 
 
-def exact_weights(weights: np.ndarray) -> dict[str, Any]:
+def _split_tap(weights: np.ndarray) -> Any:
+    """Sends [part · class] partial sums, each within the 16 bits that Lava declares."""
+    classes, inputs = np.indices(weights.shape).reshape(2, -1)
+    rows = assign_parts(weights).ravel() * len(weights) + classes
+    shape = (rows.max() // len(weights) + 1) * len(weights), weights.shape[1]
+    return Sparse(**exact_weights(csr_matrix((weights.ravel(), (rows, inputs)), shape)))
+
+
+def exact_weights(weights: Any) -> dict[str, Any]:
     """Arguments with which a Dense keeps int8 weights: it drops their lowest bit, so double them.
 
     Left to guess the sign mode, it would clip −256 in a matrix that has no positive weight.

@@ -22,8 +22,8 @@ from sffl_chip.lava.processes.clock import Clock, port_table
 class NoisyLIF(AbstractProcess):
     """Lava's fixed-point `LIFReset` without synaptic memory, and with noise of its own.
 
-    `bias` is [x, y, channel], and `vth` is one value or one for each neuron. Both are in units of
-    one weight. The potential `v` loses `dv` 4096ths at each step, and starts each window at 0.
+    `bias` has the shape of the neurons, and `vth` is one value or one for each. Both are in units
+    of one weight. The potential `v` loses `dv` 4096ths at each step, and starts each window at 0.
     """
 
     def __init__(

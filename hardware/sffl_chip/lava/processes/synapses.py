@@ -60,6 +60,9 @@ class FastConvModel(AbstractPyConvModel):
         currents = patches.reshape(-1, len(self.matrix)) @ self.matrix
         self.a_buf[:] = currents.reshape(self.a_buf.shape)
 
+    def on_var_update(self) -> None:
+        _forget(self, "matrix", "views")
+
     @cached_property
     def matrix(self) -> np.ndarray:
         """[patch, out]. Lava's kernels are those of a true convolution, so they flip."""
@@ -81,10 +84,19 @@ class FastConvModel(AbstractPyConvModel):
 class FastDenseModel(AbstractPyDenseModelBitAcc):
     def run_spk(self) -> None:
         self.a_out.send(self.a_buff)
-        self.a_buff[:] = self.s_in.recv().astype(self.matrix.dtype) @ self.matrix
+        sums = self.s_in.recv().astype(self.matrix.dtype) @ self.matrix
+        self.a_buff[:] = sums.astype(np.int64) >> -self.weight_exp
+
+    def on_var_update(self) -> None:
+        _forget(self, "matrix")
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        weights = self.weights >> -self.weight_exp
-        small = np.abs(weights).sum(axis=1).max() <= _EXACT_IN_FLOAT32
-        return weights.astype(np.float32 if small else np.float64).T
+        small = np.abs(self.weights).sum(axis=1).max() <= _EXACT_IN_FLOAT32
+        return self.weights.astype(np.float32 if small else np.float64).T
+
+
+def _forget(model: object, *cached: str) -> None:
+    """After `Var.set`, so that what was derived from the old value is derived again."""
+    for name in cached:
+        vars(model).pop(name, None)
