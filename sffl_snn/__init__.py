@@ -4,6 +4,7 @@ Names are imported when first used, so that `sffl-snn --help` does not wait for 
 """
 
 import os
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # Read when torch loads. Threads that spin as they wait make a busy machine ten times as slow.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+IMPORTED_AT = time.time()  # studies notice source files that are edited later
 
 _HOMES = {
     "NoisyLIF": "sffl_snn.model.neuron",

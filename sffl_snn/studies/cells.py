@@ -3,13 +3,10 @@
 import tempfile
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import joblib
 
 from sffl_chip.errors import UserError
 from sffl_snn.data import Data, load_data
@@ -19,14 +16,11 @@ from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
 from sffl_snn.studies.design import Condition
+from sffl_snn.studies.fingerprints import fingerprint, measurement_code, training_code
 from sffl_snn.studies.matching import match_rates
 
 # Training seeds torch's global generator, which the threads of a Dask worker would share.
 _ALONE = threading.Lock()
-
-
-def fingerprint(*parts: Any) -> str:
-    return joblib.hash((version("sffl-snn"), *parts), "sha1")[:20]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +30,21 @@ class Training:
     recipe: Recipe
     images: str  # the fingerprint of the training split
     start: "Training | None" = None
-    rates_of: Recipe | None = None
+    rates_of: "Training | None" = None
+    code: str = field(default_factory=training_code)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "recipe", self.recipe.model_copy(update={"test": TestSettings()}))
 
     @cached_property
     def key(self) -> str:
-        rates_of = self.rates_of and self.rates_of.model_dump_json(exclude={"test"})
-        start = self.start and self.start.key
-        return fingerprint(self.recipe.model_dump_json(), self.images, start, rates_of)
+        others = [each and each.key for each in (self.start, self.rates_of)]
+        return fingerprint(self.code, self.recipe.model_dump_json(), self.images, others)
+
+    @property
+    def needs(self) -> list["Training"]:
+        """The networks to train first: its start, and then the one whose rates it takes."""
+        return [each for each in (self.start, self.start and self.rates_of) if each]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,8 @@ class Cell:
     def key(self) -> str:
         noise = self.test.noise.model_dump_json(exclude_unset=True)
         test = self.test.model_dump_json(exclude={"noise"})
-        return fingerprint(self.training.key, test, noise, self.images, self.condition.measurement)
+        code = measurement_code(self.condition.measurement)
+        return fingerprint(self.training.key, test, noise, self.images, code)
 
 
 Files = dict[str, bytes]  # a run's folder, by file name
@@ -76,15 +76,17 @@ def work(
     cells: Sequence[Cell],
     data: Data,
     trained: Files | None,
-    start: Files | None,
+    needed: Sequence[Files],
     device: str,
 ) -> Outcome:
     """Train a network, unless it comes `trained`, and measure its cells."""
+    if training.code != training_code():
+        raise UserError("A worker has other source code of sffl-snn. Update it, and restart it.")
     with _ALONE:
         data = load_data(data, size=training.recipe.input.size)
-        kernels = _opened(start, device) if start else None
+        kernels, target = [*(_opened(each, device) for each in needed), None, None][:2]
         try:
-            files = trained or _train(training, data, kernels, device)
+            files = trained or _train(training, data, kernels, target, device)
             run = _opened(files, device)
             warnings = (kernels.warnings if kernels else []) + run.warnings
             results = {
@@ -97,10 +99,12 @@ def work(
         return Outcome(training.key, None if trained else files, results)
 
 
-def _train(training: Training, data: Data, kernels: Run | None, device: str) -> Files:
+def _train(
+    training: Training, data: Data, kernels: Run | None, target: Run | None, device: str
+) -> Files:
     recipe = training.recipe
     if training.rates_of:
-        recipe = match_rates(recipe, training.rates_of, data, device)
+        recipe = match_rates(recipe, target or training.rates_of.recipe, data, kernels, device)
     with tempfile.TemporaryDirectory() as path:
         train(recipe, data, path, start=kernels, device=device, progress=False)
         return read_files(Path(path))

@@ -19,7 +19,7 @@ class Reading(NamedTuple):
     values: Mapping[str, float]
 
 
-# A module-level function, or a `functools.partial` of one: its name and arguments identify a cell.
+# A module-level function, or a `functools.partial` of one: its code and arguments identify a cell.
 Measurement = Callable[[Run, Data], Iterable[Reading]]
 
 
@@ -31,7 +31,9 @@ class Condition:
     measurement: Measurement
     settings: Settings = field(default_factory=dict)  # on top of the study's recipe
     blocks_from: Settings | None = None  # take that network's kernels, and fit only a readout
-    matched: bool = False  # move network.offset until the blocks fire as the recipe's do
+    # Move network.offset until the blocks fire as the recipe's do: before either network learns,
+    # or with `blocks_from`, after both have.
+    matched: bool = False
     factors: Labels = field(default_factory=dict)  # further columns for the tables
 
 
@@ -54,6 +56,9 @@ class Chart:
     name: str  # in its file's name; "" for a study's only chart
     caption: str
     panels: Sequence[Panel]
+    # Each is not drawn, but summed up in a sentence that opens with its title. By default that is
+    # the first paired panel, or else the first.
+    conclusions: Sequence[Panel] = ()
 
 
 @dataclass(frozen=True)

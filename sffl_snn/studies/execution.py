@@ -7,6 +7,7 @@ from typing import Any
 
 import joblib
 import torch
+from joblib.externals.loky import get_reusable_executor
 
 from sffl_chip.errors import UserError
 from sffl_chip.progress import progress_bar
@@ -34,8 +35,8 @@ class Store:
     def has_network(self, training: Training) -> bool:
         return (self.network_path(training.key) / WEIGHTS).exists()
 
-    def network(self, training: Training | None) -> Files | None:
-        if training is None or not self.has_network(training):
+    def network(self, training: Training) -> Files | None:
+        if not self.has_network(training):
             return None
         return read_files(self.network_path(training.key))
 
@@ -64,9 +65,10 @@ def run_cells(
     waiting: dict[str, dict[str, Cell]] = {}
     for cell in cells:
         if not store.cell_path(cell.key).exists():
-            training, start = cell.training, cell.training.start
-            if start and not store.has_network(start) and not store.has_network(training):
-                trainings[start.key] = start
+            training = cell.training
+            for needed in training.needs:
+                if not store.has_network(needed):
+                    trainings[needed.key] = needed
             trainings[training.key] = training
             waiting.setdefault(training.key, {})[cell.key] = cell
     if not trainings:
@@ -74,7 +76,7 @@ def run_cells(
 
     def task(training: Training) -> Any:
         own = list(waiting.get(training.key, {}).values())
-        files = store.network(training), store.network(training.start)
+        files = store.network(training), list(map(store.network, training.needs))
         return joblib.delayed(work)(training, own, data, *files, device)
 
     backend = _cluster(scheduler, data) if scheduler else _processes(jobs)
@@ -90,10 +92,16 @@ def run_cells(
                 bar.update()
 
 
-def _processes(jobs: int) -> joblib.parallel_config:
+@contextmanager
+def _processes(jobs: int) -> Iterator[joblib.parallel_config]:
     """The workers divide the threads that torch would use here. One job runs in this process."""
     share = max(1, torch.get_num_threads() // jobs)
-    return joblib.parallel_config("loky", n_jobs=jobs, inner_max_num_threads=share)
+    try:
+        with joblib.parallel_config("loky", n_jobs=jobs, inner_max_num_threads=share) as config:
+            yield config
+    finally:
+        if jobs > 1:  # idle workers would bring today's imports to the next study
+            get_reusable_executor(reuse=True).shutdown()
 
 
 @contextmanager

@@ -16,14 +16,16 @@ from sffl_snn.engine import make_engine
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe, recipe_text
 from sffl_snn.runs.evaluation import first_images
 from sffl_snn.runs.limits import check_apart, check_limits
-from sffl_snn.studies.cells import Cell, Training, fingerprint
+from sffl_snn.studies.cells import Cell, Training
 from sffl_snn.studies.charts import draw
+from sffl_snn.studies.conclusions import conclude
 from sffl_snn.studies.design import Design
 from sffl_snn.studies.designs import make_design
 from sffl_snn.studies.execution import Store, run_cells
+from sffl_snn.studies.fingerprints import check_unedited, fingerprint
 from sffl_snn.studies.measurements import UNTRAINED
 from sffl_snn.studies.style import rendered
-from sffl_snn.studies.tables import for_reading, records, summarise
+from sffl_snn.studies.tables import EACH, INTERVAL_SEEDS, for_reading, records, summarise
 
 MAX_SEEDS = 100
 MANIFEST = ".study.json"  # after the study's name
@@ -44,10 +46,10 @@ class Study:
         lines = [
             about["question"],
             table.to_string(index=False),
-            f"Seeds: {len(about['seeds'])}; ± is a 95% interval. Scored on {about['images']:,} "
-            f"{about['split']} images.",
+            f"Seeds: {len(about['seeds'])}. In brackets are 95% intervals, which take "
+            f"{INTERVAL_SEEDS} seeds. Scored on {about['images']:,} {about['split']} images.",
         ]
-        return "\n".join(lines + about["warnings"])
+        return "\n".join(lines + about["warnings"] + about["conclusions"])
 
 
 def study(
@@ -77,6 +79,7 @@ def study(
         raise UserError(f"The number of seeds is {seeds}; the limit is 1 to {MAX_SEEDS}.")
     if jobs < 1:
         raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
+    check_unedited()
     started, store = time.perf_counter(), Store(Path(out).expanduser())
     data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
     base = load_recipe(recipe, settings, **data.traits())
@@ -98,6 +101,7 @@ def study(
     run_cells(cells, data, store, jobs=jobs, scheduler=scheduler, device=device, progress=progress)
     values, warnings = _gather(cells, store)
     summary = summarise(values, design.references)
+    conclusions = [conclude(chart, summary) for chart in design.charts]
     manifest = {
         "study": name,
         "question": design.question,
@@ -108,9 +112,11 @@ def study(
         "recipe": recipe_text(base),
         "headline": list(design.headline),
         "warnings": warnings,
-        "figures": _save_figures(design, summary, store.path, name),
+        "conclusions": list(dict.fromkeys(conclusions)),
+        "figures": _save_figures(design, summary, conclusions, store.path, name),
         "seconds": time.perf_counter() - started,
     }
+    summary = summary.drop(columns=EACH)
     for kind, table in (("values", values), ("summary", summary)):
         content = table.to_csv(index=False).encode("utf-8-sig")  # the mark tells spreadsheets
         write_atomically(store.path / f"{name}-{kind}.csv", content)
@@ -126,7 +132,8 @@ def _cells(design: Design, base: Recipe, data: Data, seeds: range) -> Iterator[C
             recipe, start = load_recipe(seeded, condition.settings), None
             if condition.blocks_from is not None:
                 start = Training(load_recipe(seeded, condition.blocks_from), trained_on)
-            training = Training(recipe, trained_on, None, seeded if condition.matched else None)
+            target = Training(seeded, trained_on) if condition.matched else None
+            training = Training(recipe, trained_on, None, target)
             if start and start.key != training.key:
                 training = replace(training, recipe=load_recipe(recipe, UNTRAINED), start=start)
             yield Cell(condition, training, recipe.test, tested_on)
@@ -145,11 +152,13 @@ def _gather(cells: Sequence[Cell], store: Store) -> tuple[pd.DataFrame, list[str
     return pd.DataFrame(rows).astype({"level": float}), list(dict.fromkeys(warnings))
 
 
-def _save_figures(design: Design, summary: pd.DataFrame, path: Path, name: str) -> dict[str, str]:
+def _save_figures(
+    design: Design, summary: pd.DataFrame, conclusions: Sequence[str], path: Path, name: str
+) -> dict[str, str]:
     """Gives each PNG's caption, by its file's name."""
     captions = {}
-    for chart in design.charts:
-        figure, stem = draw(chart, summary), f"{name}-{chart.name}".rstrip("-")
+    for chart, conclusion in zip(design.charts, conclusions, strict=True):
+        figure, stem = draw(chart, summary, conclusion), f"{name}-{chart.name}".rstrip("-")
         for kind in ("png", "pdf"):
             write_atomically(path / f"{stem}.{kind}", rendered(figure, kind))
         captions[f"{stem}.png"] = chart.caption

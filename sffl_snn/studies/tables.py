@@ -7,36 +7,12 @@ import numpy as np
 import pandas as pd
 
 from sffl_snn.analysis import mean_interval
-from sffl_snn.analysis.confidence import Interval
 from sffl_snn.studies.design import Labels
+from sffl_snn.studies.words import Measure, measure_of
 
 KEYS = ["condition", "test", "level", "measure"]  # with the seed, these identify a value
-
-# Each measure's name on an axis. A name that ends in (%) is of a share, which is drawn times 100.
-AXES = {
-    "accuracy": "Accuracy (%)",
-    "accuracy_lost": "Accuracy lost (%)",
-    "auroc_errors": "AUROC for errors",
-    "auroc_foreign": "AUROC for foreign images",
-    "calibration_error": "Expected calibration error (%)",
-    "confidence": "Confidence (%)",
-    "cos": "COS of the first kernels",
-    "ed_ratio": "ED$_d$ / ED$_c$",
-    "fano_factor": "Fano factor",
-    "firing_rate": "Steps with a spike (%)",
-    "information": "Information (bits)",
-    "noise_correlation": "Mean noise correlation (r)",
-    "output_variance": "Variance of Y across trials",
-    "probe_accuracy": "Probe accuracy (%)",
-    "share_correct": "Correct predictions (%)",
-    "single_trial_accuracy": "Accuracy of one trial (%)",
-    "steps": "Steps × trials per image",
-    "synaptic_events": "Synaptic events per image",
-}
-
-
-def is_share(measure: str) -> bool:
-    return AXES.get(measure, "").endswith("(%)")
+EACH = ["each", "difference_each"]  # a summary's lists of the seeds' values, for its figures
+INTERVAL_SEEDS = 3  # two seeds would give one that is 13 times as wide as their distance
 
 
 def summarise(values: pd.DataFrame, references: Sequence[Labels]) -> pd.DataFrame:
@@ -48,18 +24,29 @@ def summarise(values: pd.DataFrame, references: Sequence[Labels]) -> pd.DataFram
 
     rows = []
     for key, (labels, by_seed) in groups.items():
-        row = labels | {"seeds": len(by_seed)} | mean_interval(list(by_seed.values()))._asdict()
-        reference, paired = None, Interval(np.nan, np.nan, np.nan)
+        reference, differences = None, []
         for change in references:
             other = _key({**labels, **change})
             theirs = groups[other][1] if other != key and other in groups else {}
             if differences := [by_seed[seed] - theirs[seed] for seed in by_seed if seed in theirs]:
                 reference = ", ".join(str(value) for value in change.values())
-                paired = mean_interval(differences)
                 break
-        names = ("difference", "difference_low", "difference_high")
-        rows.append(row | {"reference": reference} | dict(zip(names, paired, strict=True)))
+        measure, each = measure_of(labels["measure"]), list(by_seed.values())
+        mean, low, high = _interval(each, measure.least, measure.most)
+        row = labels | {"seeds": len(each), "mean": mean, "low": low, "high": high, "each": each}
+        widest = measure.most - measure.least
+        mean, low, high = _interval(differences, -widest, widest)
+        row |= {"reference": reference, "difference": mean, "difference_each": differences}
+        rows.append(row | {"difference_low": low, "difference_high": high})
     return pd.DataFrame(rows)
+
+
+def _interval(values: list[float], least: float, most: float) -> tuple[float, float, float]:
+    """Cut to the possible values, which leaves its chance of holding the true mean as it is."""
+    mean, low, high = mean_interval(values) if values else (np.nan, np.nan, np.nan)
+    if len(values) < INTERVAL_SEEDS:
+        return mean, np.nan, np.nan
+    return mean, max(low, least), min(high, most)
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -68,19 +55,19 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def for_reading(summary: pd.DataFrame) -> pd.DataFrame:
-    """A summary as text: each mean ± half its interval, with shares in per cent."""
+    """A summary as text: each mean with its interval, and shares in per cent."""
     rows = []
     for row in records(summary.sort_values("measure", kind="stable")):
-        share, level = is_share(row["measure"]), row["level"]
-        difference = _text(row["difference"], row["difference_high"], share, "+")
+        measure, level = measure_of(row["measure"]), row["level"]
+        paired = [row[f"difference{end}"] for end in ("", "_low", "_high")]
         rows.append(
             {
-                "measure": row["measure"] + " (%)" * share,
+                "measure": row["measure"] + " (%)" * (measure.unit == "%"),
                 "condition": row["condition"],
                 "test": row["test"],
                 "level": "" if level is None else f"{level:g}",
-                "mean": _text(row["mean"], row["high"], share, ""),
-                "difference": difference,
+                "mean": _text(measure, [row["mean"], row["low"], row["high"]], False),
+                "difference": _text(measure, paired, True),
                 "from": row["reference"] or "",
             }
         )
@@ -92,9 +79,6 @@ def _key(row: Labels) -> tuple[Any, ...]:
     return tuple(row[column] for column in KEYS)
 
 
-def _text(mean: float | None, high: float | None, share: bool, sign: str) -> str:
-    if mean is None:
-        return ""
-    scale, form = (100, ".2f") if share else (1, ",.0f" if abs(mean) >= 1000 else ".3f")
-    text = f"{mean * scale:{sign}{form}}"
-    return text if high is None else f"{text} ± {(high - mean) * scale:{form}}"
+def _text(measure: Measure, interval: list[float | None], difference: bool) -> str:
+    mean, low, high = ("" if each is None else measure.text(each, difference) for each in interval)
+    return f"{mean} ({low} to {high})" if low else mean

@@ -1,7 +1,6 @@
 """Each study, end to end, against what must hold whatever the network learns."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import sffl_snn
@@ -9,7 +8,8 @@ from sffl_snn.analysis import information_breakdown, linear_probe
 from sffl_snn.data import Split
 from sffl_snn.recipes import load_recipe
 from sffl_snn.studies.designs import budget, representation, robustness, uncertainty
-from sffl_snn.studies.tables import KEYS, for_reading, summarise
+from sffl_snn.studies.measurements import firing_rates
+from sffl_snn.studies.tables import KEYS
 from small_study import DATA, RECIPE
 
 
@@ -28,7 +28,9 @@ def every_panel_has_values(monkeypatch):
 
 
 def values_of(name, out, **options):
-    values = sffl_snn.study(name, DATA, out, RECIPE, seeds=1, progress=False, **options).values
+    result = sffl_snn.study(name, DATA, out, RECIPE, seeds=1, progress=False, **options)
+    assert "could not be measured" not in str(result)
+    values = result.values
     assert not values.duplicated(KEYS).any()
     assert np.isfinite(values["value"]).all()
     return values
@@ -102,6 +104,18 @@ def test_robustness_gives_each_seed_its_own_chip(out):
     chip = run.with_settings({"test.mismatch": {"dead": 0.2, "chip_seed": 3}})
     expected = chip.evaluate(DATA.test, seed=3, progress=False).accuracy
     assert pick(values, "default", test="dead neurons", level=0.2) == [expected]
+
+
+def test_robustness_compares_networks_that_fire_alike(out):
+    values = values_of("robustness", out, settings={"seed": 3})
+    rates = values.query("measure == 'firing_rate'").pivot(
+        index="condition", columns="level", values="value"
+    )
+    assert rates.shape == (5, 2)
+    assert (abs(rates / rates.loc["default"] - 1) < 0.1).all(axis=None)
+    unmatched = sffl_snn.train(RECIPE, DATA, settings={"seed": 3, "noise.scale": 0})
+    assert same_kernels(unmatched, network(out, values, "no noise"))
+    assert firing_rates(unmatched, unmatched.evaluate())[0] < 0.8 * rates.loc["default", 1]
 
 
 def test_corruptions_have_their_stated_size():
@@ -188,17 +202,3 @@ def test_blocks_are_measured_on_a_single_test_image_of_each_class():
     run = sffl_snn.train(load_recipe(RECIPE, {"learning.updates": 0}), DATA, progress=False)
     tests = {each.test for each in representation.measure_blocks(run, DATA.subset(None, 10))}
     assert tests == {"dimensionality", "probe"}  # too few responses for a covariance
-
-
-def test_a_paired_difference_removes_what_the_seeds_share():
-    values = pd.DataFrame(
-        {"condition": list("aaabbb"), "seed": [0, 1, 2, 2, 1, 0]}
-        | {"value": [0.5, 0.6, 0.7, 0.73, 0.62, 0.51]}
-        | {"test": "t", "level": np.nan, "measure": "accuracy", "network": ""}
-    )
-    summary = summarise(values, [{"condition": "absent"}, {"condition": "a"}])
-    # t(0.975, 2) = 4.303, and the standard deviations are 10 and 1 points.
-    assert for_reading(summary)[["mean", "difference", "from"]].values.tolist() == [
-        ["60.00 ± 24.84", "", ""],
-        ["62.00 ± 27.33", "+2.00 ± 2.48", "a"],
-    ]

@@ -5,6 +5,7 @@ import json
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -66,7 +67,7 @@ def test_tables_and_figures_are_written(first):
     assert (out / "sweep.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_only_what_changed_is_repeated(tmp_path, calls):
+def test_only_what_changed_is_repeated(tmp_path, calls, monkeypatch):
     def cost(**options):
         calls.update(train=0, _measure=0)
         sweep(tmp_path, **options)
@@ -80,6 +81,8 @@ def test_only_what_changed_is_repeated(tmp_path, calls):
     assert cost(settings={"test.noise.membrane": 0.3}) == (0, 4)
     assert cost(settings={"readout.rate": 0.02}) == (3, 4)
     assert cost(data=relabelled) == (3, 4)
+    monkeypatch.setattr("sffl_snn.studies.designs.sweep.firing_rates", lambda *_: np.ones(1))
+    assert cost() == (0, 4)  # the measurement's code has changed
 
 
 def test_an_interrupted_study_goes_on_to_the_same_values(first, tmp_path, calls, monkeypatch):

@@ -1,6 +1,7 @@
 """Many short noisy trials against one long quiet window."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -62,6 +63,8 @@ def design(recipe: Recipe) -> Design:
             log=True,
         ),
     ]
+    noisy = [each.name for each in conditions if each.name.startswith("noisy")]
+    conclusion = replace(panels[2], where={"reference": "no noise", "condition": noisy})
     caption = (
         "A noisy curve adds trials of one window length; the curve without noise lengthens a "
         "single window. Each length has a readout fitted to it. Early stopping ends an image's "
@@ -70,7 +73,7 @@ def design(recipe: Recipe) -> Design:
     return Design(
         "Do many short noisy trials beat one long quiet window?",
         conditions,
-        [Chart("", caption, panels)],
+        [Chart("", caption, panels, [conclusion])],
         [AGAINST_QUIET, {"test": "fixed trials", "level": windows[-1]}],
     )
 

@@ -49,6 +49,9 @@ def design(recipe: Recipe) -> Design:
         dots("Noise in the readout's outputs", "output_variance"),
         dots("Between the last block's channels", "noise_correlation"),
     ]
+    fitted = [each.name for each in conditions if "E[Y²]" in each.name]
+    shuffled = {"test": "shuffled", "condition": fitted}
+    conclusion = lost("Once the correlations are shuffled away", "accuracy", where=shuffled)
     caption = (
         "Each neuron's counts are shuffled across trials before the readout. E[Y] over all trials "
         "cannot change, which checks the shuffle; E[Y²] changes through the variance of Y."
@@ -56,7 +59,7 @@ def design(recipe: Recipe) -> Design:
     return Design(
         "What do E[Y²] and E[Y] lose without correlations between neurons?",
         conditions,
-        [Chart("", caption, panels)],
+        [Chart("", caption, panels, [conclusion])],
         [{"test": "intact"}, AGAINST_QUIET],
         ("accuracy", "single_trial_accuracy"),
     )

@@ -1,6 +1,7 @@
 """Training noise against test noise."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from sffl_chip.errors import UserError
@@ -44,7 +45,11 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
     ]
     own, unit = ["1 trial", f"{TRIALS[-1]} trials"], _unit(source)
     curve = partial(
-        Panel, x=key, series="test", where={"test": own}, x_label=f"{key} {unit}, train and test"
+        Panel,
+        x=key,
+        series="test",
+        where={"test": own},
+        x_label=f"{key} {unit}, in training and at test",
     )
     dots = partial(Panel, series="test", where={"condition": [each.name for each in stages]})
     panels = [
@@ -61,6 +66,7 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
             x_label=f"{key} {unit} at test, 1 trial",
         ),
     ]
+    conclusion = replace(panels[1], where={"test": own, key: [each for each in levels if each]})
     caption = (
         "In c and d the blocks learn with or without the recipe's noise, and the readout is then "
         "fitted and tested with or without it."
@@ -68,7 +74,7 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
     return Design(
         "Is there a best level of noise above zero?",
         [*stages, *trained],
-        [Chart("", caption, panels)],
+        [Chart("", caption, panels, [conclusion])],
         [AGAINST_QUIET],
     )
 

@@ -1,6 +1,7 @@
 """Each source of noise alone, at matched firing rates."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sffl_snn.analysis import fano_factors
 from sffl_snn.data import Data
@@ -16,6 +17,7 @@ from sffl_snn.studies.measurements import (
     firing_rates,
     noise,
 )
+from sffl_snn.studies.words import setting_name
 
 LEVELS = {
     "phase": 1,
@@ -39,13 +41,16 @@ def design(recipe: Recipe) -> Design:
     ]
     for source, level in LEVELS.items():
         alone = noise(scale=1, **dict.fromkeys(LEVELS, 0) | {source: level})
-        conditions.append(Condition(f"{source} {level}", measure, alone, matched=True))
+        name = f"{setting_name(f'noise.{source}')} {level}"
+        conditions.append(Condition(name, measure, alone, matched=True))
     panels = [
         Panel("Accuracy", "accuracy", series="test"),
         Panel("Against no noise", "accuracy", series="test", paired=True),
         Panel("The rates reached", "firing_rate", series="test"),
         Panel("How variable the counts are", "fano_factor", series="test"),
     ]
+    sources = [each.name for each in conditions[-len(LEVELS) :]]
+    conclusion = replace(panels[1], where={"condition": sources})
     caption = (
         "One source at a time, in training and at test, in the units of its recipe key. Each "
         "block's mean drive is moved until it fires, untrained, as the default's does; c shows the "
@@ -54,7 +59,7 @@ def design(recipe: Recipe) -> Design:
     return Design(
         "Which source of noise serves best, at the same firing rate?",
         conditions,
-        [Chart("", caption, panels)],
+        [Chart("", caption, panels, [conclusion])],
         [AGAINST_QUIET],
     )
 

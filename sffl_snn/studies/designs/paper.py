@@ -68,7 +68,7 @@ def design(recipe: Recipe) -> Design:
         "Do the paper's eight findings hold with spikes?",
         conditions,
         _charts(sampling, projections),
-        [{"condition": "default"}, {"condition": "E[Y²]"}],
+        [{"condition": "default"}, {"condition": "E[Y²]"}, {"test": TERMS[-1]}],
     )
 
 
@@ -91,40 +91,44 @@ def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
     def relative(names: list[str], reference: str) -> Panel:
         return replace(absolute(names), title=f"Against {reference}", paired=True)
 
-    def with_controls(names: list[str]) -> list[Panel]:
-        names = ["default", "untrained", *names]
-        return [absolute(names), relative(names, "the default")]
+    def with_controls(name: str, caption: str, own: list[str]) -> Chart:
+        names = ["default", "untrained", *own]
+        panels = [absolute(names), relative(names, "the default")]
+        return Chart(name, caption, panels, [relative(own, "the default")])
 
     by_block = partial(Panel, x="level", series="condition", x_label="Block")
     by_depth = partial(Panel, measure="accuracy", x="depth", series="test", x_label="Blocks")
     terms = [by_block(name.capitalize(), "information", where={"test": name}) for name in TERMS]
+    excess = {"condition": "default", "test": "correlation"}
     cos = Panel("Orthogonality", "cos", where={"condition": ["untrained", "backprop", *ALPHAS]})
     return [
-        Chart("baselines", "Untrained blocks, and backpropagation.", with_controls(["backprop"])),
+        with_controls(
+            "baselines", "Untrained blocks, and backpropagation.", ["untrained", "backprop"]
+        ),
         Chart(
             "1-kernels",
             "Finding 1: the first kernels collapse for α > 0.5, and else have a COS above 0.8.",
-            [Panel("By α", "cos", "alpha", x_label="α, the weight of ED$_c$"), cos],
+            [Panel("By α", "cos", "alpha", x_label="Weight of consistency (α)"), cos],
         ),
-        Chart(
+        with_controls(
             "2-terms",
             "Finding 2: accuracy needs both terms. α = 0 is ED_d alone, and 1 is ED_c alone.",
-            with_controls(list(ALPHAS)),
+            list(ALPHAS),
         ),
         Chart(
             "3-score",
             "Finding 3: E[Y²] scores better than E[Y].",
             [absolute(list(SCORES)), relative(list(SCORES), "E[Y²]")],
         ),
-        Chart(
+        with_controls(
             "4-sampling",
             "Finding 4: grouping by label is unnecessary, and noisy sampling helps.",
-            with_controls(sampling),
+            sampling,
         ),
-        Chart(
+        with_controls(
             "5-projection",
             "Finding 5: any projection helps. The default has the recipe's k for each block.",
-            with_controls(projections),
+            projections,
         ),
         Chart(
             "6-separability",
@@ -133,12 +137,17 @@ def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
                 by_block("Behind the projection", "ed_ratio"),
                 by_block("Ridge probes", "probe_accuracy"),
             ],
+            [
+                by_block("Over the blocks", measure, where={"condition": "default"})
+                for measure in ("ed_ratio", "probe_accuracy")
+            ],
         ),
         Chart(
             "7-information",
             "Finding 7: correlations carry information about the class. The shuffled term is what "
             "the probe and the finite sample alone give.",
             terms,
+            [by_block("Against the shuffled term", "information", where=excess, paired=True)],
         ),
         Chart(
             "8-depth",

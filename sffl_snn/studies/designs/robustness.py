@@ -11,7 +11,14 @@ from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.seeds import generator
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
-from sffl_snn.studies.measurements import AGAINST_QUIET, QUIET, controls, evaluate, noise
+from sffl_snn.studies.measurements import (
+    AGAINST_QUIET,
+    QUIET,
+    UNTRAINED,
+    evaluate,
+    firing_rates,
+    noise,
+)
 
 # By test: the unit, and the levels, of which the first does no harm.
 TESTS = {
@@ -35,10 +42,13 @@ _CORRUPTIONS: dict[str, Callable[[np.ndarray, float, np.random.Generator], np.nd
 
 
 def design(recipe: Recipe) -> Design:
+    twice = noise(scale=2 * recipe.noise.scale)
     conditions = [
-        *controls(measure),
-        Condition("twice the noise", measure, noise(scale=2 * recipe.noise.scale)),
-        Condition("noise for the blocks only", measure, QUIET, blocks_from={}),
+        Condition("default", measure),
+        Condition("no noise", measure, QUIET, blocks_from=QUIET, matched=True),
+        Condition("untrained", measure, UNTRAINED, blocks_from=UNTRAINED, matched=True),
+        Condition("twice the noise", measure, twice, blocks_from=twice, matched=True),
+        Condition("noise for the blocks only", measure, QUIET, blocks_from={}, matched=True),
     ]
 
     def panels(paired: bool) -> list[Panel]:
@@ -55,13 +65,30 @@ def design(recipe: Recipe) -> Design:
             for name, (unit, _) in TESTS.items()
         ]
 
-    caption = "No network met these faults in training. Each seed runs on a chip of its own."
+    rates = Panel("The rates reached", "firing_rate", "level", "condition", x_label="Block")
+    conclusion = Panel(
+        "With the default's noise against none",
+        "accuracy_lost",
+        "level",
+        "test",
+        {"condition": "default"},
+        paired=True,
+    )
+    caption = (
+        "No network met these faults in training. Each seed runs on a chip of its own. After "
+        "learning, each block's mean drive is moved until it fires as the default's does."
+    )
     return Design(
         "Does training with noise protect against mismatch, fewer weight bits and spoilt images?",
         conditions,
         [
-            Chart("", caption, panels(False)),
-            Chart("paired", "The same, as differences from no noise.", panels(True)),
+            Chart("", caption, [*panels(False), rates], [conclusion]),
+            Chart(
+                "paired",
+                "The same, as differences from no noise.",
+                panels(True),
+                [replace(conclusion, measure="accuracy")],
+            ),
         ],
         [AGAINST_QUIET],
     )
@@ -70,16 +97,18 @@ def design(recipe: Recipe) -> Design:
 def measure(run: Run, data: Data) -> Iterator[Reading]:
     seed, harmless = run.recipe.seed, {key: TESTS[name][1][0] for name, key in _FAULTS.items()}
     run = run.with_settings(harmless | {"test.mismatch.chip_seed": seed})
-    clean = evaluate(run, data.test).accuracy
+    clean = evaluate(run, data.test)
+    for block, rate in enumerate(firing_rates(run, clean), 1):
+        yield Reading("no fault", block, {"firing_rate": rate})
     for name, (_, levels) in TESTS.items():
-        for level in levels:
-            if level == levels[0]:
-                accuracy = clean
-            elif name in _FAULTS:
+        yield Reading(name, levels[0], {"accuracy": clean.accuracy})
+        for level in levels[1:]:
+            if name in _FAULTS:
                 accuracy = evaluate(run.with_settings({_FAULTS[name]: level}), data.test).accuracy
             else:
                 accuracy = evaluate(run, corrupted(data.test, name, level, seed)).accuracy
-            yield Reading(name, level, {"accuracy": accuracy, "accuracy_lost": clean - accuracy})
+            lost = clean.accuracy - accuracy
+            yield Reading(name, level, {"accuracy": accuracy, "accuracy_lost": lost})
 
 
 def corrupted(split: Split, name: str, level: float, seed: int) -> Split:

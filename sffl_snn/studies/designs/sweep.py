@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sffl_chip.errors import UserError
@@ -32,12 +33,21 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
     ]
     first, *others = grid
     if is_numeric(grid[first]) and len(others) <= 1:
-        title = ", one curve for each ".join([f"By {first}", *others])
+        title = f"By {' and '.join(grid)}"
         panels.append(Panel(title, "accuracy", x=first, series=next(iter(others), None)))
+    points = [each.name for each in conditions if each.factors]
+    conclusion = replace(panels[1], where={"condition": points})
     return Design(
         f"How does accuracy depend on {', '.join(grid)}?",
         conditions,
-        [Chart("", "Each point of the grid, with the unchanged recipe and its controls.", panels)],
+        [
+            Chart(
+                "",
+                "Each point of the grid, with the unchanged recipe and its controls.",
+                panels,
+                [conclusion],
+            )
+        ],
         [{"condition": "default"}],
     )
 

@@ -27,6 +27,20 @@ def design(recipe: Recipe, foreign: np.ndarray | None = None) -> Design:
         Panel("Calibration", "calibration_error", series="test"),
         Panel(f"Reliability, {TRIALS} trials", "share_correct", "confidence", "condition"),
     ]
+    disagreement = {"condition": "default", "test": ["split votes", "mutual information"]}
+    conclusions = [
+        Panel(
+            opening,
+            auroc,
+            "test",
+            where=disagreement,
+            paired=True,
+        )
+        for opening, auroc in (
+            ("With disagreement in place of the margin", "auroc_errors"),
+            ("With the same signals", "auroc_foreign"),
+        )
+    ]
     origin = "the test images in 4×4 tiles, rearranged" if foreign is None else "from other data"
     caption = (
         f"Signals come from {TRIALS} trials unless named otherwise; an AUROC of 0.5 is chance. The "
@@ -35,7 +49,7 @@ def design(recipe: Recipe, foreign: np.ndarray | None = None) -> Design:
     return Design(
         "Does disagreement between trials flag errors and foreign images better than the margin?",
         controls(partial(measure, foreign=foreign)),
-        [Chart("", caption, panels)],
+        [Chart("", caption, panels, conclusions)],
         [{"test": "margin"}, AGAINST_QUIET],
         ("auroc_errors", "auroc_foreign", "calibration_error", "accuracy"),
     )

@@ -1,0 +1,102 @@
+"""What figures and sentences call measures and settings, and how they write values."""
+
+import math
+import re
+from typing import NamedTuple
+
+from sffl_snn.recipes.loading import KEYS
+
+
+class Measure(NamedTuple):
+    name: str  # as it stands within a sentence
+    unit: str = ""  # a share is 0 to 1 in the tables, and is shown in "%"
+    least: float = 0
+    most: float = math.inf
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.unit == "%" else 1
+
+    def axis(self, difference: bool = False) -> str:
+        name = f"difference in {self.name}" if difference else self.name
+        unit = "points" if difference and self.unit == "%" else self.unit
+        return capitalised(f"{name} ({unit})" if unit else name)
+
+    def text(self, value: float, difference: bool = False) -> str:
+        form = ".2f" if self.unit == "%" else ",.0f" if abs(value) >= 1000 else ".3f"
+        return f"{value * self.scale:{'+' * difference}{form}}"
+
+
+MEASURES = {
+    "accuracy": Measure("accuracy", "%", most=1),
+    "accuracy_lost": Measure("accuracy lost", "%", -1, 1),
+    "auroc_errors": Measure("AUROC for errors", most=1),
+    "auroc_foreign": Measure("AUROC for foreign images", most=1),
+    "calibration_error": Measure("expected calibration error", "%", most=1),
+    "confidence": Measure("confidence", "%", most=1),
+    "cos": Measure("orthogonality of the first kernels", "COS", most=1),
+    "ed_c": Measure("ED_c"),
+    "ed_d": Measure("ED_d"),
+    "ed_ratio": Measure("ED_d / ED_c"),
+    "fano_factor": Measure("Fano factor"),
+    "firing_rate": Measure("share of steps with a spike", "%", most=1),
+    "information": Measure("information", "bits", -math.inf),
+    "noise_correlation": Measure("mean noise correlation", "r", -1, 1),
+    "output_variance": Measure("variance of Y across trials"),
+    "probe_accuracy": Measure("probe accuracy", "%", most=1),
+    "share_correct": Measure("share of correct predictions", "%", most=1),
+    "single_trial_accuracy": Measure("accuracy of one trial", "%", most=1),
+    "steps": Measure("steps × trials per image"),
+    "synaptic_events": Measure("synaptic events per image"),
+}
+
+# Any other key reads well enough with spaces for its dots: "readout epochs".
+_SETTINGS = {
+    "images": "training images",
+    "input.flip": "mirroring",
+    "learning.alpha": "weight of consistency",
+    "learning.batch": "images in a batch",
+    "learning.projection": "projection width",
+    "learning.trials": "trials in learning",
+    "learning.updates": "updates of each block",
+    "network.blocks": "kind of block",
+    "network.channels": "channels",
+    "network.gain": "RMS drive",
+    "network.kernel": "kernel size",
+    "network.leak": "leak",
+    "network.offset": "mean drive",
+    "network.pool": "pooling size",
+    "network.steps": "steps in a window",
+    "noise.delay": "spike delay",
+    "noise.dropout": "input dropout",
+    "noise.failure": "release failure",
+    "noise.input": "input noise",
+    "noise.membrane": "membrane noise",
+    "noise.phase": "random phase",
+    "noise.scale": "noise strength",
+    "noise.shared": "shared noise",
+    "noise.threshold": "threshold noise",
+    "readout.labels": "labelled images",
+    "readout.rate": "readout's learning rate",
+}
+
+
+def measure_of(key: str) -> Measure:
+    return MEASURES.get(key, Measure(key.replace("_", " "), least=-math.inf))
+
+
+def setting_name(key: str) -> str:
+    if key.startswith("test."):
+        return f"{setting_name(key.removeprefix('test.'))} at test"
+    return _SETTINGS.get(key, re.sub(r"[._]", " ", key))
+
+
+def in_words(text: str) -> str:
+    """With words for each recipe key: "noise.scale = 2" becomes "noise strength = 2"."""
+    return re.sub(
+        r"\w+(\.\w+)+", lambda key: setting_name(key[0]) if key[0] in KEYS else key[0], text
+    )
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
