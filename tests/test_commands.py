@@ -128,13 +128,6 @@ def test_inspect_counts_spikes_when_it_has_data(command, saved):
     assert with_data == command("inspect", saved / "run", "--json")
 
 
-def test_nir_export_says_where_the_noise_goes(command, saved, tmp_path):
-    assert "metadata" in command(
-        "export", saved / "run", "--format=nir", "--out", tmp_path / "n.nir"
-    )
-    assert (tmp_path / "n.nir").stat().st_size > 1000
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -148,6 +141,7 @@ def test_nir_export_says_where_the_noise_goes(command, saved, tmp_path):
         ("predict {}/run {}/circuit", "circuit"),
         ("export {}/run --out {}/photos", "Cannot write"),
         ("export {}/run --out {}/run/weights.safetensors", "left alone"),
+        ("export {}/run --out {}/n.nir --format nir", "fit a quiet readout"),
         ("export {}/run --out {}/run/recipe.toml --format nir", "left alone"),
         ("train demo --data sample --out {}/run --start {}/run --overwrite", "would replace"),
         ("train {}/run/recipe.toml --data sample --out {}/run --overwrite", "would replace"),

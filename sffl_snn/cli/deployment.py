@@ -25,13 +25,12 @@ def export(
     loaded = sffl_snn.load(run).with_settings(parse_settings(assignments or []))
     figures = {"file": str(out), "format": kind}
     if kind == "nir":
-        from sffl_snn.interop.nir import NOISE_NOTE, export_nir
+        from sffl_snn.interop.nir import export_nir
 
         export_nir(loaded.circuit, out)
-        figures["note"] = NOISE_NOTE
     else:
         loaded.export(out)
-    emit(as_json, figures, f"Saved {out}. {figures.get('note', '')}".strip())
+    emit(as_json, figures, f"Saved {out}.")
 
 
 def simulate(

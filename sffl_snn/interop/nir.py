@@ -1,7 +1,7 @@
 """A circuit as a NIR graph of Conv2d, SumPool2d, IF, Flatten and Linear nodes.
 
 The graph takes one step of encoded input, and gives that step's share of the readout's sums.
-What NIR has no node for travels as metadata: the noise, the encoder and the scoring.
+What NIR has no node for travels as metadata: the encoder and the scoring.
 """
 
 import io
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.budget.activity import taps_inside
-from sffl_chip.circuit import Circuit, Layer, check_ranges
+from sffl_chip.circuit import Circuit, Layer, Noise, check_ranges
 from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.ranges import CURRENT_LIMIT
 from sffl_chip.errors import UserError
@@ -24,15 +24,9 @@ from sffl_snn.interop.extras import needs_extra
 with needs_extra("nir"):
     import nir
 
-NOISE_NOTE = (
-    "NIR has no noise: the graph runs without it, and its metadata holds the settings. A network "
-    "that trained with noise can lose much accuracy without it: see whether it does with "
-    "`evaluate --set test.noise.scale=0`, or train with --set noise.scale=0."
-)
-
 
 def export_nir(circuit: Circuit, path: str | Path) -> None:
-    """Write a graph that gives the circuit's spikes with noise off, or refuse."""
+    """Write a graph that gives the circuit's spikes, or refuse."""
     path, content = Path(path).expanduser(), io.BytesIO()
     check_replaceable(path, "NIR", nir.read)
     nir.write(content, to_nir(circuit))
@@ -41,6 +35,7 @@ def export_nir(circuit: Circuit, path: str | Path) -> None:
 
 def to_nir(circuit: Circuit) -> nir.NIRGraph:
     check_ranges(circuit)
+    _check_quiet(circuit)
     nodes: dict[str, nir.NIRNode] = {"input": nir.Input(np.array(circuit.encoder.shape[1:]))}
     outputs = []
     for index, layer in enumerate(circuit.layers):
@@ -139,6 +134,16 @@ def _integrate_and_fire(shape: tuple[int, ...], threshold: np.ndarray | float) -
     return nir.IF(r=np.ones(shape, np.float32), v_threshold=np.full(shape, threshold, np.float32))
 
 
+def _check_quiet(circuit: Circuit) -> None:
+    if any(layer.noise != Noise() for layer in circuit.layers):
+        raise UserError(
+            "NIR has no noise, and a readout that was fitted under noise loses its accuracy "
+            "without it. Keep the blocks, fit a quiet readout, and export that run: sffl-snn train "
+            "RUN/recipe.toml --data DATA --out NEW --start RUN --set learning.updates=0 "
+            "--set test.noise.scale=0"
+        )
+
+
 def _check_exact(circuit: Circuit, index: int) -> None:
     layer, name = circuit.layers[index], f"Layer {index + 1}"
     if layer.leak:
@@ -168,13 +173,11 @@ def _check_exact(circuit: Circuit, index: int) -> None:
 
 def _metadata(circuit: Circuit) -> dict[str, Any]:
     encoder, readout = circuit.encoder, circuit.readout
-    noise = {f"layer{n}": asdict(layer.noise) for n, layer in enumerate(circuit.layers, 1)}
     return {
         "dt": 1.0,
         "steps": circuit.steps,
         "trials": circuit.trials,
         "classes": json.dumps(circuit.classes),
         "encoder": asdict(encoder) | {"limit": INPUT_LIMIT},
-        "noise": noise,
         "readout": {"scale": readout.scale, "bias": readout.bias, "score": readout.score},
     }

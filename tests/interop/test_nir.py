@@ -1,7 +1,7 @@
 """Exported graphs, read back from their files and run by Norse and NIRTorch."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import nir
 import nirtorch
@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 import torch
 
+import sffl_snn
 from circuits import random_circuit, random_images, reference_trace
 from sffl_chip.circuit import Encoder, Noise
 from sffl_chip.circuit.noise import frame_of_step
 from sffl_chip.errors import UserError
+from sffl_snn.cli import main
 from sffl_snn.interop.nir import export_nir, to_nir
+from tiny import tiny_data, train_tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.load is being deprecated")
 
@@ -24,8 +27,8 @@ def with_layers(circuit, **changes):
 
 
 def exportable(seed, **options):
-    """No leak, and still images."""
-    circuit = with_layers(random_circuit(seed, **options), leak=0)
+    """No leak, no noise, and still images."""
+    circuit = with_layers(random_circuit(seed, **options), leak=0, noise=Noise())
     encoder = replace(circuit.encoder, shape=(1, *circuit.encoder.shape[1:]))
     return replace(circuit, encoder=encoder)
 
@@ -44,11 +47,22 @@ def steps_of(graph, images):
     return [inputs[:, frame] for frame in frame_of_step(shape[0], graph.metadata["steps"])]
 
 
+def nirtorch_sums(graph, images):
+    def neurons(node):
+        return norse.torch.IAFCell(norse.torch.IAFParameters(torch.tensor(node.v_threshold)))
+
+    model, state, sums = nirtorch.nir_to_torch(graph, {nir.IF: neurons}), None, 0
+    for inputs in steps_of(graph, images):
+        output, state = model(inputs, state)
+        sums = sums + output.detach().numpy()
+    return sums
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_norse_gives_the_same_spikes(seed, tmp_path):
     circuit = exportable(seed)
     images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
-    trace = reference_trace(with_layers(circuit, noise=Noise()), images)
+    trace = reference_trace(circuit, images)
     model, state = norse.torch.from_nir(graph), None
     assert trace.spikes[0].any()
     for step, inputs in enumerate(steps_of(graph, images)):
@@ -62,22 +76,43 @@ def test_norse_gives_the_same_spikes(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_nirtorch_gives_the_same_sums(seed, tmp_path):
-    def neurons(node):
-        return norse.torch.IAFCell(norse.torch.IAFParameters(torch.tensor(node.v_threshold)))
-
     circuit = exportable(seed, noisy=False, widths=[4, 5, 6])
     images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
-    model, state, sums = nirtorch.nir_to_torch(graph, {nir.IF: neurons}), None, 0
-    for inputs in steps_of(graph, images):
-        output, state = model(inputs, state)
-        sums = sums + output.detach().numpy()
-    assert np.array_equal(sums, reference_trace(circuit, images).sums[0])
+    assert np.array_equal(nirtorch_sums(graph, images), reference_trace(circuit, images).sums[0])
 
 
-def test_noise_classes_and_scoring_travel_as_metadata(tmp_path):
+def test_a_noisy_run_is_refused_and_the_command_named_gives_one_that_keeps_its_accuracy(tmp_path):
+    noisy, quiet, data = tmp_path / "noisy", tmp_path / "quiet", tmp_path / "data.npz"
+    train, test = tiny_data().train, tiny_data().test
+    np.savez(
+        data,
+        x_train=train.images[:, 0],
+        y_train=train.labels,
+        x_test=test.images[:, 0],
+        y_test=test.labels,
+    )
+    run = train_tiny(out=noisy, data=data)
+    with pytest.raises(UserError, match="NIR has no noise") as refusal:
+        export_nir(run.circuit, tmp_path / "n.nir")
+    assert not (tmp_path / "n.nir").exists()
+
+    names = {"RUN/recipe.toml": noisy / "recipe.toml", "RUN": noisy, "DATA": data, "NEW": quiet}
+    advice = [names.get(word, word) for word in str(refusal.value).split("sffl-snn")[1].split()]
+    for arguments in (advice, ["export", quiet, "--format=nir", "--out", tmp_path / "n.nir"]):
+        with pytest.raises(SystemExit, match="0"):
+            main(list(map(str, arguments)))
+    graph = nir.read(tmp_path / "n.nir")
+    readout, sums = graph.metadata["readout"], nirtorch_sums(graph, test.images)
+    outputs = readout["scale"] * sums / graph.metadata["steps"] + readout["bias"]
+    scores = outputs**2 if readout["score"] == "square" else outputs
+    accuracy = np.mean(scores.argmax(axis=1) == test.labels)
+    assert accuracy == sffl_snn.load(quiet).evaluate().accuracy
+    assert accuracy > max(0.5, run.evaluate().accuracy - 0.1)
+
+
+def test_classes_and_scoring_travel_as_metadata(tmp_path):
     circuit = replace(exportable(0), classes=("é", "猫", "c"))
     metadata = read_back(circuit, tmp_path).metadata
-    assert metadata["noise"]["layer1"] == asdict(circuit.layers[0].noise) != asdict(Noise())
     assert json.loads(metadata["classes"]) == ["é", "猫", "c"]
     assert np.array_equal(metadata["readout"]["scale"], circuit.readout.scale)
     assert metadata["readout"]["score"] == "square"
