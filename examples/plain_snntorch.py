@@ -1,10 +1,10 @@
 """Trains one layer of an ordinary snnTorch network with `NoisyLIF` and the ED loss: no labels."""
 
 import torch
-from snntorch import surrogate, utils
+from snntorch import surrogate
 from torch import nn
 
-from sffl_snn import NoisyLIF, ed_terms, load_data
+from sffl_snn import NoisyLIF, ed_terms, load_data, reset
 
 STEPS, TRIALS, BATCH = 8, 2, 16
 
@@ -19,7 +19,7 @@ optimiser = torch.optim.Adam(net.parameters(), lr=0.02)
 
 for update in range(101):
     batch = images[torch.randint(len(images), (BATCH,))].repeat(TRIALS, 1, 1, 1)
-    utils.reset(net)  # a new window, with a new phase
+    reset(net)  # a new window, with a new phase
     counts = sum(net(batch) for _ in range(STEPS)).unflatten(0, (TRIALS, BATCH))
     ed_c, ed_d = ed_terms(counts)  # of [trial, image, channel, y, x]
     optimiser.zero_grad()

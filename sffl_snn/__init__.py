@@ -3,7 +3,6 @@
 Names are imported when first used, so that `sffl-snn --help` does not wait for torch.
 """
 
-import os
 import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -16,15 +15,13 @@ if TYPE_CHECKING:
     from sffl_snn.model.blocks import RateBlock as RateBlock
     from sffl_snn.model.blocks import SpikingBlock as SpikingBlock
     from sffl_snn.model.neuron import NoisyLIF as NoisyLIF
+    from sffl_snn.model.neuron import reset as reset
     from sffl_snn.runs.folder import load as load
     from sffl_snn.runs.run import Run as Run
     from sffl_snn.runs.simulation import simulate as simulate
     from sffl_snn.runs.training import train as train
     from sffl_snn.studies.report import report as report
     from sffl_snn.studies.study import study as study
-
-# Read when torch loads. Threads that spin as they wait make a busy machine ten times as slow.
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 IMPORTED_AT = time.time()  # studies notice source files that are edited later
 
@@ -39,6 +36,7 @@ _HOMES = {
     "load": "sffl_snn.runs.folder",
     "load_data": "sffl_snn.data",
     "report": "sffl_snn.studies.report",
+    "reset": "sffl_snn.model.neuron",
     "simulate": "sffl_snn.runs.simulation",
     "study": "sffl_snn.studies.study",
     "train": "sffl_snn.runs.training",

@@ -1,6 +1,7 @@
 """Thin commands over the Python API. Each imports what it needs only when it runs."""
 
 import logging
+import os
 import sys
 
 import typer
@@ -32,6 +33,8 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Read when torch loads. Threads that spin as they wait make a busy machine ten times as slow.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     logging.basicConfig(format="%(message)s")
     try:
         app(arguments, prog_name="sffl-snn")

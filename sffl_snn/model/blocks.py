@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sffl_chip.circuit.network import pool_padding
 from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
-from sffl_snn.model.neuron import NoisyLIF
+from sffl_snn.model.neuron import noisy_window
 from sffl_snn.model.response import count_table, sample_counts
 
 Total = Callable[[Tensor], Tensor]  # sums a tensor over the processes that share a batch
@@ -163,9 +163,8 @@ class SpikingBlock(NeuronBlock):
             drives = self.drive(inputs).expand(self.steps, -1, -1, -1, -1)
         else:
             drives = self.drive(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
-        neuron = NoisyLIF(1 - self.leak, phase=self.phase, membrane=self.membrane, init_hidden=True)
-        neuron.to(inputs.device)
-        return torch.stack([self.max_pool(neuron(drive)) for drive in drives])
+        window = noisy_window(drives, 1 - self.leak, self.phase, self.membrane)
+        return torch.stack([self.max_pool(spikes) for spikes in window])
 
 
 class RateBlock(NeuronBlock):

@@ -1,11 +1,13 @@
 """The noisy neuron, for anyone's snnTorch network."""
 
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import snntorch
 import torch
-from torch import Tensor
+from snntorch.surrogate import ATan
+from torch import Tensor, nn
 
 
 class NoisyLIF(snntorch.Leaky):
@@ -14,9 +16,9 @@ class NoisyLIF(snntorch.Leaky):
     v ← β·v + input + ξ;  spike = v > θ;  v ← 0 where it spiked, in the same step.
 
     ξ is uniform with a standard deviation of `membrane`·θ. The first step of a window adds
-    a phase, uniform in [0, `phase`·θ). A window starts when the state is reset, by
-    `snntorch.utils.reset`, `reset_mem` or a `mem` of zeros. Noise comes from torch's generator,
-    in evaluation mode too. Other arguments are those of `snntorch.Leaky`, but for the reset's.
+    a phase, uniform in [0, `phase`·θ). Between windows the potential `mem` is empty: `reset`,
+    `reset_mem` and `snntorch.utils.reset` make it so. Noise comes from torch's generator, in
+    evaluation mode too. Other arguments are those of `snntorch.Leaky`, but for the reset's.
     """
 
     mem: Tensor
@@ -24,54 +26,97 @@ class NoisyLIF(snntorch.Leaky):
     def __init__(
         self, beta: float = 1.0, *, phase: float = 1.0, membrane: float = 0.2, **leaky: Any
     ) -> None:
+        leaky["spike_grad"] = leaky.get("spike_grad") or _spike
         super().__init__(beta, reset_mechanism="zero", reset_delay=False, **leaky)
         self.phase, self.membrane = phase, membrane
-        self._left: Tensor | None = None  # the state as the last step left it
-        self._register_weakly()
+        _Listed.enter(self)
+
+    def reset_mem(self) -> Tensor:
+        self.mem = self.mem.new_empty(0)
+        return self.mem
 
     def forward(self, input_: Tensor, mem: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
         mem = self.mem if mem is None else mem
-        # snnTorch's resets swap the state for zeros and call nothing of ours.
-        first = mem.shape != input_.shape or (mem is not self._left and not mem.any())
+        first = mem.shape != input_.shape
         spikes, self.mem = self.advance(input_, torch.zeros_like(input_) if first else mem, first)
-        self._left = self.mem
         return spikes if self.init_hidden and not self.output else (spikes, self.mem)
 
     def advance(self, current: Tensor, potential: Tensor, first: bool) -> tuple[Tensor, Tensor]:
         """One step: the spikes and the new potential."""
         potential = self.beta.clamp(0, 1) * potential + current
-        if first and self.phase:
-            potential = potential + torch.rand_like(current) * (self.phase * self.threshold)
-        if self.membrane:
-            reach = 3**0.5 * self.membrane
-            potential = (
-                potential + torch.empty_like(current).uniform_(-reach, reach) * self.threshold
-            )
+        potential = _with_noise(potential, self.phase * first, self.membrane, self.threshold)
         if self.state_quant:
             potential = self.state_quant(potential)
-        spikes = (
-            self.fire_inhibition(len(potential), potential)
-            if self.inhibition
-            else self.fire(potential)
-        )
-        return spikes, potential.masked_fill(spikes.detach() != 0, 0)
+        if self.inhibition:
+            return _after(self.fire_inhibition(len(potential), potential), potential)
+        return _after(self.fire(potential), potential)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_left": None}  # its graph could not be copied
+        return self.__dict__ | {"_buffers": self._buffers | {"mem": self.mem.detach()}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._register_weakly()  # so that copies are reset too
-
-    def _register_weakly(self) -> None:
-        """snnTorch's list of neurons would keep this one, and its state, alive for ever."""
-        _unregister(self)
-        proxy = weakref.proxy(self)
-        snntorch.SpikingNeuron.instances.append(proxy)
-        weakref.finalize(self, _unregister, proxy)
+        _Listed.enter(self)
 
 
-def _unregister(entry: object) -> None:
-    # A new list, because a neuron can be collected while snnTorch walks the old one.
-    neurons = snntorch.SpikingNeuron
-    neurons.instances = [other for other in neurons.instances if other is not entry]
+def reset(network: nn.Module) -> None:
+    """Start a new window in each snnTorch neuron of `network`, however nested, and in no other."""
+    for module in network.modules():
+        if hasattr(module, "reset_mem"):
+            module.reset_mem()  # type: ignore[operator]
+
+
+def noisy_window(drives: Tensor, beta: float, phase: float, membrane: float) -> Iterator[Tensor]:
+    """Each step's spikes, as a new `NoisyLIF` fires them, for drives [step, ...] in thresholds."""
+    potential = torch.zeros_like(drives[0])
+    for step, drive in enumerate(drives):
+        potential = _with_noise(beta * potential + drive, phase * (step == 0), membrane, 1.0)
+        spikes, potential = _after(_spike(potential - 1), potential)
+        yield spikes
+
+
+def _with_noise(potential: Tensor, phase: float, membrane: float, unit: Tensor | float) -> Tensor:
+    if phase:
+        potential = potential + torch.rand_like(potential) * (phase * unit)
+    if membrane:
+        reach = 3**0.5 * membrane
+        potential = potential + torch.empty_like(potential).uniform_(-reach, reach) * unit
+    return potential
+
+
+def _spike(excess: Tensor) -> Tensor:
+    """snnTorch's default surrogate, as a function that can be pickled."""
+    return ATan.apply(excess, 2.0)
+
+
+def _after(spikes: Tensor, potential: Tensor) -> tuple[Tensor, Tensor]:
+    """The spikes, in the potential's float type, and the potential that they leave."""
+    return spikes.to(potential.dtype), potential.masked_fill(spikes.detach() != 0, 0)
+
+
+class _Listed(snntorch.Leaky):
+    """Stands for a neuron in snnTorch's list of all neurons, which would keep it alive for ever.
+
+    snnTorch resets a listed neuron by assigning its `mem`, and detaches it by reading that.
+    """
+
+    def __init__(self, neuron: NoisyLIF) -> None:
+        self.__dict__["neuron"] = weakref.ref(neuron)
+
+    @classmethod
+    def enter(cls, neuron: NoisyLIF) -> None:
+        """The dead leave the list only here, so that it never shrinks while snnTorch walks it."""
+        snntorch.SpikingNeuron.instances = [cls(neuron)] + [
+            each
+            for each in snntorch.SpikingNeuron.instances
+            if each is not neuron and not (isinstance(each, cls) and each.neuron() is None)
+        ]
+
+    @property
+    def mem(self) -> Tensor:
+        neuron = self.neuron()
+        return torch.empty(0) if neuron is None else neuron.mem
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "mem" and (neuron := self.neuron()) is not None:
+            neuron.reset_mem()

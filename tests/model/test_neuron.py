@@ -1,5 +1,7 @@
 import copy
 import gc
+import pickle
+import weakref
 
 import pytest
 import snntorch
@@ -7,7 +9,8 @@ import torch
 from snntorch import utils
 from torch import nn
 
-from sffl_snn import NoisyLIF
+from sffl_snn import NoisyLIF, SpikingBlock, reset
+from sffl_snn.model.neuron import noisy_window
 
 
 def window(neuron, drive, steps):
@@ -37,11 +40,12 @@ def test_membrane_noise_is_in_thresholds():
 
 
 @pytest.mark.parametrize("copied", [False, True])
-def test_snntorchs_reset_starts_a_new_window(copied):
+@pytest.mark.parametrize("start", [reset, utils.reset])
+def test_a_reset_starts_a_new_window(start, copied):
     network = nn.Sequential(NoisyLIF(membrane=0, init_hidden=True))
     network = copy.deepcopy(network) if copied else network
     for _ in range(2):
-        utils.reset(network)
+        start(network)
         assert not network[0].mem.any()
         network(torch.zeros(1000))
         phase = network[0].mem.clone()
@@ -49,10 +53,63 @@ def test_snntorchs_reset_starts_a_new_window(copied):
         assert 0.4 < phase.mean() < 0.6 and torch.equal(network[0].mem, phase)
 
 
-def test_a_detached_state_goes_on_with_the_same_window():
-    neuron = NoisyLIF(membrane=0)
-    _, first = neuron(torch.zeros(100))
-    assert torch.equal(neuron(torch.zeros(100), first.detach())[1], first)
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_detached_state_goes_on_with_the_same_window(hidden):
+    """After its first spike, this neuron fires at every fourth step, unless it gets a phase."""
+    torch.manual_seed(0)
+    neuron, spikes = NoisyLIF(membrane=0), []
+    mem = neuron.reset_mem()
+    for _ in range(100):
+        spike, mem = neuron(torch.tensor([0.3]), None if hidden else mem.detach())
+        neuron.mem = mem.detach()
+        spikes.append(spike)
+    assert set(torch.cat(spikes).nonzero().flatten().diff().tolist()) == {4}
+
+
+def test_reset_reaches_nested_neurons_of_one_network():
+    ours, plain, other = (kind(0.9) for kind in (NoisyLIF, snntorch.Leaky, NoisyLIF))
+    for neuron in (ours, plain, other):
+        neuron(torch.full((9,), -2.0))
+    reset(nn.Sequential(nn.ModuleDict({"deep": nn.Sequential(ours, plain)})))
+    assert not ours.mem.any() and not plain.mem.any() and other.mem.all()
+
+
+def test_snntorch_can_cut_the_graph_and_keep_the_window():
+    neuron = NoisyLIF(init_hidden=True)
+    neuron(torch.full((9,), -2.0, requires_grad=True))
+    snntorch.Leaky.detach_hidden()
+    assert neuron.mem.all() and not neuron.mem.requires_grad
+
+
+def test_a_blocks_window_is_the_neurons():
+    drive, results = torch.linspace(-0.2, 1, 50, requires_grad=True), []
+    neuron = NoisyLIF(0.75, phase=0.5, membrane=0.1, init_hidden=True)
+    for steps in (map(neuron, [drive] * 6), noisy_window(drive.expand(6, -1), 0.75, 0.5, 0.1)):
+        torch.manual_seed(0)
+        spikes = torch.stack(list(steps))
+        results.append((spikes, *torch.autograd.grad(spikes.sum(), drive)))
+    assert results[0][0].any()
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_other_float_types_are_kept(dtype):
+    inputs = torch.randn(2, 1, 6, 6, dtype=dtype)
+    for first in (NoisyLIF(init_hidden=True), SpikingBlock(1, 2, pool=1, steps=2)):
+        network = nn.Sequential(nn.Linear(6, 6), first, nn.Linear(6, 2)).to(dtype)
+        network(inputs).sum().backward()
+        assert network[0].weight.grad.dtype == dtype and network[0].weight.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("start", [reset, utils.reset])
+def test_one_compiled_graph_gives_the_same_spikes_over_windows(start):
+    network, results = nn.Sequential(NoisyLIF(0.7, init_hidden=True)), []
+    for model in (network, torch.compile(network, backend="eager", fullgraph=True)):
+        torch.manual_seed(0)
+        for _ in range(2):
+            start(network)
+            results.append(window(model, torch.full((50,), 0.4), 3))
+    assert torch.equal(torch.cat(results[:2]), torch.cat(results[2:]))
 
 
 def test_the_gradient_is_the_surrogates():
@@ -61,21 +118,24 @@ def test_the_gradient_is_the_surrogates():
     assert current.grad.item() == pytest.approx(1 / (1 + (torch.pi * 0.5) ** 2))  # arctangent's
 
 
-def test_neurons_do_not_pile_up_in_snntorchs_list():
-    gc.collect()
-    before = len(snntorch.SpikingNeuron.instances)
-    for _ in range(20):
-        NoisyLIF()(torch.zeros(3))
-    gc.collect()
-    assert len(snntorch.SpikingNeuron.instances) == before
-    snntorch.Leaky.reset_hidden()  # would raise on a dead entry
+def test_neurons_neither_pile_up_in_snntorchs_list_nor_leave_it_unasked():
+    kept, lengths = NoisyLIF(), []
+    for _ in range(3):
+        neuron = weakref.ref(NoisyLIF())
+        lengths.append(len(snntorch.SpikingNeuron.instances))
+        gc.collect()  # which can happen while snnTorch walks the list by index
+        assert neuron() is None and len(snntorch.SpikingNeuron.instances) == lengths[-1]
+        utils.reset(nn.Sequential(kept))
+    assert lengths[1] == lengths[2]
 
 
-def test_a_network_can_be_copied_after_a_backward_pass():
-    net = torch.nn.Sequential(torch.nn.Linear(2, 3), NoisyLIF(init_hidden=True))
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_made_after_a_backward_pass_goes_on_with_the_window(clone):
+    net = nn.Sequential(nn.Linear(2, 50), NoisyLIF(membrane=0, init_hidden=True))
     net(torch.ones(1, 2)).sum().backward()
-    utils.reset(net)
-    assert copy.deepcopy(net)(torch.ones(1, 2)).shape == (1, 3)
+    copied = clone(net)
+    assert net[1].mem.requires_grad
+    assert torch.equal(window(copied, torch.ones(1, 2), 5), window(net, torch.ones(1, 2), 5))
 
 
 @pytest.mark.filterwarnings("ignore:Inhibition")

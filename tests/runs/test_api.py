@@ -169,10 +169,12 @@ def test_noise_asked_of_a_quiet_network_is_not_dropped_in_silence(run, caplog):
 
 
 @pytest.mark.parametrize(("given", "expected"), [(None, "passive"), ("active", "active")])
-def test_waiting_threads_sleep_unless_the_user_says_otherwise(given, expected, monkeypatch):
-    monkeypatch.delenv("OMP_WAIT_POLICY")
+def test_only_the_command_makes_waiting_threads_sleep(given, expected, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
     if given:
         monkeypatch.setenv("OMP_WAIT_POLICY", given)
-    code = "import os, sys, sffl_snn; print(os.environ['OMP_WAIT_POLICY'], 'torch' in sys.modules)"
+    code = """import atexit, os, sys, sffl_snn.cli
+def show(): print(os.environ.get("OMP_WAIT_POLICY"), "torch" in sys.modules)
+show(), atexit.register(show), sffl_snn.cli.main(["--help"])"""
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == [expected, "False"]
+    assert printed.split()[:2] + printed.split()[-2:] == [str(given), "False", expected, "False"]
