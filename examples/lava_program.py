@@ -21,7 +21,7 @@ from lava.proc.io import sink, source
 
 circuit, paths = load_circuit(sys.argv[1]), sys.argv[2:]
 if paths:
-    images = read_images(paths, circuit.encoder.shape)
+    images = read_images(paths, circuit.encoder.format)
 else:
     images = np.random.default_rng(0).integers(0, 256, (3, *circuit.encoder.shape), np.uint8)
 

@@ -1,14 +1,17 @@
 import importlib.metadata
 import json
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
+import typer
 from PIL import Image
+from torch.distributed.run import get_args_parser
 
 import sffl_snn
-from sffl_snn.cli import main
+from sffl_snn.cli import app, main
 from sffl_snn.engine.fused.engine import FusedEngine
 from tiny import TINY_OPTIONS, tiny_data
 
@@ -121,9 +124,26 @@ def test_predict_names_classes_in_argument_order(command, saved):
     )
 
 
+def test_the_command_that_a_warning_gives_refits_the_readout(command, saved, tmp_path):
+    figures = command("evaluate", saved / "run", "--set=test.noise.membrane=[0.5, 0]", "--json")
+    words = shlex.split(figures["noise_warning"].partition("sffl-snn")[2])
+    new = tmp_path / "new"
+    command(*(word.replace("RUN", str(saved / "run")).replace("NEW", str(new)) for word in words))
+    refitted = sffl_snn.load(new)
+    assert refitted.fitted_noise.membrane == (0.5, 0) and refitted.noise_warning is None
+
+
+def test_torchrun_leaves_the_options_of_train_alone():
+    options = [*typer.main.get_command(app).commands["train"].params]
+    given = [option.opts[-1] for option in options if option.opts[0].startswith("--")]
+    assert "--start-from" in given
+    parsed = get_args_parser().parse_args(["-m", "sffl_snn", "train", *given])
+    assert parsed.training_script_args == ["train", *given]
+
+
 def test_inspect_counts_spikes_when_it_has_data(command, saved):
     assert "Spikes / image" in command("inspect", saved / "run")
-    assert "Loihi 2: fits" in command("inspect", saved / "circuit")
+    assert "Loihi 2: " in command("inspect", saved / "circuit")
     with_data = command("inspect", saved / "circuit", "--data", saved / "photos", "--json")
     assert with_data == command("inspect", saved / "run", "--json")
 

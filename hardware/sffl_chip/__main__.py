@@ -31,7 +31,7 @@ def main(argv: list[str] | None = None) -> None:
 
 def _classify(options: argparse.Namespace) -> None:
     circuit = load_circuit(options.file)
-    images = read_images(options.images, circuit.encoder.shape)
+    images = read_images(options.images, circuit.encoder.format)
     result = simulate(
         circuit, images, seed=options.seed, trials=options.trials, stock=options.stock
     )

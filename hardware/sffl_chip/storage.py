@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from sffl_chip.errors import UserError
+from sffl_chip.errors import UserError, reading
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -63,18 +63,20 @@ def save_arrays(
 def load_arrays(
     path: Path, kind: str, version: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Read what `save_arrays` wrote. Nothing in the file is ever run."""
-    if not path.is_file():
-        raise UserError(f"There is no {kind} file at {path}.")
+    """Read what `save_arrays` wrote, in formats up to `version`. Nothing in it is ever run."""
+    with reading(path):
+        if not path.is_file():
+            raise UserError(f"There is no {kind} file at {path}.")
+        path.open("rb").close()  # safetensors would call an unreadable file a missing one
     try:
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
             if metadata.get("format") != f"sffl-snn {kind}":
                 raise UserError(f"{path} is not an sffl-snn {kind} file.")
-            if metadata.get("version") != str(version):
+            if metadata.get("version") not in [str(n) for n in range(1, version + 1)]:
                 raise UserError(
                     f"{path} has {kind} format {metadata.get('version')}, and this release reads "
-                    f"format {version}. Upgrade sffl-snn."
+                    f"up to format {version}. Upgrade sffl-snn."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, TypeError) as error:

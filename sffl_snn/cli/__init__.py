@@ -41,3 +41,6 @@ def main(arguments: list[str] | None = None) -> None:
     except (UserError, LavaFailed) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except PermissionError as error:
+        print(f"Error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        sys.exit(2)

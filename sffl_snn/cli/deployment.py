@@ -28,9 +28,10 @@ def export(
         from sffl_snn.interop.nir import export_nir
 
         export_nir(loaded.circuit, out)
+        loaded.warn_of_noise()
     else:
         loaded.export(out)
-    emit(as_json, figures, f"Saved {out}.")
+    emit(as_json, figures | options.noise_entry(loaded.noise_warning), f"Saved {out}.")
 
 
 def simulate(

@@ -12,6 +12,9 @@ DEFAULT_DATA_DIR = Path("~/.cache/sffl-snn")
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run.")]
 Data = Annotated[str, Option(help=DATA_HELP)]
 OptionalData = Annotated[str | None, Option(help=f"{DATA_HELP} By default, the run's.")]
+Kind = Annotated[
+    Literal["images", "events"] | None, Option(help="What the data is, where it could be either.")
+]
 DataDir = Annotated[Path, Option(help="Where named data sets are downloaded to.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
@@ -29,13 +32,19 @@ def emit(as_json: bool, figures: dict[str, Any], text: str) -> None:
 
 
 def accuracy_line(figures: dict[str, Any]) -> str:
+    seen = figures["seen_in_training"]
+    copies = f", of which {seen:,} are also training images" if seen else ""
     lowest = sorted(figures["recall"].items(), key=lambda entry: entry[1])[:3]
     return (
-        f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images "
+        f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images{copies} "
         f"({figures['images_per_second']:,.1f} images/s)\n"
         f"Balanced accuracy {figures['balanced_accuracy']:.2%}; lowest recall: "
         + ", ".join(f"{name} {recall:.1%}" for name, recall in lowest)
     )
+
+
+def noise_entry(warning: str | None) -> dict[str, str]:
+    return {"noise_warning": warning} if warning else {}
 
 
 def verification_line(figures: dict[str, Any]) -> str:

@@ -35,9 +35,17 @@ def train(
     recipe: Annotated[str, Argument(help="demo, quick, best, paper, or a TOML file.")],
     data: options.Data,
     out: Annotated[Path, Option(help="The run's folder.")],
+    kind: options.Kind = None,
     assignments: options.Assignments = None,
     seed: Annotated[int | None, Option(help="Of the weights, the batches and the noise.")] = None,
-    start: Annotated[Path | None, Option(help="Begin with this run's kernels.")] = None,
+    start: Annotated[
+        Path | None,
+        Option(
+            "--start",
+            "--start-from",
+            help="Begin with this run's kernels. Under torchrun, write --start-from.",
+        ),
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the folder's run.")] = False,
     engine: options.Engine = "fused",
@@ -57,6 +65,7 @@ def train(
             data,
             out,
             settings,
+            kind=kind,
             start=start,
             resume=resume,
             overwrite=overwrite,
@@ -111,6 +120,6 @@ def predict(
         "images": len(predictions),
         "seconds": seconds,
         "images_per_second": len(predictions) / seconds,
-    }
+    } | options.noise_entry(loaded.noise_warning)
     rows = zip(images, predictions, strict=True)
     emit(as_json, figures, "\n".join(f"{path}\t{name}\t{sure:.3f}" for path, (name, sure) in rows))

@@ -24,6 +24,7 @@ def find_classes(parts: Parts) -> tuple[str, ...]:
             f"{name} has {len(found):,} class(es){_listed(sorted(found), ': ')}; training needs "
             f"2 to {MAX_CLASSES:,}."
         )
+    _check_spellings(found, name)
     given = [label for label in dict.fromkeys(parts.order) if label in found]
     numbers = sorted(filter(_NUMBER.fullmatch, found), key=lambda label: (float(label), label))
     return tuple(dict.fromkeys(given + numbers + sorted(found)))
@@ -34,6 +35,11 @@ def label_indices(part: Part, classes: Sequence[str]) -> np.ndarray:
     index = {NO_LABEL: UNLABELLED, _MINUS_ONE: UNLABELLED}
     index |= {label: number for number, label in enumerate(classes)}
     if unknown := sorted(set(part.labels) - index.keys()):
+        for label in unknown:
+            for twin in (each for each in classes if each.casefold() == label.casefold()):
+                raise UserError(
+                    f"{part.name} has the class {label!r}, but training spells it {twin!r}."
+                )
         raise UserError(
             f"{part.name} has classes that are not in the training data: {_listed(unknown)}. "
             f"The training classes are {_listed(classes)}."
@@ -42,6 +48,18 @@ def label_indices(part: Part, classes: Sequence[str]) -> np.ndarray:
     if unlabelled := np.count_nonzero(labels == UNLABELLED):
         log.warning("%s: %d image(s) have no label.", part.name, unlabelled)
     return labels
+
+
+def _check_spellings(labels: set[str], name: str) -> None:
+    """Single letters may differ by their case alone, as the classes of handwriting do."""
+    first: dict[str, str] = {}
+    for label in sorted(labels):
+        twin = first.setdefault(" ".join(label.casefold().split()), label)
+        if twin != label and len(label) > 1:
+            raise UserError(
+                f"{name} has the labels {twin!r} and {label!r}. Spell them alike if they are one "
+                "class, or rename one if they are two."
+            )
 
 
 def _minus_one_is_a_class(found: set[str], test: Part | None) -> bool:

@@ -1,40 +1,49 @@
-"""Event frames. Their values count events, so they are never rescaled like brightness."""
+"""Event frames. Their values count events, so resizing adds them up."""
 
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import ImageShape
+from sffl_chip.input_format import InputFormat
 
 MAX_COUNT = 255
 
 
-def are_events(shape: ImageShape) -> bool:
-    """Several frames, or the two polarities of one."""
-    return shape[0] > 1 or shape[1] == 2
+def not_counts(values: np.ndarray) -> np.ndarray:
+    """The values that cannot be numbers of events."""
+    return values[~np.isfinite(values) | (values < 0) | (values != np.rint(values))]
 
 
-def fit_events(counts: np.ndarray, shape: ImageShape, name: str) -> np.ndarray:
+def fit_events(frames: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
     """Both [image, frame, polarity, y, x]. Empty frames follow a short recording."""
-    frames, polarities, height, width = shape
-    if counts.shape[1] > frames or counts.shape[2] != polarities:
+    if frames.dtype == np.uint8 and frames.shape[1:] == taken.shape:
+        return frames
+    most, polarities, height, width = taken.shape
+    if frames.shape[1] > most or frames.shape[2] != polarities:
         raise UserError(
-            f"{name} has {counts.shape[1]} frame(s) of {counts.shape[2]} channel(s) to an image, "
-            f"where up to {frames} frame(s) of {polarities} are needed."
+            f"{name} has {frames.shape[1]} frame(s) of {frames.shape[2]} channel(s) to an image, "
+            f"where up to {most} frame(s) of {polarities} are needed."
         )
-    counts = counts.astype(np.float32)
-    wrong = counts[~np.isfinite(counts) | (counts < 0) | (counts != np.rint(counts))]
-    if wrong.size:
+    counts = frames.astype(np.float32)
+    if (wrong := not_counts(counts)).size:
         raise UserError(
             f"{name} has the value {wrong[0]:g} in its event frames; a count of events is a whole "
             "number from 0 up."
         )
-    if counts.shape[3:] != (height, width):
-        counts = _bins(counts.shape[3], height) @ counts @ _bins(counts.shape[4], width).T
-    fitted = np.zeros((len(counts), *shape), np.uint8)
+    counts = binned(counts, height, width)
+    if taken.span:
+        counts = np.ceil(counts * MAX_COUNT / taken.span[1])  # up, so that no event vanishes
+    fitted = np.zeros((len(counts), *taken.shape), np.uint8)
     fitted[:, : counts.shape[1]] = counts.clip(max=MAX_COUNT)
     return fitted
 
 
+def binned(counts: np.ndarray, height: int, width: int) -> np.ndarray:
+    """[..., y, x] at another size, with every event kept."""
+    if counts.shape[-2:] == (height, width):
+        return counts
+    return _bins(counts.shape[-2], height) @ counts @ _bins(counts.shape[-1], width).T
+
+
 def _bins(old: int, new: int) -> np.ndarray:
-    """[new, old]: 1 where an old pixel's events land, so that resizing loses none."""
+    """[new, old]: 1 where an old pixel's events land."""
     return (np.arange(old) * new // old == np.arange(new)[:, None]).astype(np.float32)

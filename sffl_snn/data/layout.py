@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import ImageShape
+from sffl_chip.input_format import ImageShape
 
 Size = tuple[int, int]  # height, width
 
@@ -13,7 +13,9 @@ _FEW = 4  # an axis this short holds channels: grey, two polarities, RGB or RGBA
 _CLEARLY_ROUGHER = 1.25
 
 
-def standard_axes(stack: np.ndarray, size: Size | None, name: str) -> np.ndarray:
+def standard_axes(
+    stack: np.ndarray, size: Size | None, name: str, *, events: bool = False
+) -> np.ndarray:
     """[image, frame, channel, y, x] from [image, ...]. `size` settles what is left open."""
     if stack.dtype.kind not in "buif" or not 2 <= stack.ndim <= 5 or stack.size == 0:
         raise UserError(
@@ -25,17 +27,36 @@ def standard_axes(stack: np.ndarray, size: Size | None, name: str) -> np.ndarray
         return _unflatten(stack, size, name)[:, None]
     if stack.ndim == 3:
         return stack[:, None, None]
+    if events and could_be_a_line_sensor(stack):
+        return stack[:, :, :, None]
     if stack.ndim == 4:
         last = _channels_last(stack.shape[1:], size, name)
         return (np.moveaxis(stack, -1, 1) if last else stack)[:, None]
-    return np.moveaxis(stack, -1, 2) if stack.shape[4] <= _FEW < stack.shape[2] else stack
+    channels, height, width = stack.shape[2:]
+    if width > _FEW or channels <= _FEW or size == (height, width):
+        return stack
+    if size == (channels, height):
+        return np.moveaxis(stack, -1, 2)
+    if height > _FEW and (width > 1 or channels == height):
+        raise UserError(
+            f"{name} has images of shape {stack.shape[1:]}, which as [frame, channel, y, x] have "
+            f"{channels} channels. If the channels are last, move them with "
+            f"np.moveaxis(x, -1, -3); if not, give the size as ({height}, {width})."
+        )
+    return stack
+
+
+def could_be_a_line_sensor(stack: np.ndarray) -> bool:
+    """Tonic gives the events of a cochlea as [time, polarity, x]."""
+    return stack.ndim == 4 and stack.shape[1] > 1 and stack.shape[2] <= 2 and stack.shape[3] > _FEW
 
 
 def is_one_image(array: np.ndarray, shape: ImageShape) -> bool:
     """Whether an array for a network of this shape is one image, and not a stack of them."""
     frames, channels, height, width = shape
     if frames > 1:
-        return array.ndim < 5
+        lines = height == 1 and could_be_a_line_sensor(array) and array.shape[1:3] != (channels, 1)
+        return array.ndim < 5 and not lines
     if array.ndim == 2:
         return array.shape == (height, width) or array.shape[1] != math.prod(shape)
     if array.ndim != 3:

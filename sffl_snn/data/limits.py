@@ -7,7 +7,7 @@ import psutil
 
 from sffl_chip.circuit.ranges import MAX_STEPS
 from sffl_chip.errors import UserError
-from sffl_chip.images import ImageShape
+from sffl_chip.input_format import ImageShape
 
 MAX_SIDE = 1024
 MAX_CHANNELS = 64
@@ -39,10 +39,10 @@ def check_shape(name: str, images: int, shape: ImageShape) -> None:
     check_memory(f"{name}, as {images:,} images of {shape},", images * math.prod(shape))
 
 
-def check_memory(name: str, size: int) -> None:
+def check_memory(name: str, size: int, fewer: str = "or smaller images") -> None:
     limit = psutil.virtual_memory().total // 2
     if size > limit:
         raise UserError(
             f"{name} needs {size / 1e9:,.1f} GB; the limit is {limit / 1e9:,.1f} GB, half of this "
-            "machine's memory. Use fewer or smaller images."
+            f"machine's memory. Use fewer {fewer}."
         )

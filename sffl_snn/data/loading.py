@@ -9,107 +9,129 @@ from typing import Any
 
 import numpy as np
 
-from sffl_chip.errors import UserError
-from sffl_chip.images import ImageShape, Picture
+from sffl_chip.errors import UserError, reading
+from sffl_chip.images import Picture
+from sffl_chip.input_format import ImageShape, InputFormat, Kind, Span
 from sffl_snn.data.classes import find_classes, label_indices
 from sffl_snn.data.layout import Size, is_one_image
-from sffl_snn.data.limits import check_shape, check_size, working_size
+from sffl_snn.data.limits import check_size
 from sffl_snn.data.named import DATA_DIR, NAMES, read_named
 from sffl_snn.data.parts import NO_LABEL, Part, Parts, log
-from sffl_snn.data.pixels import are_pictures, as_collection, conform, natural_shape
+from sffl_snn.data.pixels import are_pictures, as_collection, as_loaded, conform
 from sffl_snn.data.readers import read_path
 from sffl_snn.data.readers.memory import is_dataset, read_memory
-from sffl_snn.data.splits import UNLABELLED, Data, Split, held_out
+from sffl_snn.data.splits import UNLABELLED, Data, Split, held_out, held_out_with_copies
+from sffl_snn.data.survey import choose_format
 
 
-def load_data(source: Any, *, data_dir: str | Path = DATA_DIR, size: Size | None = None) -> Data:
+def load_data(
+    source: Any,
+    *,
+    data_dir: str | Path = DATA_DIR,
+    size: Size | None = None,
+    kind: Kind | None = None,
+) -> Data:
     """Training and test images from a name, a path, arrays or Datasets: see docs/data.md.
 
-    `size` is the (height, width) to resize to. Named data sets are kept under `data_dir`.
+    `size` is the (height, width) to resize to. `kind` is "images" or "events", for arrays that
+    could be either. Named data sets are kept under `data_dir`.
     """
     if size is not None:
         check_size(size)
         size = int(size[0]), int(size[1])
-    if isinstance(source, Data) and size in (None, source.shape[2:]):
-        return source
+    if isinstance(source, Data):
+        kind = kind or source.format.kind
+        if size in (None, source.shape[2:]) and kind == source.format.kind:
+            return source
     parts = _read(source, data_dir)
     classes = find_classes(parts)
     labels = label_indices(parts.train, classes)
     test_labels = _test_labels(parts.test, classes) if parts.test else labels
 
-    shape = _working_shape(parts, size)
-    images = conform(parts.train.images, shape, parts.train.name)
-    if are_pictures(parts.train.images):
-        _check_not_blank(images, parts.train.name)
-        if _are_grey(images):
-            images, shape = images[:, :, :1].copy(), (1, 1, *shape[2:])
-    train = Split(images, labels, classes)
+    taken = choose_format(parts, size, kind)
+    images = conform(parts.train.images, taken, parts.train.name)
+    if taken.kind == "images":
+        images = _without_idle_channels(images, parts.train)
+        taken = replace(taken, shape=(taken.shape[0], images.shape[2], *taken.shape[2:]))
+    span = _joined(source.span, taken.span) if isinstance(source, Data) else taken.span
+    train = Split(images, labels, classes, span)
     if parts.test:
-        test = Split(
-            conform(parts.test.images, shape, parts.test.name), test_labels, classes
-        ).labelled()
+        test = Split(conform(parts.test.images, taken, parts.test.name), test_labels, classes, span)
     else:
-        held = _hold_out(parts.train, labels)
+        held = _hold_out(train, parts.train.name)
         train, test = train.take(~held), train.take(held)
-    return Data(train, test, classes, source_name(source))
+    return Data(train, test.labelled(), classes, source_name(source), taken.kind, span)
 
 
 def load_test(
     source: Any,
-    shape: ImageShape,
+    taken: InputFormat | ImageShape,
     classes: Sequence[str],
     *,
     data_dir: str | Path = DATA_DIR,
     trained_on: str = "",
     seen: np.ndarray | None = None,
 ) -> Split:
-    """The test images for a trained network, in its `shape` and with its `classes`.
+    """The test images for a network that takes `taken` (`Data.format`), with its `classes`.
 
-    A source without a test split is all test images, unless the network trained on it: then those
-    that `load_data` held out are. It is known by its name, `trained_on` (`Data.source`), or by its
-    images, `seen` (`Data.seen()`). If it has changed since, every unseen image is a test image.
+    If a source without a test split holds the network's training images, `seen` (`Data.seen()`),
+    the test images are those that `load_data` held out. Otherwise they are all that it has not
+    seen. `trained_on` (`Data.source`) spares decoding the training images of that source.
     """
+    taken, classes = InputFormat.of(taken), tuple(classes)
     if isinstance(source, Split):
-        if source.classes in (None, tuple(classes)):
+        if source.classes in (None, classes) and source.span in (None, taken.span):
             return source.labelled()
-        source = Data(source, source, source.classes or ())
+        source = Data(source, source, source.classes or classes, span=source.span)
     parts = _read(source, data_dir)
     part = parts.test or parts.train
+    if isinstance(source, Data):
+        part = replace(part, images=as_loaded(source.test.images, source.span, taken))
     labels = _test_labels(part, classes)
+
+    def split_of(chosen: np.ndarray) -> Split:
+        if isinstance(part.images, list) and are_pictures(part.images):  # decode only those
+            images = conform([part.images[i] for i in np.flatnonzero(chosen)], taken, part.name)
+        else:
+            images = conform(part.images, taken, part.name)[chosen]
+        return Split(images, labels[chosen], classes, taken.span)
+
+    seen = np.empty(0, np.int64) if seen is None else seen
     known = bool(trained_on) and source_name(source) == trained_on
-    if parts.test is None and known:
-        labels[~_hold_out(part, labels)] = UNLABELLED
-    if isinstance(part.images, list) and are_pictures(part.images):  # decode no more than needed
-        chosen = np.flatnonzero(labels != UNLABELLED)
-        test = Split(conform([part.images[i] for i in chosen], shape, part.name), labels[chosen])
-    else:
-        test = Split(conform(part.images, shape, part.name), labels).labelled()
-    test = replace(test, classes=tuple(classes))
-    if parts.test or seen is None or not len(seen):
-        return test
-    if not known:
-        held = held_out(labels)[labels != UNLABELLED]
-        if _was_held_out(test, held, seen):
-            return test.take(held)
-    return _unseen(test, seen, part.name)
+    if parts.test or not (known or len(seen)):
+        return split_of(labels != UNLABELLED)
+    plain = held_out(labels)
+    if known and plain.any() and len(seen) in (0, np.count_nonzero(~plain)):  # so it had no copies
+        test = split_of(plain)
+        if not np.isin(test.fingerprints(), seen).any():
+            return test
+    everything = split_of(np.ones(len(labels), bool))
+    prints = everything.fingerprints()
+    trained = np.isin(prints, seen)
+    if np.isin(seen, prints).all():
+        for held in (held_out_with_copies(everything), plain):  # format 1 held out the second
+            if held.any() and not trained[held].any():
+                return everything.take(held).labelled()
+    return _unseen(everything.labelled(), trained[labels != UNLABELLED], part.name)
 
 
-def as_images(images: Any, shape: ImageShape) -> np.ndarray:
+def as_images(images: Any, taken: InputFormat | ImageShape) -> np.ndarray:
     """uint8 [image, frame, channel, y, x] from one or many paths, Pillow images or arrays.
 
-    A `Split` or a Dataset gives its images, whatever its labels.
+    `taken` is `Data.format` or `Encoder.format`. A `Split` or a Dataset gives its images, whatever
+    its labels.
     """
-    name = "The input"
+    name, taken = "The input", InputFormat.of(taken)
     if isinstance(images, Split):
-        images = images.images
+        images = as_loaded(images.images, images.span, taken)
     elif is_dataset(images):
-        return conform(read_memory(images).train.images, shape, name)
+        return conform(read_memory(images).train.images, taken, name)
     images = [images] if isinstance(images, Picture) else as_collection(images, name)
-    if isinstance(images, np.ndarray) and is_one_image(images, shape):
+    if isinstance(images, np.ndarray) and is_one_image(images, taken.shape):
         images = images[None]
     if len(images) == 0:
-        return np.empty((0, *shape), np.uint8)
-    return conform(images, shape, name)
+        return np.empty((0, *taken.shape), np.uint8)
+    return conform(images, taken, name)
 
 
 def source_name(source: Any) -> str:
@@ -131,6 +153,15 @@ def _read(source: Any, data_dir: str | Path) -> Parts:
             for split in (source.train, source.test)
         )
         return Parts(train, test, source.classes)
+    with reading(source if isinstance(source, str | os.PathLike) else "the data"):
+        parts = _read_source(source, data_dir)
+    if parts.test and set(parts.test.labels) == {NO_LABEL}:
+        log.warning("%s has no labels, and is not used.", parts.test.name)
+        return replace(parts, test=None)
+    return parts
+
+
+def _read_source(source: Any, data_dir: str | Path) -> Parts:
     name = source_name(source)
     if not name:
         return read_memory(source)
@@ -145,31 +176,21 @@ def _read(source: Any, data_dir: str | Path) -> Parts:
     return read_path(Path(name))
 
 
-def _working_shape(parts: Parts, size: Size | None) -> ImageShape:
-    name = parts.train.name
-    frames, channels, height, width = natural_shape(parts.train.images, size, name)
-    if parts.test and frames > 1:  # the longest recording may be a test one
-        frames = max(frames, natural_shape(parts.test.images, size, parts.test.name)[0])
-    shape = frames, channels, *(size or working_size(height, width))
-    check_shape(name, sum(len(part.labels) for part in (parts.train, parts.test) if part), shape)
-    if size is None and shape[2:] != (height, width):
-        log.warning(
-            "%s: images of %d×%d shrink to %d×%d. Give a size to choose another.",
-            *(name, height, width, *shape[2:]),
-        )
-    return shape
-
-
-def _check_not_blank(images: np.ndarray, name: str) -> None:
+def _without_idle_channels(images: np.ndarray, part: Part) -> np.ndarray:
+    """Drops an alpha channel that is opaque everywhere, and the colours of grey files."""
+    if images.shape[1:3] == (1, 4) and images[:, :, 3].min() == 255:
+        return images[:, :, :3].copy()
+    if not are_pictures(part.images):
+        return images
     if images.min() == 255:
-        raise UserError(
-            f"{name} has only white images. Transparent pixels count as white, so give white "
-            "drawings a dark ground."
-        )
+        raise UserError(f"{part.name} has only white images.")
+    grey = all(np.array_equal(images[:, :, 0], images[:, :, channel]) for channel in (1, 2))
+    return images[:, :, :1].copy() if grey else images
 
 
-def _are_grey(images: np.ndarray) -> bool:
-    return all(np.array_equal(images[:, :, 0], images[:, :, channel]) for channel in (1, 2))
+def _joined(first: Span | None, second: Span | None) -> Span | None:
+    """The span of values that became bytes twice, as counts do when their frames shrink again."""
+    return (0, first[1] * second[1] / 255) if first and second else first or second
 
 
 def _test_labels(part: Part, classes: Sequence[str]) -> np.ndarray:
@@ -179,16 +200,7 @@ def _test_labels(part: Part, classes: Sequence[str]) -> np.ndarray:
     return labels
 
 
-def _was_held_out(everything: Split, held: np.ndarray, seen: np.ndarray) -> bool:
-    """Whether all training images are in this source, and none among those that it holds out."""
-    prints = everything.fingerprints()
-    return bool(
-        held.any() and np.isin(seen, prints).all() and not np.isin(prints[held], seen).any()
-    )
-
-
-def _unseen(test: Split, seen: np.ndarray, name: str) -> Split:
-    trained = np.isin(test.fingerprints(), seen)
+def _unseen(test: Split, trained: np.ndarray, name: str) -> Split:
     if trained.all():
         log.warning("%s: the network trained on all these images, so this is no test.", name)
         return test
@@ -197,15 +209,15 @@ def _unseen(test: Split, seen: np.ndarray, name: str) -> Split:
     return test.take(~trained)
 
 
-def _hold_out(part: Part, labels: np.ndarray) -> np.ndarray:
-    held = held_out(labels)
+def _hold_out(split: Split, name: str) -> np.ndarray:
+    held = held_out_with_copies(split)
     if not held.any():
         raise UserError(
-            f"{part.name} has one image in each class, which leaves none to test on. A class needs "
+            f"{name} has one image in each class, which leaves none to test on. A class needs "
             "at least 2."
         )
     log.warning(
         "%s has no test split: holding out %d of its %d images (seeded, stratified).",
-        *(part.name, held.sum(), len(held)),
+        *(name, held.sum(), len(held)),
     )
     return held

@@ -2,8 +2,11 @@
 
 import socket
 import sys
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
+
+import filelock
 
 from sffl_chip.errors import UserError
 from sffl_snn.data.parts import Parts
@@ -39,6 +42,16 @@ def _already_there(folder: Path) -> Parts | None:
     return None
 
 
+@contextmanager
+def _one_process_at_a_time(name: str, data_dir: Path) -> Iterator[None]:
+    """The processes of `torchrun` share the folder: one downloads, and the rest find its files."""
+    with ExitStack() as held:
+        with suppress(OSError):  # nobody downloads into a folder that cannot be written
+            data_dir.mkdir(parents=True, exist_ok=True)
+            held.enter_context(filelock.FileLock(data_dir / f".{name}.lock"))
+        yield
+
+
 def _download(name: str, data_dir: Path) -> Parts:
     from torchvision import datasets
 
@@ -46,7 +59,7 @@ def _download(name: str, data_dir: Path) -> Parts:
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_SILENT_SECONDS)
     try:
-        with redirect_stdout(sys.stderr):
+        with _one_process_at_a_time(name, data_dir), redirect_stdout(sys.stderr):
             splits = [fetch(data_dir, train=train, download=True) for train in (True, False)]
     except Exception as error:  # from the network, the disk, a checksum or an archive
         raise UserError(

@@ -55,9 +55,9 @@ class Parts:
 
 def as_array(value: Any) -> np.ndarray:
     if hasattr(value, "detach"):  # a torch tensor; NumPy has no bfloat16
-        value = value.detach().cpu()
+        value = value.detach().cpu().to_dense()
         value = value.float() if value.is_floating_point() else value
-    return np.asarray(value)
+    return np.asarray(value.toarray() if hasattr(value, "toarray") else value)  # SciPy's sparse
 
 
 def class_name(label: Any) -> str:

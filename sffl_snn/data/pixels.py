@@ -2,30 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import (
-    ImageShape,
-    Picture,
-    fit_picture,
-    read_images,
-    to_bytes,
-    upright_size,
-    white_level,
-)
+from sffl_chip.images import Picture, fit_picture, read_images
+from sffl_chip.input_format import USUAL_SPANS, InputFormat, Span, to_bytes
 from sffl_chip.progress import progress_bar
-from sffl_snn.data.events import are_events, fit_events
-from sffl_snn.data.layout import Size, standard_axes
+from sffl_snn.data.events import fit_events
+from sffl_snn.data.layout import standard_axes
 from sffl_snn.data.limits import check_shape
 from sffl_snn.data.parts import Images, as_array
 
 _VALUES_AT_ONCE = 2**22
 _FILES_AT_ONCE = 512
-_FILES_MEASURED = 31
+_DECODED_AT_ONCE = 8  # a Dataset decodes its pictures as it is read
 
 
 def as_collection(images: Any, name: str) -> Images:
@@ -48,93 +42,103 @@ def are_pictures(images: Images) -> bool:
     )
 
 
-def natural_shape(images: Images, size: Size | None, name: str) -> ImageShape:
-    """The most frames and channels, and the median size. Pictures count as colour."""
-    shapes: list[tuple[int, ...]] = []
-    if are_pictures(images):
-        measured = range(0, len(images), math.ceil(len(images) / _FILES_MEASURED))
-        shapes += [(1, 3, *upright_size(images[index])) for index in measured]
-    else:
-        for stack in _stacks(images):
-            frames, channels, *sides = standard_axes(stack, size, name).shape[1:]
-            shapes.append((frames, 3 if channels == 4 == stack.ndim else channels, *sides))
-    frames, channels, *_ = np.max(shapes, axis=0).tolist()
-    *_, height, width = sorted(shapes, key=lambda s: (s[2] / s[3], s[2]))[len(shapes) // 2]
-    return frames, channels, height, width
-
-
-def conform(images: Images, shape: ImageShape, name: str) -> np.ndarray:
-    """uint8 [image, frame, channel, y, x] of the given shape."""
-    check_shape(name, len(images), shape)
-    result, done = np.empty((len(images), *shape), np.uint8), 0
+def conform(images: Images, taken: InputFormat, name: str) -> np.ndarray:
+    """uint8 [image, frame, channel, y, x], as a network takes them."""
+    check_shape(name, len(images), taken.shape)
+    result, done = np.empty((len(images), *taken.shape), np.uint8), 0
     with progress_bar(total=len(images), desc="Reading", unit="image", delay=2) as bar:
-        for block in _converted(images, shape, name):
+        for block in _converted(images, taken, name):
             result[done : done + len(block)] = block
             done += len(block)
             bar.update(len(block))
     return result
 
 
-def _converted(images: Images, shape: ImageShape, name: str) -> Iterator[np.ndarray]:
-    if are_pictures(images):
-        step = _FILES_AT_ONCE if isinstance(images, list) else 1  # a Dataset decodes as it is read
-        for start in range(0, len(images), step):
-            indices = range(start, min(start + step, len(images)))
-            yield read_images([images[index] for index in indices], shape)
-        return
-    whites = {} if are_events(shape) else _white_levels(images, name)
-    for item in [images] if isinstance(images, np.ndarray) else images:
-        if isinstance(item, Picture):
-            yield read_images([item], shape)
-            continue
-        stack = as_array(item) if item is images else as_array(item)[None]
-        stack = standard_axes(stack, shape[2:], name)
-        for block in np.array_split(stack, min(len(stack), 1 + stack.size // _VALUES_AT_ONCE)):
-            if are_events(shape):
-                yield fit_events(block, shape, name)
-            else:
-                yield _fit_stills(to_bytes(block, whites[block.dtype]), shape, name)
+def as_loaded(images: np.ndarray, span: Span | None, taken: InputFormat) -> np.ndarray:
+    """Bytes that were read by `span`, back as the values they stand for if `taken` has another."""
+    both_usual = span in USUAL_SPANS and taken.span in (None, *USUAL_SPANS)
+    if span is None or span == taken.span or both_usual:
+        return images
+    values = np.linspace(*span, 256)
+    if taken.kind == "events" or (span[0] >= 0 and 255 < span[1] <= 65535):
+        return np.rint(values).clip(max=65535).astype(np.uint16)[images]
+    return values.astype(np.float32)[images]
 
 
-def _stacks(images: Images) -> Iterator[np.ndarray]:
+def stacks(images: Images) -> Iterator[np.ndarray]:
     """The arrays among `images`, each as [image, ...]."""
     if isinstance(images, np.ndarray):
         yield images
-    else:
+    elif not are_pictures(images):
         yield from (as_array(image)[None] for image in images if not isinstance(image, Picture))
 
 
-def _white_levels(images: Images, name: str) -> dict[np.dtype, int]:
-    """One level for all images of a type, so that a dark one among them stays dark."""
-    extremes: dict[np.dtype, list[float]] = {}
-    alone = len(images) == 1
-    for stack in _stacks(images):
+def sampled_values(images: Images) -> dict[np.dtype, np.ndarray]:
+    """For each type of number among the arrays: the values of some images, and the extremes."""
+    samples: dict[np.dtype, list[np.ndarray]] = {}
+    extremes: dict[np.dtype, list[Any]] = {}
+    for index, stack in enumerate(stacks(images)):
         if stack.dtype.kind not in "buif" or stack.size == 0:
             continue  # `standard_axes` refuses it
-        extremes.setdefault(stack.dtype, []).extend((float(stack.min()), float(stack.max())))
-        numbers = stack.dtype not in (np.bool_, np.uint8)
-        if alone and numbers and stack.max() == 1 and np.isin(stack, (0, 1)).all():
+        step = math.ceil(len(images) * stack[0].size / _VALUES_AT_ONCE)
+        if index % step == 0 or stack.dtype not in samples:
+            samples.setdefault(stack.dtype, []).append(stack[::step].ravel())
+        extremes.setdefault(stack.dtype, []).extend((stack.min(), stack.max()))
+    return {
+        dtype: np.concatenate([*samples[dtype], [np.min(ends), np.max(ends)]])
+        for dtype, ends in extremes.items()
+    }
+
+
+def _converted(images: Images, taken: InputFormat, name: str) -> Iterator[np.ndarray]:
+    if are_pictures(images):
+        step = _FILES_AT_ONCE if isinstance(images, list) else _DECODED_AT_ONCE
+        for start in range(0, len(images), step):
+            indices = range(start, min(start + step, len(images)))
+            yield read_images([images[index] for index in indices], taken)
+        return
+    events = taken.kind == "events"
+    spans = {} if events else _spans(images, taken, name)
+    for item in [images] if isinstance(images, np.ndarray) else images:
+        if isinstance(item, Picture):
+            yield read_images([item], taken)
+            continue
+        stack = as_array(item) if item is images else as_array(item)[None]
+        dtype = stack.dtype
+        stack = standard_axes(stack, taken.shape[2:], name, events=events and taken.shape[0] > 1)
+        for block in np.array_split(stack, min(len(stack), 1 + stack.size // _VALUES_AT_ONCE)):
+            if events:
+                yield fit_events(block, taken, name)
+            else:
+                yield _fit_pictures(to_bytes(block, spans[dtype]), taken, name)
+
+
+def _spans(images: Images, taken: InputFormat, name: str) -> dict[np.dtype, Span]:
+    """One for all images of a type, so that a dark one among them stays dark."""
+    spans, alone = {}, len(images) == 1
+    for dtype, values in sampled_values(images).items():
+        spans[dtype] = taken.span_of(values, name, alone=alone)
+        presumed = spans[dtype] != taken.span and dtype not in (np.uint8, np.bool_)
+        if alone and presumed and values.max() == 1 and np.isin(values, (0, 1)).all():
             raise UserError(
                 f"{name} is one image of only 0 and 1: black and white on a scale to 1, or nearly "
                 "black on a scale to 255. Give it as bool for the first, or uint8 for the second."
             )
-    return {
-        dtype: white_level(dtype, np.min(values), np.max(values), name, alone=alone)
-        for dtype, values in extremes.items()
-    }
+    return spans
 
 
-def _fit_stills(block: np.ndarray, shape: ImageShape, name: str) -> np.ndarray:
+def _fit_pictures(block: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
+    shape = taken.shape
     if block.shape[1:] == shape:
         return block
     frames, channels = block.shape[1:3]
-    if frames == 1 and channels in (1, 3, 4) and shape[1] in (1, 3):
+    if frames == shape[0] == 1 and channels in (1, 3, 4) and shape[1] in (1, 3):
         pixels = block[:, 0, 0] if channels == 1 else np.moveaxis(block[:, 0], 1, -1)
-        return np.stack([fit_picture(Image.fromarray(image), shape) for image in pixels])[:, None]
+        return np.stack([fit_picture(Image.fromarray(image), taken) for image in pixels])[:, None]
     if (frames, channels) != shape[:2]:
         raise UserError(
             f"{name} has images of {frames} frame(s) and {channels} channel(s), where "
-            f"{shape[0]} frame and {shape[1]} channel(s) are needed."
+            f"{shape[0]} frame(s) and {shape[1]} channel(s) are needed."
         )
     bands = block.reshape(-1, 1, 1, *block.shape[3:])
-    return _fit_stills(bands, (1, 1, *shape[2:]), name).reshape(-1, *shape)
+    return _fit_pictures(bands, replace(taken, shape=(1, 1, *shape[2:])), name).reshape(-1, *shape)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import ImageShape
+from sffl_chip.input_format import ImageShape, InputFormat, Kind, Span
 
 UNLABELLED = -1
 TEST_SHARE = 0.2
@@ -20,12 +20,13 @@ class Split:
     images: np.ndarray  # uint8 [image, frame, channel, y, x]; still images have one frame
     labels: np.ndarray  # int64 [image]: an index into the classes, or UNLABELLED
     classes: tuple[str, ...] | None = None  # None stands for those of whichever network is tested
+    span: Span | None = None  # the values that 0 and 255 stand for, unless the source had bytes
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray | slice | list[int]) -> "Split":
-        return Split(self.images[indices], self.labels[indices], self.classes)
+        return replace(self, images=self.images[indices], labels=self.labels[indices])
 
     def labelled(self) -> "Split":
         known = self.labels != UNLABELLED
@@ -49,22 +50,30 @@ class Data:
     test: Split
     classes: tuple[str, ...]
     source: str = ""  # the name or absolute path that `load_data` takes; "" if from memory
+    kind: Kind | None = None  # by default, that of `InputFormat.of` its shape
+    span: Span | None = None  # as in its splits
 
     @property
     def shape(self) -> ImageShape:
         _, frames, channels, height, width = self.train.images.shape
         return frames, channels, height, width
 
+    @property
+    def format(self) -> InputFormat:
+        """What a network trained on this data takes."""
+        return InputFormat(self.shape, self.kind or InputFormat.of(self.shape).kind, self.span)
+
     def traits(self) -> dict[str, Any]:
         """What a recipe's [[when]] tables ask about. Sparse images are mostly plain ground."""
         sample = self.train.images[:: max(self.train.images.size // 2**22, 1)].astype(np.int16)
         ground = np.median(sample, axis=(1, 3, 4), keepdims=True)
         sparse = bool(np.mean(abs(sample - ground) <= _GROUND_LEVELS) > 2 / 3)
-        return {"colour": self.shape[1] == 3, "sparse": sparse, "classes": len(self.classes)}
+        colour = self.format.kind == "images" and self.shape[1] in (3, 4)
+        return {"colour": colour, "sparse": sparse, "classes": len(self.classes)}
 
     def seen(self) -> np.ndarray:
-        """int64: the fingerprints of the images that are for training only, for `load_test`."""
-        return np.setdiff1d(self.train.fingerprints(), self.test.fingerprints())
+        """int64: the fingerprints of the training images, by which a test knows them."""
+        return np.unique(self.train.fingerprints())
 
     def checksum(self) -> int:
         """Of all that training sees."""
@@ -78,7 +87,10 @@ class Data:
         )
 
     def validation(self, images: int, seed: int = 0) -> "Data":
-        """For tuning: so many labelled training images move out, and replace the test split."""
+        """For tuning: so many labelled training images replace the test split.
+
+        They leave the training split, and so do their copies.
+        """
         labelled = np.flatnonzero(self.train.labels != UNLABELLED)
         spare = len(labelled) - len(np.unique(self.train.labels[labelled]))
         if not 1 <= images <= spare:
@@ -87,7 +99,13 @@ class Data:
                 "which leaves one labelled training image in each class."
             )
         held = labelled[_stratified_order(self.train.labels[labelled], seed)[-images:]]
-        kept = np.setdiff1d(np.arange(len(self.train)), held)
+        prints = self.train.fingerprints()
+        kept = ~np.isin(prints, prints[held])
+        if lost := set(self.train.labels[held]) - set(self.train.labels[kept]):
+            raise UserError(
+                f"The validation split and its copies are all of the class "
+                f"{self.classes[min(lost)]!r}. Make it smaller."
+            )
         return replace(self, train=self.train.take(kept), test=self.train.take(held))
 
 
@@ -96,6 +114,19 @@ def held_out(labels: np.ndarray) -> np.ndarray:
     rank, size = _ranks(labels, seed=0)
     quota = np.minimum(np.maximum(np.rint(size * TEST_SHARE), 1), size - 1)
     return (rank < quota) & (labels != UNLABELLED)
+
+
+def held_out_with_copies(split: Split) -> np.ndarray:
+    """`held_out` of the distinct images, each joined by its copies.
+
+    Only where no class has two distinct images is there nothing but copies to test on.
+    """
+    order = np.argsort(split.labels == UNLABELLED, kind="stable")  # a labelled copy stands for all
+    _, first, group = np.unique(split.fingerprints()[order], return_index=True, return_inverse=True)
+    original = order[first[group]][order.argsort()]
+    distinct = np.unique(original)
+    held = np.isin(original, distinct[held_out(split.labels[distinct])])
+    return held if held.any() else held_out(split.labels)
 
 
 def stratified_sample(labels: np.ndarray, images: int | None, seed: int) -> np.ndarray:

@@ -178,6 +178,6 @@ def _metadata(circuit: Circuit) -> dict[str, Any]:
         "steps": circuit.steps,
         "trials": circuit.trials,
         "classes": json.dumps(circuit.classes),
-        "encoder": asdict(encoder) | {"limit": INPUT_LIMIT},
+        "encoder": asdict(encoder) | {"span": encoder.span or (0, 255)},
         "readout": {"scale": readout.scale, "bias": readout.bias, "score": readout.score},
     }

@@ -7,20 +7,25 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
 from sffl_chip.circuit import Encoder
-from sffl_snn.data.events import are_events
+from sffl_chip.circuit.encoding import INPUT_LIMIT, KNEE
+from sffl_chip.input_format import InputFormat
 from sffl_snn.recipes.schema import InputSettings
 from sffl_snn.seeds import generator
 
 _SAMPLE_PIXELS = 2**22
 _PATCHES = 50_000
 _KERNEL_PEAK = 2**12
+_LOST_POWER = 0.1
 
 
-def fit_encoder(images: np.ndarray, settings: InputSettings) -> Encoder:
-    """For uint8 training images [image, frame, channel, y, x]."""
+def fit_encoder(
+    images: np.ndarray, settings: InputSettings, taken: InputFormat | None = None
+) -> Encoder:
+    """For uint8 training images [image, frame, channel, y, x], which were read as `taken`."""
+    taken = taken or InputFormat.of(images.shape[1:])
     rng = np.random.default_rng(0)
     sample = images[rng.permutation(len(images))[: max(_SAMPLE_PIXELS // images[0].size, 16)]]
-    if are_events(images.shape[1:]):
+    if taken.kind == "events":
         sample = _without_hot_pixels(sample)
     mean = np.rint(sample.mean(axis=(0, 1, 3, 4))).astype(np.uint8)
     kernel = np.eye(len(mean))[..., None, None]
@@ -28,8 +33,10 @@ def fit_encoder(images: np.ndarray, settings: InputSettings) -> Encoder:
         centred = sample.reshape(-1, *sample.shape[2:]) - mean.astype(np.float32)[:, None, None]
         kernel = _zca_kernel(centred / (centred.std() or 1), settings, rng)
     kernel = np.rint(kernel * _KERNEL_PEAK / np.abs(kernel).max()).astype(np.int16)
-    encoder = Encoder(images.shape[1:], mean, kernel, 1.0)
-    return replace(encoder, scale=settings.levels / _spread(encoder.filter(sample)))
+    encoder = Encoder(images.shape[1:], mean, kernel, 1.0, kind=taken.kind, span=taken.span)
+    values = encoder.filter(sample)
+    scale = settings.levels / _spread(values)
+    return replace(encoder, scale=scale, tail=_tail(abs(values) * scale, settings.levels))
 
 
 def _without_hot_pixels(events: np.ndarray) -> np.ndarray:
@@ -41,13 +48,25 @@ def _without_hot_pixels(events: np.ndarray) -> np.ndarray:
 def _spread(values: np.ndarray) -> float:
     """The standard deviation of [image, frame, channel, y, x], or a third of a large mark.
 
-    Marks are the values off the plain ground. Rare ones would otherwise all clip to one level.
+    A mark is a value that differs from a uniform background. Rare ones would otherwise all clip.
     """
     heights = abs(values - np.median(values, axis=(0, 1, 3, 4), keepdims=True))
     large = 0.0
     if (marks := heights > 0).any():
         large = min(np.quantile(abs(values[marks]), 0.95), 8 * np.median(heights[marks]))
     return float(max(values.std(), large / 3) or 1)
+
+
+def _tail(levels: np.ndarray, unit: float) -> float:
+    """The slope past the knee: 1, unless clipping would cut off much of the input's power.
+
+    That is so when rare, strong values stand on a noisy background, which sets the scale.
+    """
+    limit = max(INPUT_LIMIT, 4 * unit)
+    clipped = levels[levels > limit]
+    if np.sum((clipped - limit) ** 2) <= _LOST_POWER * np.sum(levels**2):
+        return 1.0
+    return (INPUT_LIMIT - KNEE) / (float(np.quantile(clipped, 0.99)) - KNEE)
 
 
 def _zca_kernel(

@@ -5,6 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from sffl_chip.circuit import Circuit
+from sffl_snn.data import Split
+
+
+def count_seen(circuit: Circuit, test: Split) -> int | None:
+    """How many test images are copies of training images. Format 1 kept no record of those."""
+    if circuit.encoder.format_1:
+        return None
+    return int(np.isin(test.fingerprints(), circuit.seen).sum())
+
 
 @dataclass(frozen=True, eq=False)
 class Classification:
@@ -12,6 +22,7 @@ class Classification:
     scores: np.ndarray = field(repr=False)  # E[Y²] or E[Y], which are logits: [image, class]
     classes: tuple[str, ...] = field(repr=False)
     seconds: float
+    seen_in_training: int | None = field(default=None, kw_only=True)  # see `count_seen`
 
     @property
     def accuracy(self) -> float:
@@ -43,6 +54,7 @@ class Classification:
             "balanced_accuracy": self.balanced_accuracy,
             "recall": self.recall,
             "images": images,
+            "seen_in_training": self.seen_in_training,
             "seconds": self.seconds,
             "images_per_second": images / self.seconds,
         }

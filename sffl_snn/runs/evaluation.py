@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 def images_to_test(
     circuit: Circuit, data: Any, data_dir: str | Path, trained_on: str = ""
 ) -> Split:
-    shape, classes, seen = circuit.encoder.shape, circuit.classes, circuit.seen
-    return load_test(data, shape, classes, data_dir=data_dir, trained_on=trained_on, seen=seen)
+    taken, classes, seen = circuit.encoder.format, circuit.classes, circuit.seen
+    return load_test(data, taken, classes, data_dir=data_dir, trained_on=trained_on, seen=seen)
 
 
 def first_images(split: Split, limit: int | None) -> Split:
@@ -61,11 +61,14 @@ class Evaluation(Classification):
     outputs: np.ndarray = field(repr=False)  # Y: [trial, image, class]
     steps: int
     meter: ActivityMeter | None = field(repr=False)  # None without spiking blocks
+    noise_warning: str | None = None  # if the readout was fitted under other noise
 
     def to_dict(self) -> dict[str, Any]:
         """Spikes and synaptic events are for all of an image's trials."""
         trials = len(self.outputs)
         figures = super().to_dict() | {"steps": self.steps, "trials": trials}
+        if self.noise_warning:
+            figures["noise_warning"] = self.noise_warning
         if self.meter:
             activity = self.meter.activity
             events = synaptic_events(self.meter.circuit, activity)

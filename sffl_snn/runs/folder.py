@@ -11,14 +11,15 @@ import numpy as np
 import torch
 
 from sffl_chip.circuit.file import pack, unpack
-from sffl_chip.errors import UserError
+from sffl_chip.errors import UserError, reading
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
 from sffl_snn.engine import Engine, EngineName, make_engine
 from sffl_snn.model.network import make_network
 from sffl_snn.recipes import Recipe, load_recipe, recipe_text
+from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs.run import Run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECIPE, METRICS = "recipe.toml", "metrics.jsonl"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 _LOCK = ".lock"
@@ -29,15 +30,18 @@ Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
 def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu") -> Run:
     """Open a finished run. Nothing in its files is ever executed."""
     path = Path(path).expanduser()
-    if not (path / WEIGHTS).exists():
-        if (path / RECIPE).exists():
+    with reading(path):
+        finished, described = (path / WEIGHTS).exists(), (path / RECIPE).exists()
+    if not finished:
+        if described:
             raise UserError(f"The run in {path} has not finished. Train it on with --resume.")
         raise UserError(f"There is no run in {path}: a run is a folder with {WEIGHTS}.")
-    run = as_run(load_arrays(path / WEIGHTS, "run", FORMAT_VERSION), make_engine(engine, device))
-    if (path / RECIPE).exists() and load_recipe(path / RECIPE) != run.recipe:
+    run = as_run(_read(path / WEIGHTS, "run"), make_engine(engine, device))
+    if described and (change := _first_change(run.recipe, load_recipe(path / RECIPE))):
+        key, before, now = change
         raise UserError(
-            f"{path / RECIPE} was altered, and no longer describes the weights. Restore it, "
-            "and change test settings with --set."
+            f"{path / RECIPE} was altered: it has {key} = {now}, but the weights have {before}. "
+            "Restore it, and change test settings with --set."
         )
     return run
 
@@ -47,7 +51,9 @@ def as_run(saved: Saved, engine: Engine) -> Run:
     recipe, trained = load_recipe(Recipe(), header["recipe"]), unpack(header["circuit"], arrays)
     network = make_network(recipe, trained.encoder.shape[1:], engine)
     network.load_state_dict(tensors_under("network", arrays))
-    return Run(recipe, network, trained, header["metrics"], header["warnings"], header["source"])
+    fitted = NoiseSettings(**header["fitted_noise"]) if "fitted_noise" in header else recipe.noise
+    records = header["metrics"], header["warnings"], header["source"]
+    return Run(recipe, network, trained, *records, fitted_noise=fitted)
 
 
 def save(run: Run, path: Path, data: int) -> None:
@@ -59,17 +65,17 @@ def save(run: Run, path: Path, data: int) -> None:
         "metrics": run.metrics,
         "warnings": run.warnings,
         "source": run.source,
+        "fitted_noise": run.fitted_noise.model_dump(mode="json"),
         "data": data,
     }
     arrays |= arrays_under("network", run.network.state_dict())
-    save_arrays(path / WEIGHTS, "run", FORMAT_VERSION, header, arrays)
+    _write(path / WEIGHTS, "run", header, arrays)
 
 
-def save_checkpoint(path: Path, checkpoint: Saved, data: int) -> None:
+def save_checkpoint(path: Path, checkpoint: Saved, recipe: Recipe, data: int) -> None:
     header, arrays = checkpoint
-    save_arrays(path / CHECKPOINT, "checkpoint", FORMAT_VERSION, header | {"data": data}, arrays)
-    lines = "".join(json.dumps(entry) + "\n" for entry in header["metrics"])
-    write_atomically(path / METRICS, lines.encode())
+    header = header | {"recipe": recipe.to_dict(), "data": data}
+    write_atomically(path / METRICS, _write(path / CHECKPOINT, "checkpoint", header, arrays))
 
 
 @contextmanager
@@ -86,7 +92,10 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
     try:
         names = (WEIGHTS, CHECKPOINT, METRICS, RECIPE)
         present = [path / name for name in names if (path / name).exists()]
+        saved = latest(path) if resume else None
         if present and resume:
+            if saved and "recipe" in saved[0]:  # unlike the file, this cannot have been edited
+                _check_same(load_recipe(Recipe(), saved[0]["recipe"]), recipe, path)
             _check_same(load_recipe(path / RECIPE), recipe, path)
         elif present and not overwrite:
             raise UserError(
@@ -100,7 +109,7 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
         for name in names:  # left by a training that was killed as it wrote
             for partial in path.glob(f".{name}.*.partial"):
                 partial.unlink()
-        yield latest(path)
+        yield saved
     finally:
         lock.release()
 
@@ -109,7 +118,7 @@ def latest(path: Path) -> Saved | None:
     """The finished run or else the last checkpoint, if there is one."""
     for name, kind in ((WEIGHTS, "run"), (CHECKPOINT, "checkpoint")):
         if (path / name).exists():
-            return load_arrays(path / name, kind, FORMAT_VERSION)
+            return _read(path / name, kind)
     return None
 
 
@@ -125,11 +134,31 @@ def tensors_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, to
     }
 
 
+def _write(file: Path, kind: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
+    """The metrics go among the arrays, since a header has at most 100 MB. Gives their lines."""
+    lines = "".join(json.dumps(entry) + "\n" for entry in header["metrics"]).encode()
+    rest = {key: value for key, value in header.items() if key != "metrics"}
+    arrays = arrays | {"metrics": np.frombuffer(lines, np.uint8)}
+    save_arrays(file, kind, FORMAT_VERSION, rest, arrays)
+    return lines
+
+
+def _read(file: Path, kind: str) -> Saved:
+    header, arrays = load_arrays(file, kind, FORMAT_VERSION)
+    if "metrics" in arrays:  # format 1 has them in the header
+        header["metrics"] = list(map(json.loads, arrays.pop("metrics").tobytes().splitlines()))
+    return header, arrays
+
+
 def _check_same(begun: Recipe, asked: Recipe, path: Path) -> None:
-    before, now = begun.to_settings(), asked.to_settings()
-    for key in before | now:
-        if before.get(key) != now.get(key):
-            raise UserError(
-                f"The run in {path} began with {key} = {before.get(key)}, so it cannot resume "
-                f"with {now.get(key)}."
-            )
+    if change := _first_change(begun, asked):
+        key, before, now = change
+        raise UserError(
+            f"The run in {path} began with {key} = {before}, so it cannot resume with {now}."
+        )
+
+
+def _first_change(old: Recipe, new: Recipe) -> tuple[str, Any, Any] | None:
+    before, now = old.to_settings(), new.to_settings()
+    changes = ((key, before.get(key), now.get(key)) for key in before | now)
+    return next((change for change in changes if change[1] != change[2]), None)

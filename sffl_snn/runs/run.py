@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,17 +16,19 @@ from scipy.special import softmax
 
 from sffl_chip.circuit import Circuit, check_ranges, check_stock, save_circuit
 from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
-from sffl_chip.errors import UserError
+from sffl_chip.errors import UserError, reading
 from sffl_chip.progress import progress_bar
 from sffl_snn.data import DATA_DIR, NAMES, Split, as_images
+from sffl_snn.data.limits import check_memory
 from sffl_snn.engine import Response
 from sffl_snn.engine.readout import cell_sums, readout_sums
+from sffl_snn.model.levels import noise_levels
 from sffl_snn.model.network import Network, make_network
 from sffl_snn.recipes import Recipe, Settings, load_recipe
-from sffl_snn.recipes.schema import of_block
+from sffl_snn.recipes.schema import NoiseSettings, of_block
+from sffl_snn.runs.classification import count_seen
 from sffl_snn.runs.evaluation import ActivityMeter, Evaluation, first_images, images_to_test
 from sffl_snn.runs.limits import check_noise
-from sffl_snn.seeds import derive
 
 if TYPE_CHECKING:
     import xarray
@@ -49,6 +52,7 @@ class Run:
     metrics: list[dict[str, Any]] = field(repr=False)  # one entry for each update
     warnings: list[str]  # blocks that stalled or collapsed
     source: str  # the training data's name or path
+    fitted_noise: NoiseSettings  # under which the readout was fitted
     test_split: Split | None = field(default=None, repr=False)  # kept only in memory
 
     @property
@@ -62,6 +66,26 @@ class Run:
     @property
     def steps(self) -> int:
         return self.recipe.test.steps or self.recipe.network.steps
+
+    @property
+    def noise_warning(self) -> str | None:
+        """If the [test] noise is not `fitted_noise`: that, with the command that refits."""
+        recipe = self.recipe
+        fitted, used = (
+            [noise_levels(noise, i, recipe.input.levels) for i in range(len(self.network.blocks))]
+            for noise in (self.fitted_noise, recipe.test_noise)
+        )
+        if fitted == used or recipe.network.blocks == "relu":
+            return None
+        noise = {k: v for k, v in recipe.to_settings().items() if k.startswith("test.noise.")}
+        command = ["sffl-snn", "train", "RUN/recipe.toml", "--start", "RUN", "--out", "NEW"]
+        command += ["--data", self.source or "DATA", "--kind", self.trained.encoder.kind]
+        for key, value in ({"learning.updates": 0} | noise).items():
+            command += ["--set", f"{key}={value}".replace(" ", "")]
+        return (
+            "The readout was fitted under other noise than this, which can cost much accuracy. "
+            f"To fit one for this noise: {shlex.join(command)}"
+        )
 
     @cached_property
     def circuit(self) -> Circuit:
@@ -124,6 +148,8 @@ class Run:
         """On a `Split`, or on the test images of `data`: by default, the training data's."""
         run = self.with_settings(trials=trials, steps=steps)
         split = first_images(self.test_images(data, data_dir), limit)
+        if progress:
+            run.warn_of_noise()
         meter = ActivityMeter(run.circuit) if self.spiking else None
         started, readout = time.perf_counter(), self.trained.readout
         sums = run._sums(split.images, seed, meter, progress)
@@ -135,6 +161,8 @@ class Run:
             outputs=readout.outputs(sums, run.steps),
             steps=run.steps,
             meter=meter,
+            seen_in_training=count_seen(self.trained, split),
+            noise_warning=run.noise_warning,
         )
 
     def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split:
@@ -144,7 +172,9 @@ class Run:
             return self.test_split
         if not self.source:
             raise UserError("This run was trained on data in memory: say which data to test on.")
-        if self.source not in NAMES and not Path(self.source).exists():
+        with reading(self.source):
+            gone = self.source not in NAMES and not Path(self.source).exists()
+        if gone:
             raise UserError(
                 f"This run's data is no longer at {self.source}: say where, with --data."
             )
@@ -152,6 +182,7 @@ class Run:
 
     def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
         """Each image's class, with the softmax of its score."""
+        self.warn_of_noise()
         readout = self.trained.readout
         chances = softmax(readout.scores(self._sums(images, seed), self.steps), axis=1)
         return [Prediction(self.classes[row.argmax()], float(row.max())) for row in chances]
@@ -180,12 +211,18 @@ class Run:
         from sffl_snn.runs.recording import record
 
         circuit = self.with_settings(trials=trials).circuit
-        return record(circuit, as_images(images, circuit.encoder.shape), block, seed)
+        return record(circuit, as_images(images, circuit.encoder.format), block, seed)
 
     def export(self, path: str | Path) -> None:
         """Write the circuit file, unless Lava would compute the circuit differently."""
         check_stock(self.circuit)
         save_circuit(self.circuit, path)
+        self.warn_of_noise()
+
+    def warn_of_noise(self) -> None:
+        """Log `noise_warning`, if there is one."""
+        if warning := self.noise_warning:
+            log.warning("%s", warning)
 
     def _sums(
         self, images: Any, seed: int, meter: ActivityMeter | None = None, progress: bool = False
@@ -207,7 +244,7 @@ class Run:
         progress: bool = False,
     ) -> list[np.ndarray]:
         """Joins the arrays [trial, image, ...] that `measure` makes of each batch."""
-        images = as_images(images, self.trained.encoder.shape)
+        images = as_images(images, self.trained.encoder.format)
         if not len(images):
             raise UserError("There are no images.")
         wholes: list[np.ndarray] = []
@@ -215,6 +252,8 @@ class Run:
         with progress_bar(total=len(images), desc="evaluate", unit="image", shown=progress) as bar:
             for inputs, response in self._responses(images, seed):
                 parts = measure(inputs, response)
+                size = len(images) * sum(part[:, 0].nbytes for part in parts)
+                check_memory(f"The result for {len(images):,} images", size, "images or trials")
                 # Allocated once, since small arrays kept for each batch would pin the heap's gaps.
                 wholes = wholes or [
                     np.empty((len(part), len(images), *part.shape[2:]), part.dtype)
@@ -237,7 +276,7 @@ class Run:
                 layers = self.circuit.layers
                 yield inputs, engine.run(layers, inputs, steps=self.steps, trials=trials, seed=seed)
             else:
-                counts = self._test_network.counts(inputs, trials=trials, seed=derive(seed, start))
+                counts = self._test_network.counts(inputs, trials=trials, seed=seed)
                 yield inputs, Response(counts, [], [], [])
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import Any
 from sffl_chip import lava
 from sffl_chip.circuit import Circuit, load_circuit
 from sffl_snn.data import DATA_DIR
-from sffl_snn.runs.classification import Classification
+from sffl_snn.runs.classification import Classification, count_seen
 from sffl_snn.runs.evaluation import first_images, images_to_test
 
 
@@ -55,4 +55,11 @@ def simulate(
         expected = partial(make_engine().trace, circuit, seed=seed, trials=trials)
     options: dict[str, Any] = {"seed": seed, "trials": trials, "stock": stock, "progress": progress}
     result = lava.simulate(circuit, split.images, expected=expected, **options)
-    return LavaTest(split.labels, result.scores, circuit.classes, result.seconds, simulation=result)
+    return LavaTest(
+        split.labels,
+        result.scores,
+        circuit.classes,
+        result.seconds,
+        simulation=result,
+        seen_in_training=count_seen(circuit, split),
+    )

@@ -10,6 +10,7 @@ import torch
 
 from sffl_chip.circuit import Circuit, Encoder
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import Kind
 from sffl_snn.data import DATA_DIR, UNLABELLED, Data, load_data
 from sffl_snn.data.splits import stratified_sample
 from sffl_snn.engine import EngineName, make_engine
@@ -31,6 +32,7 @@ def train(
     out: str | Path | None = None,
     settings: Settings | None = None,
     *,
+    kind: Kind | None = None,
     start: Run | str | Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -42,9 +44,9 @@ def train(
     """Train the blocks without labels, then a linear readout.
 
     `recipe` is a bundled name, a TOML file or a `Recipe`, and `settings` replace its keys, as in
-    {"noise.membrane": 0.2, "seed": 1}. `data` is anything that `load_data` takes. With `out` the
-    run is checkpointed and saved in that folder. `start` is a run whose kernels the blocks begin
-    with, even if its blocks are of another kind.
+    {"noise.membrane": 0.2, "seed": 1}. `data` and `kind` are as `load_data` takes them. With
+    `out` the run is checkpointed and saved in that folder. `start` is a run whose kernels the
+    blocks begin with, even if its blocks are of another kind.
     """
     if resume and overwrite:
         raise UserError("A run can be resumed or overwritten, but not both.")
@@ -52,7 +54,8 @@ def train(
     if out and not resume:
         _check_inputs_survive(out, recipe, start)
     executor = make_engine(engine, device)
-    data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
+    size = load_recipe(recipe, settings).input.size
+    data = load_data(data, data_dir=data_dir, size=size, kind=kind)
     recipe = load_recipe(recipe, settings, **data.traits())
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
@@ -73,14 +76,15 @@ def train(
 
         def save(checkpoint: folder.Saved) -> None:
             if path:
-                folder.save_checkpoint(path, checkpoint, fingerprint)
+                folder.save_checkpoint(path, checkpoint, recipe, fingerprint)
 
-        encoder = fit_encoder(data.train.images, recipe.input)
+        encoder = fit_encoder(data.train.images, recipe.input, data.format)
         trainer = Trainer(network, *_examples(recipe, data, encoder))
         trainer.run(saved, save, progress)
         layers, readout = network.layers(), trainer.rounded_readout()
         trained = Circuit(encoder, layers, readout, data.classes, network.steps, seen=data.seen())
-        run = Run(recipe, network, trained, trainer.metrics, trainer.warnings, data.source)
+        records = trainer.metrics, trainer.warnings, data.source
+        run = Run(recipe, network, trained, *records, fitted_noise=recipe.test_noise)
         if path:
             folder.save(run, path, fingerprint)
     return replace(run, test_split=data.test)

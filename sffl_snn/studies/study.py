@@ -88,7 +88,7 @@ def study(
     data = replace(data, test=first_images(data.test, limit))
     if foreign is not None:
         others = first_images(load_data(foreign, data_dir=data_dir).test, len(data.test))
-        foreign = as_images(others.images, data.shape)
+        foreign = as_images(others, data.format)
     design = make_design(name, base, grid=grid or None, foreign=foreign)
     numbers = range(base.seed, base.seed + seeds)
     cells = list(_cells(design, base, data, numbers))

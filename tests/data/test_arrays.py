@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import IterableDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
 from sffl_chip.errors import UserError
 from sffl_snn.data import UNLABELLED, as_images, load_data
@@ -89,6 +89,7 @@ def test_many_channels_resize_one_by_one():
         (np.eye(2)[[1, 0, 1, 0]], ("0", "1"), [1, 0, 1, 0]),
         (pd.Series(["é", "e\u0301", "b", "b"]), ("b", "é"), [1, 1, 0, 0]),
         (np.array([b"x", b"y", b"x", b"y"]), ("x", "y"), [0, 1, 0, 1]),
+        (["a", "A", "a", "A"], ("A", "a"), [1, 0, 1, 0]),
         ([-1, 1, -1, 1], ("-1", "1"), [0, 1, 0, 1]),
         ([0, 1, -1, None], ("0", "1"), [0, 1, UNLABELLED, UNLABELLED]),
     ],
@@ -108,9 +109,11 @@ def test_any_labels(labels, classes, indices):
         ((GREY, np.where(Y, np.nan, 1)), "Label 1 .* is NaN"),
         ((GREY, np.ones((10, 3))), "one-hot"),
         ((np.where(GREY > 200, np.nan, GREY), Y), "NaN"),
-        ((GREY / 128 - 1, Y), "normalisation"),
-        ((GREY / 200, Y), "0 to 1 or 0 to 255"),
-        ((GREY * 4.0, Y), "0 to 1 or 0 to 255"),
+        ((GREY, Y, GREY / 128 - 1, Y), "normalisation"),
+        ((GREY, Y, GREY / 200, Y), "0 to 1 or 0 to 255"),
+        ((GREY, Y, GREY * 4.0, Y), "0 to 1 or 0 to 255"),
+        ((GREY, ["cat", "dog", "CAT", "dog", "cat"] * 2), "'CAT' and 'cat'"),
+        ((GREY, ["cat", "dog"] * 5, GREY, ["Cat"] * 10), "'Cat', but training spells it 'cat'"),
         (([[1, 2, 3, 4], [1, 2]], [0, 1]), "unequal lengths"),
         ((GREY.astype(complex), Y), "complex"),
         ((GREY.reshape(10, -1), Y), "42 pixel values"),
@@ -154,6 +157,29 @@ def test_datasets(monkeypatch, kept_bytes):
     assert np.array_equal(data.train.images[:, 0], PLANES[:6])
     for source in (dataset, Stream()):
         assert np.array_equal(load_data(source).test.images, load_data((RGB, Y)).test.images)
+
+
+def test_each_dataset_names_its_own_labels():
+    def named(*classes):
+        dataset = TensorDataset(torch.tensor(PLANES), torch.arange(10) % len(classes))
+        dataset.classes = list(classes)
+        return dataset
+
+    train, test = named("ant", "bee", "cat"), named("bee", "cat")
+    for given, expected in [
+        (test, ["bee", "cat"] * 5),
+        (Subset(test, [1, 2]), ["cat", "bee"]),
+        (Subset(ConcatDataset([train, test]), [0, 10, 11]), ["ant", "bee", "cat"]),
+        (TensorDataset(*test.tensors), ["ant", "bee"] * 5),
+    ]:
+        data = load_data((train, given))
+        assert [data.classes[label] for label in data.test.labels] == expected
+
+
+def test_sparse_tensors_are_read_as_dense_ones():
+    frames = torch.tensor(np.random.default_rng(0).poisson(0.2, (10, 3, 2, 6, 6)))
+    for sparse in (frames.to_sparse(), [each.to_sparse() for each in frames]):
+        assert np.array_equal(load_data((sparse, Y, sparse, Y)).train.images, frames)
 
 
 class Recordings:

@@ -10,6 +10,7 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 
+import filelock
 import numpy as np
 import pytest
 from torchvision import datasets
@@ -83,6 +84,13 @@ def test_broken_idx_files(tmp_path, content, message):
         load_data(tmp_path)
 
 
+def test_two_idx_sets_are_both_named(tmp_path):
+    for name in ("FashionMNIST", "KMNIST"):
+        write_idx(tmp_path / name / "raw")
+    with pytest.raises(UserError, match=r"2 data sets: .*FashionMNIST and .*KMNIST"):
+        load_data(tmp_path)
+
+
 def test_npz_with_class_names(tmp_path):
     arrays = {"X_train": IMAGES, "y_train": LABELS, "X_test": IMAGES[:4], "y_test": LABELS[:4]}
     np.savez(tmp_path / "data.npz", classes=["zebra", "ant"], **arrays)
@@ -141,6 +149,16 @@ def test_a_failed_download_says_so_and_the_next_one_mends_it(tmp_path, mirror, c
     file.unlink()
     assert load().classes == ("T-shirt/top", "Trouser")
     assert capsys.readouterr().out == ""
+
+
+def test_nobody_else_can_download_into_the_same_files(tmp_path, monkeypatch):
+    def download(root, train, download):
+        with pytest.raises(filelock.Timeout):
+            filelock.FileLock(root / ".mnist.lock").acquire(timeout=0)
+        return SimpleNamespace(data=IMAGES, targets=LABELS)
+
+    monkeypatch.setattr(datasets, "MNIST", download)
+    assert len(load_data("mnist", data_dir=tmp_path / "new").train) == 10
 
 
 def test_cifar_keeps_its_class_names(tmp_path, monkeypatch):

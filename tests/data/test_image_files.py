@@ -1,9 +1,13 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import read_images, upright_size
+from sffl_chip.images import deep_pixels, read_images, upright_size
+from sffl_chip.input_format import InputFormat
 
 GREY = np.random.default_rng(0).integers(0, 256, (5, 8), np.uint8)
 PICTURE = Image.fromarray(GREY)
@@ -69,3 +73,53 @@ def test_unreadable_files_are_named(tmp_path, monkeypatch):
     }.items():
         with pytest.raises(UserError, match=f"{name}.*{cause}"):
             read_images([tmp_path / name], SHAPE)
+
+
+def test_a_white_drawing_on_nothing_is_shown_over_black():
+    drawing = Image.fromarray(np.dstack([np.full_like(GREY, 255), GREY]))
+    assert np.array_equal(read_images([drawing], SHAPE)[0, 0, 0], GREY)
+    assert read_images([drawing], InputFormat(SHAPE, format_1=True)).min() == 255
+
+
+def tiff(path, pixels, photometric, extra=()):
+    """An uncompressed TIFF, in forms that Pillow does not write as they are."""
+    height, width, bands = np.atleast_3d(pixels).shape
+    tags = {256: width, 257: height, 258: 8 * pixels.itemsize, 259: 1, 262: photometric, 273: 8}
+    tags |= {277: bands, 278: height, 279: pixels.nbytes, **dict(extra)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    head = struct.pack("<2sHI", b"II", 42, 8 + pixels.nbytes)
+    path.write_bytes(head + pixels.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4))
+    return path
+
+
+def test_a_16_bit_tiff_whose_white_is_zero(tmp_path):
+    path = tiff(tmp_path / "x-ray.tif", (255 - GREY).astype("<u2") * 257, photometric=0)
+    assert np.array_equal(read_images([path], SHAPE)[0, 0, 0], GREY)
+
+
+def test_a_lab_tiff(tmp_path):
+    PICTURE.convert("RGB").convert("LAB").save(tmp_path / "lab.tif")
+    assert abs(read_images([tmp_path / "lab.tif"], SHAPE)[0, 0, 0] - GREY.astype(int)).max() <= 2
+
+
+def test_colours_keep_all_16_bits(tmp_path):
+    colours = np.random.default_rng(0).integers(0, 4096, (5, 8, 3)).astype("<u2")
+
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in colours))
+    head = chunk(b"IHDR", struct.pack(">IIBBBBB", 8, 5, 16, 2, 0, 0, 0))
+    (tmp_path / "a.png").write_bytes(
+        b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    )
+    for path in (tmp_path / "a.png", tiff(tmp_path / "a.tif", colours, photometric=2)):
+        assert np.array_equal(deep_pixels(path), colours)
+
+
+def test_a_band_that_pillow_would_drop_is_refused(tmp_path):
+    path = tiff(tmp_path / "infrared.tif", np.dstack([GREY] * 4), photometric=2, extra={338: 0})
+    with pytest.raises(UserError, match="bands beyond its colours"):
+        deep_pixels(path)

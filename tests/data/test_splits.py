@@ -91,6 +91,23 @@ def test_training_images_stay_out_of_the_test_when_the_source_moves_or_grows(uns
     assert len(test_split((data.train.images, data.train.labels))) == 32
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_copies_stay_on_one_side(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    which = rng.integers(40, size=150)
+    images = rng.integers(0, 256, (40, 4, 4), np.uint8)[which]
+    labels = np.where(rng.random(150) < 0.1, UNLABELLED, which % 2)
+    np.savez(tmp_path / "all.npz", x=images, y=labels)
+    data = load_data(tmp_path / "all.npz")
+    for each in (data, data.validation(10)):
+        train, test = ({image.tobytes() for image in s.images} for s in (each.train, each.test))
+        assert not train & test and 6 <= len(test) <= 10
+    assert len(data.train.labelled()) + len(data.test) == np.count_nonzero(labels != UNLABELLED)
+    for name in (data.source, ""):
+        again = load_test(data.source, data.format, data.classes, trained_on=name, seen=data.seen())
+        assert np.array_equal(again.images, data.test.images)
+
+
 def test_test_labels_map_by_name():
     images = np.zeros((3, 4, 4), np.uint8)
     test = load_test((images, ["dog", "ant", "dog"]), (1, 3, 2, 2), ("dog", "cat", "ant"))

@@ -65,6 +65,17 @@ def test_a_folder_of_two_tables_and_a_size(tmp_path):
     assert np.array_equal(data.test.images, PIXELS[30:].reshape(10, 1, 1, 2, 8))
 
 
+@pytest.mark.parametrize(
+    "options", [{"index": False}, {"index_label": "id"}, {"index": False, "header": False}]
+)
+def test_a_test_table_without_labels_is_left_out(tmp_path, options):
+    write(tmp_path, CLEAN, "train.csv")
+    write(tmp_path, TABLE.drop(columns="label").to_csv(**options), "test.csv")
+    write(tmp_path, "ImageId,Label\n1,0\n", "sample_submission.csv")
+    data = load_data(tmp_path)
+    assert (len(data.train), len(data.test)) == (32, 8)
+
+
 def test_colour_rows_in_either_order(tmp_path):
     grey = load_data("sample").train.images[:10, 0, 0]
     planes = np.stack([grey, grey // 2, grey // 3], axis=1)

@@ -29,6 +29,20 @@ def test_marks_of_different_sizes_stay_apart_however_rare(shape, values, density
     assert np.diff(levels_of([0, *values], images, levels)).min() >= 3
 
 
+@pytest.mark.parametrize("levels", [8, 12])
+@pytest.mark.parametrize("density", [0.0003, 0.002, 0.01])
+def test_strong_marks_on_a_noisy_background_stay_apart_and_leave_it_its_levels(density, levels):
+    images = marks(STILLS, density, [120, 180, 240])
+    noise = np.random.default_rng(1).normal(20, 3, STILLS).round().astype(np.uint8)
+    images = np.where(images, images, noise)
+    assert np.diff(levels_of([14, 20, 26, 120, 180, 240], images, levels)).min() >= 2
+
+
+def test_ordinary_pictures_are_encoded_in_proportion():
+    for settings in (InputSettings(), InputSettings(whitening_size=9, whitening_floor=1e-4)):
+        assert fit_encoder(tiny_data().train.images, settings).tail == 1
+
+
 def test_dark_marks_on_a_white_ground_stay_apart():
     images = 255 - marks(STILLS, 0.01, [60, 120, 240])
     assert np.diff(levels_of([15, 135, 195, 255], images)).min() >= 3

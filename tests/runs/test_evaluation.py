@@ -1,9 +1,15 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
+from sffl_chip.errors import UserError
 from sffl_snn.cli.options import accuracy_line
 from sffl_snn.runs.evaluation import Evaluation
+from tiny import tiny_data, train_tiny
 
 
 def evaluation(labels, scores):
@@ -28,3 +34,29 @@ def test_figures_agree_with_scikit_learn(seed):
     result, named = evaluation(labels, scores), scores.argmax(axis=1)
     assert np.array_equal(result.confusion, confusion_matrix(labels, named))
     assert result.balanced_accuracy == pytest.approx(balanced_accuracy_score(labels, named))
+
+
+@pytest.fixture(scope="module")
+def run():
+    data = tiny_data()
+    return train_tiny(data=replace(data, test=data.train.take(slice(7))))
+
+
+def test_test_images_that_were_trained_on_are_counted(run):
+    assert run.evaluate(tiny_data().test).seen_in_training == 0
+    assert "7 test images, of which 7 are also training" in accuracy_line(run.evaluate().to_dict())
+
+
+def test_a_result_past_the_memory_is_refused(run, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**6))
+    with pytest.raises(UserError, match=r"result for 100 images needs .* images or trials"):
+        run.with_settings(trials=16).counts(tiny_data().test)
+
+
+def test_other_noise_than_the_readouts_is_named_wherever_it_is_used(run, caplog, tmp_path):
+    assert run.with_settings({"test.noise.scale": run.recipe.noise.scale}).noise_warning is None
+    quiet = run.with_settings({"test.noise.scale": 0})
+    assert "--set test.noise.scale=0" in quiet.evaluate().to_dict()["noise_warning"]
+    quiet.predict(tiny_data().test)
+    quiet.export(tmp_path / "circuit")
+    assert caplog.text.count("fitted under other noise") == 3

@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sffl_snn
@@ -125,7 +127,7 @@ def test_resuming_a_finished_run_changes_nothing_even_without_its_checkpoint(tmp
         (folder.WEIGHTS, lambda content: content[:-1] + bytes([content[-1] ^ 1]), "altered"),
         (
             folder.WEIGHTS,
-            lambda content: content.replace(b'"version":"1"', b'"version":"9"'),
+            lambda content: content.replace(b'"version":"2"', b'"version":"9"'),
             "Upgrade",
         ),
         (folder.RECIPE, lambda content: content.replace(b"steps = 6", b"steps = 7"), "altered"),
@@ -170,3 +172,40 @@ def test_resuming_keeps_the_kernels_that_training_started_from(tmp_path, monkeyp
         interrupt_after(patch, 0)
         train_tiny(out=tmp_path, start=source)
     assert weights(train_tiny(out=tmp_path, resume=True)) == weights(train_tiny(start=source))
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_an_edit_of_the_runs_own_recipe_cannot_resume(tmp_path, finished):
+    train_tiny(out=tmp_path)
+    if not finished:
+        (tmp_path / folder.WEIGHTS).unlink()
+    recipe = tmp_path / folder.RECIPE
+    recipe.write_text(recipe.read_text().replace("steps = 6", "steps = 7"))
+    with pytest.raises(UserError, match=r"network\.steps = 6, so it cannot resume with 7"):
+        sffl_snn.train(recipe, tiny_data(), tmp_path, resume=True)
+
+
+def test_the_header_does_not_grow_with_the_metrics(tmp_path):
+    run, sizes = train_tiny(), []
+    for metrics in ([], run.metrics * 50):
+        folder.save(replace(run, metrics=metrics), tmp_path, 0)
+        assert sffl_snn.load(tmp_path).metrics == metrics
+        sizes.append(int.from_bytes((tmp_path / folder.WEIGHTS).read_bytes()[:8], "little"))
+    assert sizes[1] - sizes[0] < 500
+
+
+def test_a_run_of_format_1_reads_images_as_it_did():
+    run = sffl_snn.load(FIXTURES / "format-1" / "run")
+    twelve_bits = tiny_data().test.images[:5].astype(np.uint16) * 16
+    assert run.predict(twelve_bits) == run.predict(np.rint(twelve_bits / 257).astype(np.uint8))
+    assert run.fitted_noise == run.recipe.noise
+
+
+@pytest.mark.parametrize("read", [sffl_snn.load, sffl_snn.load_data, load_circuit])
+def test_a_path_that_may_not_be_read_is_named(read, tmp_path, monkeypatch):
+    def stat(path, **_):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"private.*denied"):
+        patch.setattr(Path, "stat", stat)  # root may read anything, whatever its mode
+        read(tmp_path / "private")

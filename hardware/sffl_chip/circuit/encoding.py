@@ -1,19 +1,22 @@
 """Pixels to the signed integers that enter the first layer."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import InputFormat, Kind, Span
 
 INPUT_LIMIT = 31
+KNEE = 16  # levels past this grow by `Encoder.tail` times as much
 _PIXELS_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Centres, whitens and rounds: clip(round((kernel ⋆ (pixels − mean)) · scale), ±31).
+    """Centres, whitens and rounds: clip(round((kernel ⋆ (pixels − mean)) · scale), ±limit).
 
     The filter is integer, so the result is the same on every machine and at every batch size.
     """
@@ -22,6 +25,16 @@ class Encoder:
     mean: np.ndarray  # uint8 [channel]
     kernel: np.ndarray  # int16 [channel, channel, size, size], over mirrored borders
     scale: float
+    limit: int = INPUT_LIMIT  # at most 127
+    tail: float = 1.0  # below 1 where rare, strong values would otherwise all clip
+    kind: Kind = "images"  # this and the rest are as in `InputFormat`
+    span: Span | None = None
+    format_1: bool = False
+
+    @property
+    def format(self) -> InputFormat:
+        """What `read_images` and `as_images` need, to give the bytes that training would."""
+        return InputFormat(self.shape, self.kind, self.span, self.format_1)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """uint8 images to int8 inputs, both [image, frame, channel, y, x]."""
@@ -30,12 +43,22 @@ class Encoder:
                 f"The network takes uint8 images of (frames, channels, height, width) = "
                 f"{self.shape}, but these are {images.dtype} of {images.shape[1:]}."
             )
+        if self._changes_nothing:
+            return np.minimum(images, self.limit).view(np.int8)
         inputs = np.empty(images.shape, np.int8)
         chunk = max(1, _PIXELS_AT_ONCE // int(np.prod(self.shape)))
         for start in range(0, len(images), chunk):
-            levels = np.rint(self.filter(images[start : start + chunk]) * self.scale)
-            inputs[start : start + chunk] = levels.clip(-INPUT_LIMIT, INPUT_LIMIT)
+            levels = self.filter(images[start : start + chunk]) * self.scale
+            if self.tail != 1:
+                near = levels.clip(-KNEE, KNEE)
+                levels = near + (levels - near) * self.tail
+            inputs[start : start + chunk] = np.rint(levels).clip(-self.limit, self.limit)
         return inputs
+
+    @cached_property
+    def _changes_nothing(self) -> bool:
+        identity = np.array_equal(self.kernel, np.eye(len(self.mean))[..., None, None])
+        return identity and self.scale == self.tail == 1 and not self.mean.any()
 
     def filter(self, images: np.ndarray) -> np.ndarray:
         """The centred and whitened pixels before scaling: whole numbers in float64."""
@@ -52,11 +75,16 @@ class Encoder:
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Its entry in a file's header, and its arrays."""
-        header = {"shape": self.shape, "scale": self.scale}
+        header = asdict(self.format) | {"scale": self.scale, "limit": self.limit, "tail": self.tail}
         return header, {"encoder.mean": self.mean, "encoder.kernel": self.kernel}
 
     @classmethod
     def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoder":
         """From what `pack` gave, in any format. `arrays` may hold others."""
         mean, kernel = arrays["encoder.mean"], arrays["encoder.kernel"]
-        return cls(tuple(header["shape"]), mean, kernel, header["scale"])
+        if "kind" not in header:
+            header = header | {"kind": InputFormat.of(header["shape"]).kind, "format_1": True}
+        entries: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in header.items()
+        }
+        return cls(mean=mean, kernel=kernel, **entries)

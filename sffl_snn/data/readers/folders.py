@@ -1,78 +1,166 @@
-"""Folders of class folders, with or without train/ and test/."""
+"""Folders of image files, labelled by class folders or a table, with or without splits."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
 
 from sffl_chip.errors import UserError
 from sffl_snn.data.parts import NO_LABEL, Part, Parts, class_name, log
-from sffl_snn.data.readers.files import entries
+from sffl_snn.data.readers.files import entries, files_under, is_image, subfolders
+from sffl_snn.data.readers.labels import labels_by_file
+from sffl_snn.data.readers.table import is_table
 
-_TRAIN = ("train", "training")
-_TEST = ("test", "testing", "val", "valid", "validation")  # the first that is there
+_SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "test": ("test", "testing"),
+    "val": ("val", "valid", "validation"),
+}
+_SPLITS = tuple(_SPLIT_WORDS)
 _UNLABELLED = ("unlabelled", "unlabeled")
-_IMAGE_SUFFIX = re.compile(
-    r"\.(avif|bmp|gif|jfif|jp2|jpe?g?|mpo|p[bgnp]m|png|tga|tiff?|webp"
-    r"|arw|cr[23]|dcm|dng|hei[cf]|jxl|nef|svg)",  # Pillow refuses these: better than skipping them
-    re.IGNORECASE,
-)
+_NO_CLASS = ("images", "unknown", *_UNLABELLED)  # as the only folder in a split
+_MOST_SPLITS = 4
 
 
 def read_class_folders(root: Path) -> Parts:
-    folders = {path.name.lower(): path for path in entries(root) if path.is_dir()}
-    trains, tests, unlabelled = (
-        [folders[name] for name in names if name in folders]
-        for names in (_TRAIN, _TEST, _UNLABELLED)
-    )
-    # Beside other classes, a folder "train" of images holds the vehicle.
-    splits = [folder for folder in trains + tests if _subfolders(folder)]
-    if not splits and not (trains and len(trains + tests + unlabelled) == len(folders)):
-        return Parts(_part(root, _subfolders(root)))
-    train, *test = trains[:1] + tests[:1]
-    for unused in sorted(set(folders.values()) - {train, *test, *unlabelled}):
-        log.warning("%s is not used.", unused)
-    return Parts(
-        _part(train, _subfolders(train) + unlabelled),
-        _part(test[0], _subfolders(test[0])) if test else None,
-    )
-
-
-def _part(root: Path, folders: list[Path]) -> Part:
-    if not folders:
+    folders = subfolders(root)
+    unlabelled = [folder for folder in folders if folder.name.lower() in _UNLABELLED]
+    splits = _split_folders(root, [folder for folder in folders if folder not in unlabelled])
+    if splits:
+        first, *others = splits
+        train = _labelled(first, root, _split_of(first), unlabelled)
+        candidates = ((folder, _split_of(folder)) for folder in others)
+    else:
+        _check_are_classes(root, folders)
+        first, train = root, _labelled(root, root, "train") or _labelled(root, root, "test")
+        candidates = ((root, split) for split in ("test", "val") if not _class_folders(root))
+    if not train:
         raise UserError(
-            f"{root} has no class folders. Put each class's images in a folder with its name."
+            f"{first} has no class folders. Put each class's images in a folder with its name, or "
+            "add a table of file names and labels."
         )
-    images, labels = [], []
-    others = [path for path in entries(root) if path not in folders and _is_image(path)]
+    test, used = None, {first, *unlabelled}
+    for folder, split in candidates:  # the first that has labels
+        if test := _labelled(folder, root, split, training=train):
+            used.add(folder)
+            break
+    for unused in sorted(set(folders) - used) if splits else ():
+        log.warning("%s is not used.", unused)
+    return Parts(train, test)
+
+
+def _split_of(path: Path) -> str | None:
+    """By a word in its name, as in training_set, seg_test or trainLabels.csv."""
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path.name)}
+    words |= {re.sub(r"(data)?(set)?$", "", word) for word in words}
+    found = [split for split, spellings in _SPLIT_WORDS.items() if words.intersection(spellings)]
+    return found[0] if found else None
+
+
+def _is_just_a_split(folder: Path) -> bool:
+    return any(folder.name.lower() in spellings for spellings in _SPLIT_WORDS.values())
+
+
+def _split_folders(root: Path, folders: list[Path]) -> list[Path]:
+    """The training folder and then those to test on; none if the folders are classes."""
+    plain = [folder for folder in folders if _is_just_a_split(folder)]
+    named = [folder for folder in folders if _split_of(folder)]
+    kinds = {_split_of(folder) for folder in named}
+    if len(folders) > _MOST_SPLITS or "train" not in kinds or len(kinds) == 1 < len(folders):
+        # Beside other classes, a folder "train" of images holds the vehicle.
+        named = plain if any(subfolders(folder) for folder in plain) else []
+    named.sort(key=lambda folder: (_SPLITS.index(_split_of(folder)), folder not in plain))
+    trains = [folder for folder in named if _split_of(folder) == "train"]
+    if len(trains) > 1 and trains[0] not in plain:
+        raise UserError(
+            f"{root} has the training folders {trains[0].name} and {trains[1].name}. Name the one "
+            "to use train."
+        )
+    return [folder for folder in named if folder not in trains[1:]]
+
+
+def _check_are_classes(root: Path, folders: list[Path]) -> None:
+    """A few folders that hold folders of the same names may be splits, whatever they are called."""
+    if _is_just_a_split(root):
+        return
+    inner = [[each for each in _class_folders(folder) if not _split_of(each)] for folder in folders]
+    uses = Counter(each.name.lower() for inside in inner for each in inside)
+    shared = [name for name, count in uses.items() if count > 1]
+    if shared and len(uses) > 1 and len(folders) <= max(_MOST_SPLITS, len(shared)):
+        names = " and ".join(folder.name for folder in folders[:_MOST_SPLITS])
+        raise UserError(
+            f"In {root}, the folders {names} hold folders of the same names, such as {shared[0]}. "
+            "If those are the classes, rename the outer folders train and test. If the outer ones "
+            "are, move them into a folder train."
+        )
+
+
+def _class_folders(folder: Path) -> list[Path]:
+    """Archives often unpack as name/name/."""
+    inside = subfolders(folder)
+    if len(inside) == 1 and inside[0].name.lower() in (folder.name.lower(), *_NO_CLASS):
+        return _class_folders(inside[0])
+    return inside
+
+
+def _labelled(
+    folder: Path,
+    root: Path,
+    split: str | None,
+    unlabelled: list[Path] | None = None,
+    training: Part | None = None,
+) -> Part | None:
+    """A split's images, unless nothing labels them. `training` is given for a test split."""
+    classes = _class_folders(folder)
+    labels = _from_a_table(folder, root, split, training) if len(classes) < 2 else {}
+    if labels:
+        labels |= _from_folders(folder, unlabelled) if unlabelled else {}
+    elif classes:
+        labels = _from_folders(folder, classes + (unlabelled or []))
+    return Part(str(folder), list(labels), list(labels.values())) if any(labels.values()) else None
+
+
+def _from_a_table(
+    folder: Path, root: Path, split: str | None, training: Part | None
+) -> dict[Path, str]:
+    """From the one table, in the folder or beside it, that names this split's images."""
+    images = [path for path in files_under(folder) if is_image(path)]
+    taken = {path.name for path in training.images} if training else set()
+    renamed = not taken.intersection(path.name for path in images)
+    found: dict[Path, dict[Path, str]] = {}
+    for table in dict.fromkeys(entries(folder) + entries(root)):
+        # A competition's sample submission has labels that mean nothing.
+        if not is_table(table) or "submission" in table.name.lower():
+            continue
+        own = table.parent == folder != root or _split_of(table) == split
+        if own or (_split_of(table) is None and renamed):
+            labels = labels_by_file(table, images)
+            found |= {table: labels} if any(labels.values()) else {}
+    if len(found) > 1:
+        raise UserError(
+            f"{' and '.join(map(str, found))} each label the images in {folder}. Keep one."
+        )
+    labels = next(iter(found.values()), {})
+    if labels and not training and len(labels) < len(images):
+        log.warning("%s: %d image(s) are not in its table.", folder, len(images) - len(labels))
+    same = training and set(labels) == set(training.images)  # a test table that stands alone
+    return {} if same else {image: labels[image] for image in images if image in labels}
+
+
+def _from_folders(root: Path, folders: list[Path]) -> dict[Path, str]:
+    labels: dict[Path, str] = {}
+    others = [path for path in entries(root) if path not in folders and is_image(path)]
     for folder in folders:
-        files = list(_files(folder))
-        found = [path for path in files if _is_image(path)]
-        others += [path for path in files if not _is_image(path)]
+        files = list(files_under(folder))
+        found = [path for path in files if is_image(path)]
+        others += [path for path in files if not is_image(path)]
         label = NO_LABEL if folder.name.lower() in _UNLABELLED else class_name(folder.name)
         if label and not found:
             raise UserError(f"The class folder {folder} has no images. Add some, or remove it.")
-        images += found
-        labels += [label] * len(found)
+        labels |= dict.fromkeys(found, label)
     if others:
         log.warning(
             "Skipped %d file(s) that are not images in a class folder, such as %s.",
             len(others),
             others[0],
         )
-    return Part(str(root), images, labels)
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.is_dir()]
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    for path in entries(folder):
-        if _is_image(path) or not path.is_dir():
-            yield path
-        elif not folder.resolve().is_relative_to(path.resolve()):  # a link back would never end
-            yield from _files(path)
-
-
-def _is_image(path: Path) -> bool:
-    return bool(_IMAGE_SUFFIX.fullmatch(path.suffix))
+    return labels

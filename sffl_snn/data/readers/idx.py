@@ -18,12 +18,19 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 
 def idx_files(folder: Path) -> list[Path]:
     """In the folder, or else where torchvision puts them. Of two copies, the unzipped one."""
-    for place in (folder, folder / "raw", *sorted(folder.glob("*/raw"))):
-        if place.is_dir():
-            files = [path for path in entries(place) if _NAME.search(path.name) and path.is_file()]
-            if files:
-                return [f for f in files if f.suffix != ".gz" or f.with_suffix("") not in files]
-    return []
+    if files := _files_in(folder) or _files_in(folder / "raw"):
+        return files
+    sets = [files for place in sorted(folder.glob("*/raw")) if (files := _files_in(place))]
+    if len(sets) > 1:
+        places = " and ".join(str(files[0].parents[1]) for files in sets)
+        raise UserError(f"{folder} holds {len(sets)} data sets: {places}. Give one of them.")
+    return sets[0] if sets else []
+
+
+def _files_in(folder: Path) -> list[Path]:
+    paths = entries(folder) if folder.is_dir() else []
+    files = [path for path in paths if _NAME.search(path.name) and path.is_file()]
+    return [path for path in files if path.suffix != ".gz" or path.with_suffix("") not in files]
 
 
 def read_idx_files(files: list[Path]) -> Parts:

@@ -1,6 +1,8 @@
 """Arrays, tensors and torch Datasets."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from sffl_chip.errors import UserError
 from sffl_chip.images import Picture
 from sffl_chip.progress import progress_bar
 from sffl_snn.data.limits import check_memory
-from sffl_snn.data.parts import Part, Parts, as_array, label_names
+from sffl_snn.data.parts import NO_LABEL, Part, Parts, as_array, class_name, label_names
 from sffl_snn.data.pixels import as_collection
 
 _KEPT_BYTES = 2**30  # a Dataset that is larger as it comes is read again, one image at a time
@@ -19,9 +21,12 @@ def read_memory(source: Any) -> Parts:
     given = source if isinstance(source, tuple | list) else ()
     if len(given) == 2 and all(map(is_dataset, given)):
         train, test = map(_dataset_part, ("The training Dataset", "The test Dataset"), given)
-        return Parts(train, test).named(_classes(given[0]))
+        named = _named(train, given[0])
+        if named.train is not train:  # a test Dataset without names shares the training one's
+            test = _named(test, given[1], default=named.order).train
+        return replace(named, test=test)
     if is_dataset(source):
-        return Parts(_dataset_part("The Dataset", source)).named(_classes(source))
+        return _named(_dataset_part("The Dataset", source), source)
     if len(given) == 2 and all(isinstance(pair, tuple) and len(pair) == 2 for pair in given):
         given = (*given[0], *given[1])  # as Keras returns them
     if len(given) == 2:
@@ -89,10 +94,37 @@ def is_dataset(source: Any) -> bool:
     return hasattr(source, "__getitem__")
 
 
-def _classes(dataset: Any) -> Sequence[Any]:
-    """torchvision and Tonic name their classes; a Subset or a cache wraps such a Dataset."""
-    if getattr(dataset, "target_transform", None) is not None:
-        return ()
-    if hasattr(dataset, "classes"):
-        return list(dataset.classes)
-    return _classes(dataset.dataset) if hasattr(dataset, "dataset") else ()
+def _named(part: Part, dataset: Any, default: Sequence[str] = ()) -> Parts:
+    """With each label named by the Dataset that numbered it, if they are all such numbers."""
+    sources = [_source(dataset, index) for index in range(len(part.labels))]
+    names = {
+        key: dict(enumerate(map(class_name, _classes(source) or default)))
+        for key, source in {id(source): source for source in sources}.items()
+    }
+    order = tuple(dict.fromkeys(name for each in names.values() for name in each.values()))
+    labels = []
+    for label, source in zip(part.labels, sources, strict=True):
+        name = names[id(source)].get(int(label)) if label.isdecimal() else None
+        if name is None and label not in (NO_LABEL, "-1"):
+            return Parts(part, order=order)
+        labels.append(name or label)
+    return Parts(replace(part, labels=labels), order=order)
+
+
+def _source(dataset: Any, index: int) -> Any:
+    """The Dataset that an item comes from, inside any Subset, ConcatDataset or cache."""
+    if hasattr(dataset, "classes") or getattr(dataset, "target_transform", None) is not None:
+        return dataset
+    if hasattr(dataset, "cumulative_sizes"):
+        member = bisect_right(dataset.cumulative_sizes, index)
+        return _source(dataset.datasets[member], index - [0, *dataset.cumulative_sizes][member])
+    if hasattr(dataset, "dataset"):
+        inner = int(dataset.indices[index]) if hasattr(dataset, "indices") else index
+        return _source(dataset.dataset, inner)
+    return dataset
+
+
+def _classes(dataset: Any) -> list[Any]:
+    """torchvision and Tonic name their classes, but a transform may have renumbered them."""
+    renumbered = getattr(dataset, "target_transform", None) is not None
+    return [] if renumbered else list(getattr(dataset, "classes", ()))

@@ -8,11 +8,11 @@ import numpy as np
 
 from sffl_chip.errors import UserError
 from sffl_snn.data.parts import Part, Parts, class_name, log
-from sffl_snn.data.readers.files import entries
+from sffl_snn.data.readers.files import entries, is_image
 from sffl_snn.data.readers.rows import NUMBER, read_rows
 
 _FILE_NAME = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
-_LABEL = re.compile(r"(labels?|class(es)?|target|category|digit|y)([ _]?(name|id))?")
+LABEL = re.compile(r"(labels?|class(es)?|target|category|digit|y)([ _]?(name|id))?")
 _INDEX = ("", "id", "index", "unnamed: 0")
 _MISSING = ("nan", "na", "n/a", "#n/a", "null", "none")
 
@@ -22,18 +22,32 @@ def is_table(path: Path) -> bool:
 
 
 def table_pair(folder: Path) -> list[Path]:
-    """The training and the test table, such as mnist_train.csv, in a folder without subfolders."""
+    """The training and the test table, such as mnist_train.csv, in a folder without images."""
     files = entries(folder)
     train, test = (
         [path for path in files if is_table(path) and word in path.name.lower()]
         for word in ("train", "test")
     )
     found = len(train) == len(test) == 1 and train != test
-    return train + test if found and not any(map(Path.is_dir, files)) else []
+    alone = not any(path.is_dir() or is_image(path) for path in files)
+    return train + test if found and alone else []
 
 
 def read_tables(train: Path, test: Path | None = None) -> Parts:
-    return Parts(_part(train), _part(test) if test else None)
+    part = _part(train)
+    if test and _lacks_labels(test, pixels=len(part.images[0])):
+        log.warning("%s has no labels, and is not used.", test)
+        test = None
+    return Parts(part, _part(test) if test else None)
+
+
+def _lacks_labels(path: Path, pixels: int) -> bool:
+    """As a competition's test table does: it has the pixels' columns, and at most an index."""
+    header, rows = read_rows(path)
+    names = [name.strip("# ").lower() for name in header or next(rows)[1]]
+    if header and any(map(LABEL.fullmatch, names)):
+        return False
+    return pixels == sum(not header or name not in _INDEX for name in names)
 
 
 def _part(path: Path) -> Part:
@@ -48,8 +62,8 @@ def _part(path: Path) -> Part:
         pixels.append(_numbers(pixel_cells(cells), f"{path}, line {line},"))
     images = np.array(pixels)
     part = Part(str(path), images, labels)
-    _check_labels(path, lines, labels)
-    if not any(map(_LABEL.fullmatch, names)) and _ends_with_labels(images, labels):
+    check_labels(path, lines, labels)
+    if not any(map(LABEL.fullmatch, names)) and _ends_with_labels(images, labels):
         raise UserError(
             f"{path} seems to have its labels in the last column. Move them to the first, or add a "
             "header that names their column 'label'."
@@ -62,7 +76,7 @@ def _columns(path: Path, names: list[str]) -> tuple[int, list[int]]:
     columns = [i for i, name in enumerate(names) if name not in _INDEX]
     if len(columns) < 3:
         raise UserError(f"{path} has the columns {names}; it needs a label and one for each pixel.")
-    named = [i for i in columns if _LABEL.fullmatch(names[i])]
+    named = [i for i in columns if LABEL.fullmatch(names[i])]
     others = [i for i in columns if not re.search(r"\d", names[i])]
     if 2 * len(others) > len(columns):
         others = named
@@ -95,7 +109,7 @@ def _numbers(cells: list[str], place: str) -> np.ndarray:
     )
 
 
-def _check_labels(path: Path, lines: list[int], labels: list[str]) -> None:
+def check_labels(path: Path, lines: list[int], labels: list[str]) -> None:
     """Among numbers, 'NA' is a missing value. Among names it may be a class."""
     numeric = all(not n or n.lower() in _MISSING or NUMBER.fullmatch(n) for n in set(labels))
     for line, label in zip(lines, labels, strict=True):
