@@ -78,7 +78,9 @@ class Data:
     def checksum(self) -> int:
         """Of all that training sees."""
         pixels = zlib.crc32(np.ascontiguousarray(self.train.images).data)
-        return zlib.crc32(self.train.labels.tobytes() + repr(self.classes).encode(), pixels)
+        # A kind that the shape implies adds nothing, so that checkpoints of format 1 resume.
+        kind = "" if self.format.kind == InputFormat.of(self.shape).kind else self.format.kind
+        return zlib.crc32(self.train.labels.tobytes() + f"{self.classes!r}{kind}".encode(), pixels)
 
     def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> "Data":
         """`Split.subset` of both splits. None keeps every image, shuffled."""

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import Kind
 from sffl_chip.storage import write_atomically
 from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine
@@ -59,6 +60,7 @@ def study(
     recipe: RecipeSource = "demo",
     settings: Settings | None = None,
     *,
+    kind: Kind | None = None,
     seeds: int = 3,
     grid: Mapping[str, Sequence[Any]] | None = None,
     foreign: Any = None,
@@ -72,8 +74,9 @@ def study(
 ) -> Study:
     """Run a study in the folder `out`, without repeating what it already holds: docs/studies.md.
 
-    The seeds count up from the recipe's. `validation` training images replace the test images,
-    of which `limit` are used. `scheduler` is the address of a Dask cluster.
+    `data` and `kind` are as `load_data` takes them. The seeds count up from the recipe's.
+    `validation` training images replace the test images, of which `limit` are used. `scheduler`
+    is the address of a Dask cluster.
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise UserError(f"The number of seeds is {seeds}; the limit is 1 to {MAX_SEEDS}.")
@@ -81,14 +84,15 @@ def study(
         raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
     check_unedited()
     started, store = time.perf_counter(), Store(Path(out).expanduser())
-    data = load_data(data, data_dir=data_dir, size=load_recipe(recipe, settings).input.size)
+    size = load_recipe(recipe, settings).input.size
+    data = load_data(data, data_dir=data_dir, size=size, kind=kind)
     base = load_recipe(recipe, settings, **data.traits())
     check_apart(store.path, data)
     data = data if validation is None else data.validation(validation)
     data = replace(data, test=first_images(data.test, limit))
     if foreign is not None:
-        others = first_images(load_data(foreign, data_dir=data_dir).test, len(data.test))
-        foreign = as_images(others, data.format)
+        others = load_data(foreign, data_dir=data_dir, kind=data.format.kind).test
+        foreign = as_images(first_images(others, len(data.test)), data.format)
     design = make_design(name, base, grid=grid or None, foreign=foreign)
     numbers = range(base.seed, base.seed + seeds)
     cells = list(_cells(design, base, data, numbers))
@@ -117,15 +121,16 @@ def study(
         "seconds": time.perf_counter() - started,
     }
     summary = summary.drop(columns=EACH)
-    for kind, table in (("values", values), ("summary", summary)):
+    for part, table in (("values", values), ("summary", summary)):
         content = table.to_csv(index=False).encode("utf-8-sig")  # the mark tells spreadsheets
-        write_atomically(store.path / f"{name}-{kind}.csv", content)
+        write_atomically(store.path / f"{name}-{part}.csv", content)
     write_atomically(store.path / f"{name}{MANIFEST}", json.dumps(manifest, indent=1).encode())
     return Study(manifest, values, summary)
 
 
 def _cells(design: Design, base: Recipe, data: Data, seeds: range) -> Iterator[Cell]:
-    trained_on, tested_on = fingerprint(data.train, data.classes), fingerprint(data.test)
+    trained_on = fingerprint(data.train, data.classes, data.format.kind)
+    tested_on = fingerprint(data.test)
     for seed in seeds:
         seeded = load_recipe(base, {"seed": seed})
         for condition in design.conditions:

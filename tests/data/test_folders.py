@@ -66,6 +66,7 @@ def test_testing_decodes_no_training_image(tmp_path):
         (["1.png", "2.png"], [], "no class folders"),
         (["training_set/1.png", "test_set/1.png"], [], "training_set has no class folders"),
         (["A/cat/1.png", "A/dog/1.png", "B/cat/1.png"], [], "A and B hold .* same names.*cat"),
+        ([f"fold{n}/{c}/1.png" for n in range(5) for c in "ab"], [], "fold0 and .* same names"),
         (["train1/a/1.png", "train2/a/1.png", "test/a/1.png"], [], "train1 and train2"),
         (["train/1.png", "test/1.png"], [], "train has no class folders"),
         (["train/a/1.png", "train/b/1.png", "test/c/1.png"], [], "test has classes .*'c'"),

@@ -114,6 +114,7 @@ def test_two_channels_are_what_the_user_says():
     pictures, events = (loaded(two, size=(6, 6), kind=kind) for kind in ("images", "events"))
     assert pictures.train.images.mean() == pytest.approx(two.mean(), abs=0.2)
     assert events.train.images.sum() == two.sum()
+    assert loaded(two, kind="images").checksum() != loaded(two, kind="events").checksum()
     assert loaded(two / 3).format.kind == "images"  # no count is a fraction
     assert train_tiny(data=(two, Y), kind="images").trained.encoder.kind == "images"
 

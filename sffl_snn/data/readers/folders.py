@@ -79,13 +79,14 @@ def _split_folders(root: Path, folders: list[Path]) -> list[Path]:
 
 
 def _check_are_classes(root: Path, folders: list[Path]) -> None:
-    """A few folders that hold folders of the same names may be splits, whatever they are called."""
+    """Folders that hold folders of the same names may be splits, whatever they are called."""
     if _is_just_a_split(root):
         return
     inner = [[each for each in _class_folders(folder) if not _split_of(each)] for folder in folders]
     uses = Counter(each.name.lower() for inside in inner for each in inside)
-    shared = [name for name, count in uses.items() if count > 1]
-    if shared and len(uses) > 1 and len(folders) <= max(_MOST_SPLITS, len(shared)):
+    shared = [name for name, count in uses.most_common() if count > 1]
+    few = len(folders) <= max(_MOST_SPLITS, len(shared))
+    if shared and len(uses) > 1 and (few or 2 * uses[shared[0]] > len(folders)):
         names = " and ".join(folder.name for folder in folders[:_MOST_SPLITS])
         raise UserError(
             f"In {root}, the folders {names} hold folders of the same names, such as {shared[0]}. "
