@@ -1,24 +1,44 @@
-"""Seeded random circuits, and a plain NumPy run of one, for every executor's tests."""
+"""Seeded random circuits, for every executor's tests."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit, Encoder, Layer, Noise, Readout, Tap, Trace, check_ranges
-from sffl_chip.circuit.dynamics import convolve, fire, or_pool, transmit
-from sffl_chip.circuit.network import CERTAIN, DEAD
-from sffl_chip.circuit.noise import (
-    frame_of_step,
-    noise_current,
-    presented_inputs,
-    threshold_jitter,
+from sffl_chip.circuit import (
+    Circuit,
+    Encoder,
+    Graded,
+    Layer,
+    Neurons,
+    Noise,
+    Pooling,
+    Readout,
+    SpikeCounts,
+    Spikes,
+    Synapses,
+    Tap,
+    block_layer,
+    check_ranges,
+    execute,
 )
+from sffl_chip.circuit.network import CERTAIN, DEAD
 from sffl_chip.circuit.ranges import BIAS_LIMIT, CURRENT_LIMIT, peak_current
-from sffl_chip.circuit.stream import neuron_table, step_keys, window_keys
+
+reference_trace = partial(execute, trials=1, record=True)
+
+
+def changed(layer, **changes):
+    """A layer with other values for any fields of its own, its synapses or its neurons."""
+    for role in ("synapses", "neurons"):
+        part = getattr(layer, role)
+        own = {f.name: changes.pop(f.name) for f in fields(part) if f.name in changes}
+        layer = replace(layer, **{role: replace(part, **own)})
+    return replace(layer, **changes)
 
 
 def random_circuit(seed, *, stock=False, noisy=True, widths=None, size=None):
-    """Odd and non-square sizes, frames, leak and noise. Every third seed sits at the limits."""
+    """Our blocks at odd sizes, with frames, leak and noise. Every third seed sits at the limits."""
     rng = np.random.default_rng(seed)
     frames, channels = int(rng.choice([1, 1, 3])), int(rng.integers(1, 4))
     height, width = size or rng.integers(3, 12, 2).tolist()
@@ -71,7 +91,7 @@ def _random_layer(rng, shape, out, graded, extreme, stock, noisy):
     if not stock and rng.random() < 0.4:
         thresholds = rng.integers(threshold // 2, 2 * threshold, neurons, np.int32)
         thresholds[rng.random(neurons) < 0.1] = DEAD
-    layer = Layer(
+    layer = block_layer(
         weight,
         rng.integers(-reach, reach + 1, neurons, np.int16),
         threshold,
@@ -79,10 +99,82 @@ def _random_layer(rng, shape, out, graded, extreme, stock, noisy):
         pool=int(rng.choice([1, 2, 2, 3, 4])),
         noise=noise,
         thresholds=thresholds,
+        graded=graded,
     )
-    while peak_current(layer, graded) > CURRENT_LIMIT:
-        layer = replace(layer, weight=(layer.weight * 0.97).astype(np.int8))
+    return _within_range(layer)
+
+
+def _within_range(layer):
+    while peak_current(layer) > CURRENT_LIMIT:
+        layer = changed(layer, weight=(layer.weight * 0.97).astype(np.int8))
     return layer
+
+
+def random_parts(seed, *, stock=False, widths=None):
+    """Any mix of parts. With `stock`, only those that Lava's own processes can express."""
+    rng = np.random.default_rng([seed, 2])
+    shape = (int(rng.integers(1, 4)), *rng.integers(5, 12, 2).tolist())
+    taken = [Spikes(shape), Graded(shape, 127), Spikes(shape), Graded(shape, 90, False)][seed % 4]
+    encoder = Encoder(
+        (int(rng.choice([1, 2, 4])), *shape),
+        np.full(shape[0], 128 * taken.signed, np.uint8),
+        np.eye(shape[0], dtype=np.int16)[..., None, None],
+        1.0 if taken.signed else taken.limit / 255,
+    )
+    layers = []
+    for out in widths or rng.integers(2, 12, rng.integers(2, 4)).tolist():
+        layers.append(_any_layer(rng, taken, out, stock, from_host=not layers))
+        taken = layers[-1].output
+    readout = SpikeCounts.of(layers)
+    if rng.random() < 0.6:
+        weights = (rng.integers(-128, 128, (3, *each.output_shape), np.int8) for each in layers)
+        readout = Readout(tuple(map(Tap, range(9), weights)), np.ones(3), np.zeros(3))
+    classes = tuple(map(str, range(len(readout.bias))))
+    circuit = Circuit(encoder, tuple(layers), readout, classes, int(rng.integers(4, 10)))
+    check_ranges(circuit)
+    return circuit
+
+
+def _any_layer(rng, taken, out, stock, from_host):
+    def pair(low, highs):
+        return tuple(int(rng.integers(low, high + 1)) for high in highs)
+
+    def sometimes(high):
+        return int(rng.integers(1, max(high, 2))) if noisy and rng.random() < 0.5 else 0
+
+    noisy, dense, (channels, *sides) = rng.random() < 0.7, rng.random() < 0.3, taken.shape
+    size = sides if dense else pair(1, np.minimum(sides, 4))
+    weight = rng.integers(-128, 128, (out, channels, *size), np.int8)
+    shift = int(rng.integers(taken.limit.bit_length())) if dense or not stock else 0
+    geometry = () if dense else (pair(1, (2, 3)), pair(0, size))
+    synapses = Synapses(weight, *geometry, shift=shift)
+    shape, pooling = synapses.output_shape(taken.shape), None
+    if kind := rng.choice(["", "or", "sum"] + ["max_current"] * (not stock)).item():
+        window = pair(1, np.minimum(shape[1:], 3))
+        pooling = Pooling(kind, window, pair(1, (2, 2)), pair(0, np.array(window) // 2))
+        shape = pooling.output_shape(shape) if kind == "max_current" else shape
+    threshold = min(int(25 * weight[0].size ** 0.5 * taken.limit) >> shift, 20_000)
+    reach = min(threshold // 2, BIAS_LIMIT)
+    own = not stock and rng.random() < 0.3
+    neurons = Neurons(
+        rng.integers(-reach // 2, reach + 1, shape, np.int16),
+        threshold,
+        int(rng.choice([0, 205, 2048])),
+        "zero" if stock else rng.choice(["zero", "subtract", "subtract_delayed"]).item(),
+        rng.integers(reach, 2 * threshold, shape, np.int32) if own else None,
+    )
+    noise = Noise(
+        phase=sometimes(threshold),
+        membrane=sometimes(threshold // 2),
+        gaussian=sometimes(2 * threshold),
+        shared=sometimes(threshold // 4),
+        threshold=0 if stock else sometimes(threshold // 2),
+        failure=0 if stock and kind == "sum" else sometimes(CERTAIN // 2),
+        delay=0 if stock else sometimes(CERTAIN),
+        quantum=sometimes(taken.limit) if from_host and isinstance(taken, Graded) else 0,
+        dropout=sometimes(CERTAIN // 2) if from_host else 0,
+    )
+    return _within_range(Layer(taken, synapses, neurons, pooling, noise))
 
 
 def random_images(circuit, count, seed=0):
@@ -90,42 +182,6 @@ def random_images(circuit, count, seed=0):
     images = np.random.default_rng(seed).integers(0, 256, (count, *circuit.encoder.shape), np.uint8)
     images[0] = 255
     return images
-
-
-def reference_trace(circuit, images, *, seed=0, trials=1):
-    inputs = circuit.encoder(images)
-    windows = window_keys(inputs, seed, trials)
-    shown = presented_inputs(circuit.layers[0].noise, inputs, windows, circuit.steps)
-    signal = shown[:, :, frame_of_step(shown.shape[2], circuit.steps)]
-    spikes, outputs = [], []
-    for index, layer in enumerate(circuit.layers):
-        keys = step_keys(windows, index, circuit.steps)
-        table, output_table = neuron_table(layer.shape), neuron_table(layer.output_shape)
-        potential = np.zeros(windows.shape + layer.shape, np.int32)
-        late = np.zeros(windows.shape + layer.output_shape, bool)
-        fired, sent = [], []
-        for step in range(circuit.steps):
-            now = keys[..., step]
-            current = convolve(layer.weight, signal[:, :, step]) + layer.bias
-            current += noise_current(layer.noise, table, now, step)
-            threshold = layer.threshold if layer.thresholds is None else layer.thresholds
-            threshold = threshold + threshold_jitter(layer.noise, table, now)
-            spike, potential = fire(potential, current, threshold, layer.leak)
-            output, late = transmit(layer.noise, output_table, now, or_pool(layer, spike), late)
-            fired.append(spike)
-            sent.append(output)
-        signal = np.stack(sent, axis=2)
-        spikes.append(np.stack(fired, axis=2))
-        outputs.append(signal)
-    sums = sum(
-        np.einsum(
-            "tncyx,kcyx->tnk",
-            outputs[tap.layer].sum(axis=2, dtype=np.int64),
-            tap.spread(circuit.layers[tap.layer].output_shape).astype(np.int64),
-        )
-        for tap in circuit.readout.taps
-    )
-    return Trace(sums, tuple(spikes), tuple(outputs))
 
 
 def assert_same_trace(actual, expected):

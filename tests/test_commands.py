@@ -11,6 +11,7 @@ from PIL import Image
 from torch.distributed.run import get_args_parser
 
 import sffl_snn
+from circuits import changed
 from sffl_snn.cli import app, main
 from sffl_snn.engine.fused.engine import FusedEngine
 from tiny import TINY_OPTIONS, tiny_data
@@ -96,7 +97,7 @@ def test_verify_catches_one_changed_weight(command, saved, monkeypatch):
     def with_one_weight_changed(engine, circuit, images, **options):
         weight = circuit.layers[1].weight.copy()
         weight[3, 2, 1, 1] ^= 64
-        layers = (circuit.layers[0], replace(circuit.layers[1], weight=weight))
+        layers = (circuit.layers[0], changed(circuit.layers[1], weight=weight))
         return trace(engine, replace(circuit, layers=layers), images, **options)
 
     monkeypatch.setattr(FusedEngine, "trace", with_one_weight_changed)

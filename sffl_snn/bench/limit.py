@@ -65,7 +65,7 @@ def measure_limit(workload: Workload) -> Figures:
         work = partial(neuron_updater(lanes), table, keys, 100, 1000)
         return lanes * len(keys) / workload.time(work, share=0.2)
 
-    groups = [make_plan(layer, layer.weight.shape[1]).weight[0] for layer in circuit.layers[1:]]
+    groups = [make_plan(layer).weight[0] for layer in circuit.layers[1:]]
     by_layer = [additions(group, group.shape[-1]) for group in groups]
     small = torch.zeros(_L1_BYTES // 2, dtype=torch.int16).numpy()  # torch aligns to cache lines
     in_l1 = max(additions(small, lanes // 2) for lanes in GROUP_SIZES)

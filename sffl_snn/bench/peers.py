@@ -14,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Layer, Noise
+from sffl_chip.circuit import Layer, Noise, Pooling
+from sffl_chip.circuit.features import features
 from sffl_chip.circuit.network import FULL_LEAK, Shape
 from sffl_chip.errors import UserError
 
@@ -29,15 +30,21 @@ class PeerLayer(nn.Module):
 
     def __init__(self, layer: Layer, layout: torch.memory_format, drive: Drive | None) -> None:
         super().__init__()
-        if replace(layer.noise, phase=0, membrane=0) != Noise() or layer.thresholds is not None:
-            raise UserError("The peers are written for phase and membrane noise only.")
+        if replace(layer.noise, phase=0, membrane=0) != Noise() or features(layer):
+            raise UserError(
+                "The peers are written for phase and membrane noise only, on our blocks."
+            )
         unit = layer.threshold if drive else 1
         self.drive, self.layout = drive, layout
         self.shape, self.output_shape = layer.shape, layer.output_shape
         # Halfway between two integers, where > and ≥ agree.
-        self.threshold, self.beta = (layer.threshold + 0.5) / unit, 1 - layer.leak / FULL_LEAK
+        self.threshold, self.beta = (
+            (layer.threshold + 0.5) / unit,
+            1 - layer.neurons.leak / FULL_LEAK,
+        )
         self.phase, self.membrane = layer.noise.phase / unit, layer.noise.membrane / unit
-        self.pool = nn.MaxPool2d(layer.pool, layer.pool_stride, layer.pool_padding)
+        pooling = layer.pooling or Pooling("or", (1, 1), (1, 1))
+        self.pool = nn.MaxPool2d(pooling.size, pooling.stride, pooling.padding)
         for name, array in (("weight", layer.weight), ("bias", layer.bias[None])):
             self.register_buffer(name, torch.tensor(array).float().clone(memory_format=layout))
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sffl_chip.circuit import Circuit, Layer, Trace
+from sffl_chip.circuit import Circuit, Layer, Noise, Trace
 from sffl_chip.circuit.network import Shape
-from sffl_chip.circuit.noise import presented_inputs
+from sffl_chip.circuit.noise import shown_inputs
 from sffl_chip.circuit.stream import window_keys
 from sffl_snn.engine.readout import readout_sums
 
@@ -22,7 +22,7 @@ class Response:
     counts: list[Tensor]  # int16 [..., channel, y, x]: output spikes in the window
     fired: list[Tensor]  # int64 [...]: spikes of the neurons, before pooling
     spikes: list[Tensor]  # bool [..., step, channel, y, x] of the neurons; empty unless recorded
-    outputs: list[Tensor]  # the same after pooling and transmission
+    outputs: list[Tensor]  # the same after pooling and transmission; uint8 after sum pooling
 
     @staticmethod
     def zeros(
@@ -39,8 +39,12 @@ class Response:
             [blank((windows,), layer.output_shape, torch.int16) for layer in layers],
             [torch.zeros(windows, dtype=torch.int64, device=device) for _ in layers],
             [blank((windows, steps), layer.shape, torch.bool) for layer in recorded],
-            [blank((windows, steps), layer.output_shape, torch.bool) for layer in recorded],
+            [blank((windows, steps), layer.output_shape, output_type(layer)) for layer in recorded],
         )
+
+
+def output_type(layer: Layer) -> torch.dtype:
+    return torch.uint8 if layer.pools("sum") else torch.bool
 
 
 class Engine(ABC):
@@ -57,8 +61,9 @@ class Engine(ABC):
         record: bool = False,
     ) -> Response:
         """Noisy windows of encoded inputs, int8 [image, frame, channel, y, x]."""
-        windows = window_keys(inputs, seed, trials)
-        shown = presented_inputs(layers[0].noise, inputs, windows, steps)
+        quiet = all(layer.noise == Noise() for layer in layers)  # then no image need be hashed
+        windows = window_keys(inputs[:, :0] if quiet else inputs, seed, trials)
+        shown = shown_inputs(layers[0], inputs, windows, steps)
         shown = np.array(shown).reshape(-1, *shown.shape[2:])
         flat = self._run(layers, shown, windows.ravel(), steps, record)
         parts = flat.counts, flat.fired, flat.spikes, flat.outputs

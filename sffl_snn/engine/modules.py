@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import snntorch
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Layer
+from sffl_chip.circuit import Layer, Pooling
 from sffl_chip.circuit.network import FULL_LEAK, STATE_LIMIT, STATE_SHIFT
 from sffl_chip.circuit.noise import frame_of_step
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys
 from sffl_snn.engine.base import Engine, Response
-from sffl_snn.engine.stream import as_bits, draw, draw_centred, transmit
+from sffl_snn.engine.stream import as_bits, draw, draw_bell, draw_centred, transmit
 
 _NEURONS_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}  # keeps a CPU's tensors in its cache
 
@@ -20,37 +21,41 @@ _NEURONS_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}  # keeps a CPU's tensors in its
 class IntegerLIF(snntorch.Leaky):
     """snnTorch's neuron in Lava's fixed point, drawing from the Circuit's noise stream.
 
-    `start` begins a window. `potential` is the state at the last step, before any reset.
+    `start` begins a window.
     """
 
     bias: Tensor
     table: Tensor
 
     def __init__(self, layer: Layer) -> None:
-        threshold = layer.threshold if layer.thresholds is None else layer.thresholds
+        neurons = layer.neurons
         super().__init__(
-            1 - layer.leak / FULL_LEAK,
-            threshold=torch.as_tensor(threshold, dtype=torch.int32),
+            1 - neurons.leak / FULL_LEAK,
+            threshold=torch.as_tensor(neurons.own_threshold, dtype=torch.int32),
             init_hidden=True,
+            reset_mechanism="zero" if neurons.reset == "zero" else "subtract",
+            reset_delay=neurons.reset == "subtract_delayed",
         )
         # snnTorch's list of all neurons would keep this one, and its state, alive for ever.
         self.instances[:] = [other for other in self.instances if other is not self]
-        self.noise, self.leak = layer.noise, layer.leak
+        self.noise, self.leak = layer.noise, neurons.leak
         self.register_buffer("bias", torch.from_numpy(layer.bias.astype(np.int32)))
         self.register_buffer("table", as_bits(neuron_table(layer.shape)))
 
     def start(self, keys: Tensor) -> None:
         """`keys` are [window, source, step]."""
         self.keys, self.step = keys, 0
-        self.mem = self.bias.new_zeros(())
+        self.mem = self.owed = self.bias.new_zeros(())
 
     def forward(self, current: Tensor) -> Tensor:
         noise, keys, threshold = self.noise, self.keys[..., self.step], self.threshold
-        current, potential = current.round().int().add_(self.bias), self.mem
+        current, potential = current.int().add_(self.bias), self.mem
         if noise.phase and self.step == 0:
             current += draw(self.table, keys[:, Source.PHASE], noise.phase)
         if noise.membrane:
             current += draw_centred(self.table, keys[:, Source.MEMBRANE], noise.membrane)
+        if noise.gaussian:
+            current += draw_bell(self.table, keys[:, Source.GAUSSIAN], noise.gaussian)
         if noise.shared:
             common = self.table.new_zeros(1, 1, 1)
             current += draw_centred(common, keys[:, Source.SHARED], noise.shared)
@@ -60,11 +65,16 @@ class IntegerLIF(snntorch.Leaky):
         if self.leak:
             kept = potential.long() * (FULL_LEAK - self.leak)
             potential = kept.div_(FULL_LEAK, rounding_mode="trunc")
-        current = current.mul_(1 << STATE_SHIFT).add_(potential.int())
-        self.potential = current.clamp_(-STATE_LIMIT, STATE_LIMIT)
-        spikes = self.potential > threshold << STATE_SHIFT
+        if self.reset_delay:
+            potential = potential - self.owed
+        potential = current.mul_(1 << STATE_SHIFT).add_(potential.int())
+        spikes = potential.clamp_(-STATE_LIMIT, STATE_LIMIT) > threshold << STATE_SHIFT
+        if self.reset_mechanism == "zero":
+            self.mem = potential.masked_fill_(spikes, 0)
+        else:
+            self.owed = spikes * (self.threshold << STATE_SHIFT)
+            self.mem = potential if self.reset_delay else potential - self.owed
         self.step += 1
-        self.mem = self.potential.masked_fill(spikes, 0)
         return spikes.float()
 
 
@@ -75,31 +85,43 @@ class LayerModule(nn.Module):
 
     def __init__(self, layer: Layer) -> None:
         super().__init__()
-        out, channels, size, _ = layer.weight.shape
-        self.conv = nn.Conv2d(channels, out, size, padding=size // 2, bias=False, device="meta")
+        self.layer, synapses, (out, channels) = layer, layer.synapses, layer.weight.shape[:2]
+        geometry = synapses.size, synapses.stride, synapses.padding
+        self.conv = nn.Conv2d(channels, out, *geometry, bias=False, device="meta")
         self.conv.weight = nn.Parameter(torch.from_numpy(layer.weight.astype(np.float32)), False)
         self.neuron = IntegerLIF(layer)
-        self.pool = nn.MaxPool2d(layer.pool, layer.pool_stride, layer.pool_padding)
-        self.register_buffer("table", as_bits(neuron_table(layer.output_shape)))
+        self.register_buffer("table", as_bits(neuron_table(layer.sent_shape)))
 
     def start(self, keys: Tensor) -> None:
         self.neuron.start(keys)
         self.late = torch.zeros((), dtype=torch.bool, device=keys.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        noise, keys = self.neuron.noise, self.neuron.keys[..., self.neuron.step]
+        layer, noise, keys = self.layer, self.layer.noise, self.neuron.keys[..., self.neuron.step]
         # cuDNN and NNPACK may choose a transform that is not exact on integers.
         with (
             torch.backends.cudnn.flags(enabled=False),
             torch.backends.nnpack.flags(enabled=False),
             torch.autocast(inputs.device.type, enabled=False),
         ):
-            self.spikes = self.neuron(self.conv(inputs))
-        outputs = self.pool(self.spikes)
+            current = self.conv(inputs).round_()
+        if layer.synapses.shift:
+            current = (current / 2**layer.synapses.shift).floor_()
+        self.spikes = self.neuron(_pool(layer.pools("max_current"), current))
+        outputs = _pool(layer.pools("or"), self.spikes)
         if noise.failure or noise.delay:
             arrived, self.late = transmit(noise, self.table, keys, outputs.bool(), self.late)
             outputs = arrived.float()
-        return outputs
+        return _pool(layer.pools("sum"), outputs)
+
+
+def _pool(pooling: Pooling | None, values: Tensor) -> Tensor:
+    if pooling is None:
+        return values
+    geometry = pooling.size, pooling.stride, pooling.padding
+    if pooling.kind == "sum":
+        return F.avg_pool2d(values, *geometry, divisor_override=1)
+    return F.max_pool2d(values, *geometry)
 
 
 class CircuitModule(nn.Module):

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.budget.activity import taps_inside
-from sffl_chip.circuit import Circuit, Layer, Noise, check_ranges
+from sffl_chip.circuit import Circuit, Graded, Layer, Noise, check_ranges
 from sffl_chip.circuit.encoding import INPUT_LIMIT
+from sffl_chip.circuit.features import Feature, check_features
 from sffl_chip.circuit.ranges import CURRENT_LIMIT
 from sffl_chip.errors import UserError
 from sffl_chip.storage import check_replaceable, write_atomically
@@ -23,6 +24,8 @@ from sffl_snn.interop.extras import needs_extra
 
 with needs_extra("nir"):
     import nir
+
+_LACKING = set(Feature) - {Feature.OWN_THRESHOLDS}
 
 
 def export_nir(circuit: Circuit, path: str | Path) -> None:
@@ -36,6 +39,7 @@ def export_nir(circuit: Circuit, path: str | Path) -> None:
 def to_nir(circuit: Circuit) -> nir.NIRGraph:
     check_ranges(circuit)
     _check_quiet(circuit)
+    check_features(circuit.layers, _LACKING, "our NIR export")
     nodes: dict[str, nir.NIRNode] = {"input": nir.Input(np.array(circuit.encoder.shape[1:]))}
     outputs = []
     for index, layer in enumerate(circuit.layers):
@@ -94,16 +98,16 @@ def _bias_kernel(bias: np.ndarray) -> np.ndarray:
 
 
 def _neurons(layer: Layer) -> dict[str, nir.NIRNode]:
-    threshold = layer.threshold if layer.thresholds is None else layer.thresholds
+    threshold = layer.neurons.own_threshold
     reachable = np.where(threshold > CURRENT_LIMIT, np.inf, threshold)
     nodes = {"neurons": _integrate_and_fire(layer.shape, reachable)}
-    if layer.pool == 1:
+    if (pooling := layer.pooling) is None:
         return nodes
-    if any(layer.pool_padding):  # importers drop a SumPool2d's padding, and fail on groups
-        weight = np.eye(layer.shape[0])[..., None, None] * np.ones((layer.pool, layer.pool))
-        nodes["sum"] = _conv(layer, weight, stride=layer.pool_stride, padding=layer.pool_padding)
+    if any(pooling.padding):  # importers drop a SumPool2d's padding, and fail on groups
+        weight = np.eye(layer.shape[0])[..., None, None] * np.ones(pooling.size)
+        nodes["sum"] = _conv(layer, weight, stride=pooling.stride, padding=pooling.padding)
     else:
-        nodes["sum"] = nir.SumPool2d(*np.array([[layer.pool] * 2, [layer.pool_stride] * 2, [0, 0]]))
+        nodes["sum"] = nir.SumPool2d(*np.array([pooling.size, pooling.stride, (0, 0)]))
     return nodes | {"or": _integrate_and_fire(layer.output_shape, 0.5)}
 
 
@@ -111,7 +115,7 @@ def _conv(
     layer: Layer,
     weight: np.ndarray,
     bias: np.ndarray | float = 0,
-    stride: int = 1,
+    stride: int | tuple[int, int] = 1,
     padding: tuple[int, int] | None = None,
 ) -> nir.Conv2d:
     return nir.Conv2d(
@@ -146,10 +150,10 @@ def _check_quiet(circuit: Circuit) -> None:
 
 def _check_exact(circuit: Circuit, index: int) -> None:
     layer, name = circuit.layers[index], f"Layer {index + 1}"
-    if layer.leak:
+    if layer.neurons.leak:
         raise UserError(
-            f"{name}: the leak is {layer.leak}; the limit for NIR is 0. Lava rounds the potential "
-            "at each step, which NIR's LIF cannot express."
+            f"{name}: the leak is {layer.neurons.leak}; the limit for NIR is 0. Lava rounds the "
+            "potential at each step, which NIR's LIF cannot express."
         )
     # Lava's potential has a floor and NIR's has none. That shows only if a neuron reaches the floor
     # and then fires within one window, which takes a drive that reverses. A still image's holds.
@@ -157,9 +161,9 @@ def _check_exact(circuit: Circuit, index: int) -> None:
         return
     weight = layer.weight.astype(int)
     up, down = weight.clip(min=0).sum(axis=(1, 2, 3)), -weight.clip(max=0).sum(axis=(1, 2, 3))
-    if index == 0:
-        up = down = INPUT_LIMIT * (up + down)
-    threshold = layer.threshold if layer.thresholds is None else layer.thresholds
+    if isinstance(layer.input, Graded):
+        up = down = layer.input.limit * (up + down)
+    threshold = layer.neurons.own_threshold
     falling = CURRENT_LIMIT // np.maximum(down[:, None, None] - layer.bias, 1) + 1
     rising = (CURRENT_LIMIT + threshold) // np.maximum(up[:, None, None] + layer.bias, 1) + 1
     longest = int((falling + rising).min()) - 1

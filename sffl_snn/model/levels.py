@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sffl_chip.circuit import Noise
 from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.network import CERTAIN
+from sffl_chip.circuit.stream import BELL_REACH
 from sffl_snn.recipes.schema import NoiseSettings, of_block
 
 
@@ -20,6 +21,7 @@ class NoiseLevels:
     failure: float = 0.0
     input: float = 0.0
     dropout: float = 0.0
+    gaussian: float = 0.0
 
     def rounded(self, threshold: int) -> Noise:
         reach = 3**0.5 * threshold  # of a uniform draw whose standard deviation is one threshold
@@ -32,6 +34,7 @@ class NoiseLevels:
             failure=round(self.failure * CERTAIN),
             quantum=min(round(self.input), INPUT_LIMIT),
             dropout=round(self.dropout * CERTAIN),
+            gaussian=round(self.gaussian * BELL_REACH * threshold),
         )
 
 

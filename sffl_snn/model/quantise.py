@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sffl_chip.circuit import Layer
+from sffl_chip.circuit import Layer, block_layer
 from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.network import FULL_LEAK
 from sffl_chip.circuit.ranges import BIAS_LIMIT, PORT_LIMIT, WEIGHT_LIMIT
@@ -41,12 +41,13 @@ def quantise(block: NeuronBlock, size: tuple[int, int], graded: bool) -> Layer:
     weight = (weight * min(threshold, largest)).round_()
     # From the rounded weights, so that their errors do not add up to a shift.
     bias = block.offset * threshold - _mean_current(weight, block.mean, size)
-    return Layer(
+    return block_layer(
         weight.to(torch.int8).contiguous().cpu().numpy(),
         bias.round_().clamp_(-BIAS_LIMIT, BIAS_LIMIT).short().contiguous().cpu().numpy(),
         threshold,
         leak=round(block.leak * FULL_LEAK),
         pool=block.pool,
+        graded=graded,
     )
 
 

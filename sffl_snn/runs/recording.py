@@ -2,18 +2,14 @@
 
 import numpy as np
 import psutil
-import torch
 import xarray
 
 from sffl_chip.circuit import Circuit
 from sffl_chip.circuit.network import STATE_SHIFT
-from sffl_chip.circuit.noise import presented_inputs
-from sffl_chip.circuit.stream import window_keys
+from sffl_chip.circuit.reference import run_window
 from sffl_chip.errors import UserError
-from sffl_snn.engine.modules import CircuitModule
 
 
-@torch.no_grad()
 def record(circuit: Circuit, images: np.ndarray, block: int, seed: int) -> xarray.Dataset:
     """`potential` is in thresholds, before the reset that a spike causes."""
     if not 1 <= block <= len(circuit.layers):
@@ -28,18 +24,13 @@ def record(circuit: Circuit, images: np.ndarray, block: int, seed: int) -> xarra
         )
     spikes, potential = np.empty(shape, bool), np.empty(shape, np.float32)
     counts = np.zeros((*shape[:2], *layer.output_shape), np.int16)
-    inputs = circuit.encoder(images)
-    keys = window_keys(inputs, seed, circuit.trials)
-    shown = presented_inputs(circuit.layers[0].noise, inputs, keys, circuit.steps)
-    module = CircuitModule(circuit.layers[:block])
-    watched, unit = module.layers[-1], layer.threshold << STATE_SHIFT
-    for image in range(len(images)):
-        for step, outputs in enumerate(
-            module.window(shown[:, image], keys[:, image], circuit.steps)
-        ):
-            spikes[:, image, step] = watched.spikes.numpy()
-            potential[:, image, step] = watched.neuron.potential.numpy() / unit
-            counts[:, image] += outputs[-1].short().numpy()
+    layers, unit = circuit.layers[:block], layer.threshold << STATE_SHIFT
+    for image, inputs in enumerate(circuit.encoder(images)[:, None]):
+        window = run_window(layers, inputs, steps=circuit.steps, trials=circuit.trials, seed=seed)
+        for step, (*_, state) in enumerate(window):
+            spikes[:, image, step] = state.membrane.spikes[:, 0]
+            potential[:, image, step] = state.membrane.reached[:, 0] / unit
+            counts[:, image] += state.output[:, 0]
     axes = ("trial", "image", "step", "channel", "y", "x")
     recording = xarray.Dataset(
         {

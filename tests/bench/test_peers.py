@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from circuits import random_circuit, random_images, reference_trace
+from circuits import changed, random_circuit, random_images, reference_trace
 from sffl_chip.circuit import Noise
 from sffl_chip.errors import UserError
 from sffl_snn.bench.inference import (
@@ -27,7 +27,7 @@ each_peer = pytest.mark.parametrize(  # SpikingJelly 2 does not exist for Python
 
 
 def with_layers(circuit, **changes):
-    return replace(circuit, layers=tuple(replace(layer, **changes) for layer in circuit.layers))
+    return replace(circuit, layers=tuple(changed(layer, **changes) for layer in circuit.layers))
 
 
 @each_peer

@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuits import random_circuit, random_images, reference_trace
+from circuits import changed, random_circuit, random_images, random_parts, reference_trace
 from sffl_chip.budget import LOIHI_1, LOIHI_2, Activity, estimate, load_chip, synaptic_events
-from sffl_chip.circuit import Circuit, Encoder, Layer, Noise, Readout, Tap
+from sffl_chip.circuit import Circuit, Encoder, Graded, Noise, Readout, Tap, block_layer
 from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.partial_sums import assign_parts
 from sffl_chip.errors import UserError
@@ -36,7 +36,8 @@ def uniform_circuit(side, widths, kernels, classes):
     for index, (out, size) in enumerate(zip(widths, kernels, strict=True)):
         weight = np.ones((out, channels, size, size), np.int8)
         weight.flat[0] = 127
-        layers.append(Layer(weight, np.full((out, side, side), -8, np.int16), 100))
+        bias = np.full((out, side, side), -8, np.int16)
+        layers.append(block_layer(weight, bias, 100, graded=not layers))
         taps.append(Tap(index, np.full((classes, out, 1, 1), 100, np.int8)))
         channels, side, _ = layers[-1].output_shape
     readout = Readout(tuple(taps), np.ones(classes), np.zeros(classes))
@@ -61,9 +62,10 @@ def tiny(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_events_equal_a_count_of_each_delivery(seed):
-    circuit = random_circuit(seed)
-    sparse = (replace(each, weight=each.weight.clip(min=0)) for each in circuit.layers)
+@pytest.mark.parametrize("make", [random_circuit, random_parts])
+def test_events_equal_a_count_of_each_delivery(make, seed):
+    circuit = make(seed)
+    sparse = (changed(each, weight=each.weight.clip(min=0)) for each in circuit.layers)
     circuit = replace(circuit, layers=tuple(sparse))
     images = random_images(circuit, 2)
     trace = reference_trace(circuit, images, trials=2)
@@ -71,14 +73,18 @@ def test_events_equal_a_count_of_each_delivery(seed):
     inputs, *counts = (signal.sum(axis=2).mean(axis=(0, 1)) for signal in signals)
     events = synaptic_events(circuit, Activity(inputs, [0.0] * len(counts), counts))
     delivered = [
-        convolve(layer.weight != 0, signal).sum(axis=(2, 3, 4, 5)).mean()
+        convolve(replace(layer.synapses, weight=layer.weight != 0, shift=0), signal)
+        .sum(axis=(2, 3, 4, 5))
+        .mean()
         for layer, signal in zip(circuit.layers, signals, strict=False)
     ]
     ones = (replace(tap, weight=np.int8(tap.weight != 0)) for tap in circuit.readout.taps)
     counting = replace(circuit, readout=replace(circuit.readout, taps=tuple(ones)))
     readout = reference_trace(counting, images, trials=2).sums.sum(axis=2).mean()
-    assert [events.input_macs, *events.layers[1:], events.readout] == [*delivered, readout]
-    assert events.total == sum(delivered[1:]) + readout
+    macs = delivered[0] * isinstance(circuit.layers[0].input, Graded)
+    delivered[0] -= macs
+    assert [events.input_macs, *events.layers, events.readout] == [macs, *delivered, readout]
+    assert events.total == sum(delivered) + readout
 
 
 def test_another_circuits_activity_is_refused(activity):
@@ -168,7 +174,7 @@ def test_the_table_and_the_json_agree(small, activity):
 
 
 def test_what_lava_would_refuse_is_reported(small):
-    last = replace(small.layers[1], threshold=2**17, noise=Noise(delay=1))
+    last = changed(small.layers[1], threshold=2**17, noise=Noise(delay=1))
     budget = estimate(replace(small, layers=(small.layers[0], last)))
     assert "threshold is 131072" in budget.refusals[0] and "jitter" in budget.refusals[1]
     assert budget.stages[1].headroom_bits < 0 and not budget.chips[1].fits

@@ -6,20 +6,29 @@ import safetensors
 import safetensors.numpy
 from scipy import ndimage, stats
 
-from circuits import random_circuit, random_images, reference_trace
-from sffl_chip.circuit import Encoder, Layer, Noise, check_ranges, load_circuit, save_circuit
-from sffl_chip.circuit.dynamics import fire, or_pool, transmit
+from circuits import changed, random_circuit, random_images, random_parts, reference_trace
+from sffl_chip.circuit import (
+    Encoder,
+    Neurons,
+    Noise,
+    block_layer,
+    check_ranges,
+    load_circuit,
+    save_circuit,
+)
+from sffl_chip.circuit.dynamics import Membrane, fire, pool, transmit
 from sffl_chip.circuit.network import CERTAIN
 from sffl_chip.circuit.noise import noise_current, presented_inputs
 from sffl_chip.circuit.stream import draw, neuron_table, step_keys, window_keys
 from sffl_chip.errors import UserError
 
 
-def run_neuron(currents, threshold, leak):
-    potential, history = np.zeros(1, np.int32), []
+def run_neuron(currents, threshold, leak, reset="zero"):
+    neurons = Neurons(np.zeros(1, np.int16), threshold, leak, reset)
+    state, history = Membrane.at_rest(), []
     for current in currents:
-        spike, potential = fire(potential, np.array([current], np.int32), threshold, leak)
-        history.append((bool(spike[0]), int(potential[0])))
+        state = fire(neurons, state, np.array([current], np.int32))
+        history.append((bool(state.spikes[0]), int(state.potential[0])))
     return history
 
 
@@ -37,12 +46,13 @@ def test_the_potential_has_a_floor():
     assert run_neuron([-100_000] * 2, 10, 0)[1] == (False, -(2**23) + 1)
 
 
-@pytest.mark.parametrize("pool", [2, 3, 4])
+@pytest.mark.parametrize("side", [2, 3, 4])
 @pytest.mark.parametrize("size", [(1, 1), (4, 7), (5, 6)])
-def test_pooling_leaves_no_neuron_out(pool, size):
-    layer = Layer(np.zeros((1, 1, 1, 1), np.int8), np.zeros((1, *size), np.int16), 1, pool=pool)
+def test_pooling_leaves_no_neuron_out(side, size):
+    weight, bias = np.zeros((1, 1, 1, 1), np.int8), np.zeros((1, *size), np.int16)
+    layer = block_layer(weight, bias, 1, pool=side, graded=False)
     one_spike_each = np.eye(size[0] * size[1], dtype=bool).reshape(-1, 1, *size)
-    assert or_pool(layer, one_spike_each).any(axis=(1, 2, 3)).all()
+    assert pool(layer.pooling, one_spike_each).any(axis=(1, 2, 3)).all()
 
 
 def keys_for(images=40, trials=5, steps=8, seed=0):
@@ -132,14 +142,16 @@ def test_the_encoder_is_an_exact_integer_filter(size):
 )
 def test_ranges_name_the_layer_the_value_and_the_limit(change, message):
     circuit = random_circuit(0)
-    layers = (replace(circuit.layers[0], **change), *circuit.layers[1:])
+    layers = (changed(circuit.layers[0], **change), *circuit.layers[1:])
     with pytest.raises(UserError, match=message):
         check_ranges(replace(circuit, layers=layers))
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_saved_circuit_gives_the_same_scores(seed, tmp_path):
-    circuit = replace(random_circuit(seed), classes=("é", "=1+1", "<b>"))
+@pytest.mark.parametrize("make", [random_circuit, random_parts])
+def test_a_saved_circuit_gives_the_same_scores(make, seed, tmp_path):
+    circuit = make(seed)
+    circuit = replace(circuit, classes=("é=1+1<b>", *circuit.classes[1:]))
     save_circuit(circuit, tmp_path / "file")
     loaded, images = load_circuit(tmp_path / "file"), random_images(circuit, 2)
     scores = [c.readout.scores(reference_trace(c, images).sums, c.steps) for c in (circuit, loaded)]
@@ -156,7 +168,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
         (b"", "truncated"),
         (whole[:-5], "truncated"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "altered"),
-        (safetensors.numpy.save(arrays, metadata | {"version": "2"}), "format 2.*Upgrade"),
+        (safetensors.numpy.save(arrays, metadata | {"version": "3"}), "format 3.*Upgrade"),
         (safetensors.numpy.save(arrays), "not an sffl-snn circuit"),
     ]:
         path.write_bytes(content)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuits import random_circuit, random_images, reference_trace
+from circuits import changed, random_circuit, random_images, random_parts, reference_trace
 from sffl_chip.circuit import check_ranges
 from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
 from sffl_chip.circuit.network import DEAD
@@ -18,21 +18,21 @@ def circuit():
 def with_last_weights(circuit, weight):
     *rest, last = circuit.layers
     return replace(
-        circuit, layers=(*rest, replace(last, weight=np.resize(weight, last.weight.shape)))
+        circuit, layers=(*rest, changed(last, weight=np.resize(weight, last.weight.shape)))
     )
 
 
 def test_zero_leaves_a_layer_untouched(circuit):
     chip = with_mismatch(circuit, thresholds=[0, 0.1], weights=[0, 0.1], dead=[0, 0.1])
     assert chip.layers[0] is circuit.layers[0]
-    assert chip.layers[1].thresholds is not None
-    assert with_mismatch(circuit, weights=0.1).layers[0].thresholds is None
+    assert chip.layers[1].neurons.thresholds is not None
+    assert with_mismatch(circuit, weights=0.1).layers[0].neurons.thresholds is None
 
 
 def test_errors_have_the_stated_size(circuit):
     circuit = with_last_weights(circuit, np.int8(-60))
     chip = with_mismatch(circuit, thresholds=0.1, weights=0.2, dead=0.3)
-    thresholds = chip.layers[0].thresholds
+    thresholds = chip.layers[0].neurons.thresholds
     alive = thresholds[thresholds != DEAD] / circuit.layers[0].threshold
     weights = chip.layers[1].weight / -60
     assert (thresholds == DEAD).mean() == pytest.approx(0.3, abs=0.02)
@@ -45,25 +45,28 @@ def test_each_source_ignores_the_others(circuit):
         return with_mismatch(circuit, **levels).layers[0]
 
     both = first(thresholds=0.1, weights=0.1, dead=0.2)
-    dead = both.thresholds == DEAD
+    dead = both.neurons.thresholds == DEAD
     assert np.array_equal(both.weight, first(weights=0.1).weight)
-    assert np.array_equal(dead, first(dead=0.2).thresholds == DEAD)
-    assert np.array_equal(both.thresholds[~dead], first(thresholds=0.1).thresholds[~dead])
+    assert np.array_equal(dead, first(dead=0.2).neurons.thresholds == DEAD)
+    assert np.array_equal(
+        both.neurons.thresholds[~dead], first(thresholds=0.1).neurons.thresholds[~dead]
+    )
     assert not np.array_equal(both.weight, first(weights=0.1, chip_seed=1).weight)
 
 
 def test_dead_neurons_never_fire_and_stay_dead(circuit):
     chip = with_mismatch(circuit, dead=0.5)
-    dead = chip.layers[0].thresholds == DEAD
+    dead = chip.layers[0].neurons.thresholds == DEAD
     chip = with_mismatch(chip, thresholds=0.5, chip_seed=1)
     fired = reference_trace(chip, random_images(chip, 2)).spikes[0].any(axis=(0, 1, 2))
-    assert np.array_equal(chip.layers[0].thresholds == DEAD, dead)
+    assert np.array_equal(chip.layers[0].neurons.thresholds == DEAD, dead)
     assert fired[~dead].any() and not fired[dead].any()
 
 
 @pytest.mark.parametrize("seed", range(2, 60, 3))
-def test_circuits_at_the_limits_stay_in_range(seed):
-    circuit = random_circuit(seed)
+@pytest.mark.parametrize("make", [random_circuit, random_parts])
+def test_circuits_at_the_limits_stay_in_range(make, seed):
+    circuit = make(seed)
     check_ranges(with_mismatch(circuit, thresholds=1, weights=0.3, dead=0.1, chip_seed=seed))
     for bits in (2, 3, 5):
         rounded = with_weight_bits(circuit, bits)

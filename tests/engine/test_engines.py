@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from circuits import assert_same_trace, random_circuit, random_images, reference_trace
-from sffl_chip.circuit import Layer
+from circuits import assert_same_trace, random_circuit, random_images, random_parts, reference_trace
+from sffl_chip.circuit import block_layer
 from sffl_chip.errors import UserError
 from sffl_snn.engine import make_engine
 
@@ -38,6 +38,16 @@ def test_engines_match_the_definition_on_random_circuits(engine, seed):
     check(engine, random_circuit(seed), images=3, trials=2)
 
 
+@pytest.mark.parametrize("seed", range(80))
+def test_engines_match_the_definition_on_any_mix_of_parts(engine, seed):
+    check(engine, random_parts(seed), images=3, trials=2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_mix_of_parts_in_several_groups_of_channels(engine, seed):
+    check(engine, random_parts(seed, widths=[90, 70]), images=35)
+
+
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("widths", [[33, 130, 64], [128, 250, 96]])
 def test_wide_layers_match_the_definition(engine, seed, widths):
@@ -47,10 +57,10 @@ def test_wide_layers_match_the_definition(engine, seed, widths):
 def test_currents_beyond_16_bits_are_exact(engine):
     circuit = random_circuit(1, widths=[100, 4], size=(5, 5), noisy=False)
     first = circuit.layers[0]
-    always = Layer(first.weight * 0, np.full_like(first.bias, 9), 1, pool=1)
+    always = block_layer(first.weight * 0, np.full_like(first.bias, 9), 1, pool=1, graded=True)
     weight = np.full((4, 100, 3, 3), 127, np.int8)  # 900 · 127 = 114,300 at the centre
     weight[1] = -128
-    second = Layer(weight, np.zeros((4, 5, 5), np.int16), 114_299, leak=4096, pool=1)
+    second = block_layer(weight, np.zeros((4, 5, 5), np.int16), 114_299, 4096, 1, graded=False)
     spikes = check(engine, replace(circuit, layers=(always, second))).spikes[1]
     assert spikes[0, 0, 0].sum(axis=(1, 2)).tolist() == [9, 0, 9, 9]
 
@@ -76,8 +86,9 @@ def test_batches_and_threads_change_nothing(engine, threads):
     np.testing.assert_array_equal(np.concatenate(parts, axis=1), whole.sums)
 
 
-def test_counts_and_totals_are_those_of_the_spikes(engine):
-    circuit = random_circuit(4)
+@pytest.mark.parametrize("seed", range(8))
+def test_counts_and_totals_are_those_of_the_spikes(engine, seed):
+    circuit = random_parts(seed)
     images = random_images(circuit, 3)
     response = engine.run(
         circuit.layers, circuit.encoder(images), steps=circuit.steps, trials=2, seed=0
@@ -125,9 +136,10 @@ def run_python(code, **environment):
 def test_the_gpu_kernels_match_the_definition_in_tritons_interpreter():
     code = """
 import torch
-from test_engines import check, random_circuit
+from test_engines import check, random_circuit, random_parts
 from sffl_snn.engine.cuda.engine import CudaEngine
-for circuit in [*map(random_circuit, range(7)), random_circuit(2, widths=[32, 136], size=(5, 4))]:
+wide = random_circuit(2, widths=[32, 136], size=(5, 4))
+for circuit in [*map(random_circuit, range(4)), wide, *map(random_parts, range(8))]:
     check(CudaEngine(torch.device("cpu")), circuit, trials=2)
 """
     run_python(code, TRITON_INTERPRET="1")

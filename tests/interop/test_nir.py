@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import sffl_snn
-from circuits import random_circuit, random_images, reference_trace
-from sffl_chip.circuit import Encoder, Noise
+from circuits import changed, random_circuit, random_images, reference_trace
+from sffl_chip.circuit import Encoder, Graded, Noise
 from sffl_chip.circuit.noise import frame_of_step
 from sffl_chip.errors import UserError
 from sffl_snn.cli import main
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.load is being deprecate
 
 
 def with_layers(circuit, **changes):
-    return replace(circuit, layers=tuple(replace(layer, **changes) for layer in circuit.layers))
+    return replace(circuit, layers=tuple(changed(layer, **changes) for layer in circuit.layers))
 
 
 def exportable(seed, **options):
@@ -69,7 +69,7 @@ def test_norse_gives_the_same_spikes(seed, tmp_path):
         _, state = model(inputs, state)
         for index, layer in enumerate(circuit.layers):
             spikes = state.cache[f"layer{index + 1}_neurons"]
-            outputs = state.cache[f"layer{index + 1}_or"] if layer.pool > 1 else spikes
+            outputs = state.cache[f"layer{index + 1}_or"] if layer.pooling else spikes
             assert np.array_equal(spikes.detach(), trace.spikes[index][0, :, step])
             assert np.array_equal(outputs.detach(), trace.outputs[index][0, :, step])
 
@@ -122,10 +122,10 @@ def test_simple_biases_give_simple_graphs():
     circuit = exportable(0, widths=[2], size=(8, 8))
     weight = np.ones((2, circuit.encoder.shape[1], 3, 3), np.int8)
     bias = np.array([5, -7], np.int16)[:, None, None] * np.ones((8, 8), np.int16)
-    nodes = to_nir(with_layers(circuit, weight=weight, bias=bias)).nodes
+    nodes = to_nir(with_layers(circuit, weight=weight, padding=(1, 1), bias=bias)).nodes
     assert "layer1_ones" not in nodes and nodes["layer1_conv"].bias.tolist() == [5, -7]
     bias[:, 0], bias[:, :, -1] = 3, 11
-    nodes = to_nir(with_layers(circuit, weight=weight, bias=bias)).nodes
+    nodes = to_nir(with_layers(circuit, weight=weight, padding=(1, 1), bias=bias)).nodes
     assert nodes["layer1_conv"].weight.shape[2:] == (3, 3)
 
 
@@ -141,7 +141,9 @@ def test_a_window_in_which_the_floor_can_matter_is_refused():
     encoder = Encoder((2, 1, 5, 5), np.full(1, 128, np.uint8), np.ones((1,) * 4, np.int16), 1.0)
     circuit = with_layers(
         replace(circuit, encoder=encoder),
+        input=Graded((1, 5, 5)),
         weight=np.full((1, 1, 5, 5), 127, np.int8),
+        padding=(2, 2),
         bias=np.zeros((1, 5, 5), np.int16),
         threshold=100,
         thresholds=None,

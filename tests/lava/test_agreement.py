@@ -2,17 +2,20 @@
 
 from dataclasses import asdict, replace
 from functools import partial
+from typing import get_args
 
 import numpy as np
 import pytest
 
-from circuits import random_circuit, random_images, reference_trace
-from sffl_chip.circuit import Noise, Trace
+from circuits import changed, random_circuit, random_images, random_parts, reference_trace
+from sffl_chip.circuit import Noise, Readout, SpikeCounts, Trace
+from sffl_chip.circuit.features import STOCK_LACKS, Feature, features
+from sffl_chip.circuit.parts import Reset
 from sffl_chip.circuit.verify import Verification
 from sffl_chip.errors import UserError
 from sffl_chip.lava import simulate
 
-FAST_SEEDS, STOCK_SEEDS = range(8), range(6)
+FAST_SEEDS, STOCK_SEEDS, PARTS_SEEDS = range(4), range(3), (3, 6, 29, 34, 61)
 
 
 def assert_agrees(circuit, images, *, seed, trials, stock=False):
@@ -38,15 +41,26 @@ def test_stock_models_give_the_reference_spikes(seed):
     assert_agrees(circuit, random_images(circuit, 2), seed=seed, trials=2, stock=True)
 
 
-@pytest.mark.parametrize(
-    ("seeds", "stock", "absent"),
-    [(FAST_SEEDS, False, set()), (STOCK_SEEDS, True, {"threshold", "delay", "mismatch"})],
-)
-def test_those_circuits_have_every_noise_source(seeds, stock, absent):
-    layers = [layer for seed in seeds for layer in random_circuit(seed, stock=stock).layers]
-    used = {name for layer in layers for name, level in asdict(layer.noise).items() if level}
-    used |= {"mismatch" for layer in layers if layer.thresholds is not None}
-    assert used == {*asdict(Noise()), "mismatch"} - absent
+@pytest.mark.parametrize("seed", PARTS_SEEDS)
+@pytest.mark.parametrize("stock", [False, True], ids=["fast", "stock"])
+def test_any_mix_of_parts_gives_the_reference_spikes(stock, seed):
+    circuit = random_parts(seed, stock=stock)
+    assert_agrees(circuit, random_images(circuit, 2), seed=seed, trials=2, stock=stock)
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_those_circuits_have_every_part_and_noise_source(stock):
+    circuits = [random_parts(seed, stock=stock) for seed in PARTS_SEEDS]
+    layers = [layer for circuit in circuits for layer in circuit.layers]
+    sources = {name for layer in layers for name, level in asdict(layer.noise).items() if level}
+    assert sources == {*asdict(Noise())} - ({"threshold", "delay"} if stock else set())
+    used = {feature for layer in layers for feature in features(layer)}
+    assert used == {*Feature} - (STOCK_LACKS if stock else set())
+    assert {layer.neurons.reset for layer in layers} == {
+        "zero",
+        *([] if stock else get_args(Reset)),
+    }
+    assert {type(circuit.readout) for circuit in circuits} == {Readout, SpikeCounts}
 
 
 def test_windows_may_be_shorter_than_the_latency():
@@ -67,10 +81,10 @@ def test_verification_catches_one_changed_weight():
     first, second, third = circuit.layers
     weight = second.weight.copy()
     weight[4, 2, 0, 0] ^= 64
-    changed = replace(circuit, layers=(first, replace(second, weight=weight), third))
+    altered = replace(circuit, layers=(first, changed(second, weight=weight), third))
     images = random_images(circuit, 8)
-    result = simulate(changed, images, expected=partial(reference_trace, circuit))
-    found, expected = (reference_trace(each, images).spikes[1][0] for each in (changed, circuit))
+    result = simulate(altered, images, expected=partial(reference_trace, circuit))
+    found, expected = (reference_trace(each, images).spikes[1][0] for each in (altered, circuit))
     image, step, channel, y, x = np.argwhere(found != expected)[0]
     assert channel == 4
     assert str(result.first_difference).startswith(

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from circuits import random_circuit, random_images, reference_trace
+from circuits import changed, random_circuit, random_images, reference_trace
 from sffl_chip.__main__ import main
 from sffl_chip.circuit import save_circuit
 from sffl_chip.lava import LavaMissing, simulate
@@ -123,13 +123,13 @@ for name in "weight", "weights", "none":
     network.run(RunSteps(circuit.steps), Loihi2SimCfg())
     print(recorder.data.get().sum(axis=1).tolist())
     for var in [getattr(each, name) for each in network.graph.processes if hasattr(each, name)]:
-        var.set(-var.get())
+        var.set(-var.get().clip(min=-127) if name == "weight" else -var.get())
 network.stop()
 """
 
 
 def test_lavas_default_configuration_gives_the_right_sums_and_new_weights_take_effect(files):
-    layers = tuple(replace(layer, weight=-layer.weight.astype(int)) for layer in CIRCUIT.layers)
+    layers = tuple(changed(layer, weight=-layer.weight.clip(min=-127)) for layer in CIRCUIT.layers)
     before, after = (
         reference_trace(each, IMAGES[1:2]).sums[0, 0]
         for each in (CIRCUIT, replace(CIRCUIT, layers=layers))

@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 
 from circuits import random_circuit, random_images, reference_trace
-from sffl_chip.circuit import Circuit, Encoder, Layer, Noise, Readout, Tap, check_ranges
+from sffl_chip.circuit import (
+    Circuit,
+    Encoder,
+    Noise,
+    Pooling,
+    Readout,
+    Spikes,
+    Tap,
+    block_layer,
+    check_ranges,
+)
 from sffl_chip.circuit.network import CERTAIN
 from sffl_chip.circuit.ranges import CURRENT_LIMIT, peak_current
 from sffl_chip.errors import UserError
@@ -17,10 +27,12 @@ from sffl_chip.lava.stimulus import input_windows, noise_keys
 from sffl_chip.lava.supervisor import supervised
 
 both_models = pytest.mark.parametrize("stock", [False, True], ids=["fast", "stock"])
+graded_layer = partial(block_layer, graded=True)
 
 
 def circuit_of(layers, taps, steps):
     """Its input is the pixel minus 128."""
+    layers = [layers[0], *(replace(each, input=Spikes(each.input.shape)) for each in layers[1:])]
     channels, size = layers[0].weight.shape[1], layers[0].shape[1:]
     kernel = np.eye(channels, dtype=np.int16)[..., None, None]
     encoder = Encoder((1, channels, *size), np.full(channels, 128, np.uint8), kernel, 1.0)
@@ -54,8 +66,8 @@ def test_a_case_worked_by_hand(stock):
     misaligned taps and odd readout weights would each change these sums."""
     right_neighbour = np.zeros((1, 1, 3, 3), np.int8)
     right_neighbour[0, 0, 1, 2] = -3
-    first = Layer(right_neighbour, np.int16([[[0, 0, 5], [0, 0, 6]]]), threshold=15, pool=1)
-    second = Layer(np.ones((1, 1, 1, 1), np.int8), np.zeros((1, 2, 3), np.int16), 1, pool=1)
+    first = graded_layer(right_neighbour, np.int16([[[0, 0, 5], [0, 0, 6]]]), threshold=15, pool=1)
+    second = graded_layer(np.ones((1, 1, 1, 1), np.int8), np.zeros((1, 2, 3), np.int16), 1, pool=1)
     taps = [count_each(0, (1, 2, 3)), count_each(1, (1, 2, 3), weight=-101)]
     circuit = circuit_of([first, second], taps, steps=7)
     image = 128 + np.array([[9, -5, -6], [-9, 4, -1]])
@@ -69,7 +81,9 @@ def test_a_case_worked_by_hand(stock):
 def at_the_current_limit(excess=0):
     """Inputs of 31 give the two neurons currents of ±(CURRENT_LIMIT + excess)."""
     weight = np.array([127] * 33 + [37, 3 + excess], np.int8)[None, :, None, None]
-    layer = Layer(np.concatenate([weight, -weight]), np.zeros((2, 1, 1), np.int16), 1000, pool=1)
+    layer = graded_layer(
+        np.concatenate([weight, -weight]), np.zeros((2, 1, 1), np.int16), 1000, pool=1
+    )
     pixels = np.array([128 + 31] * 34 + [128 + 1], np.uint8).reshape(1, 1, -1, 1, 1)
     return circuit_of([layer], [count_each(0, (2, 1, 1))], steps=4), pixels
 
@@ -92,8 +106,8 @@ def test_values_at_their_limits(stock):
     bias = np.resize(np.int16([-4096, 4095, 0]), (4, 3, 5))
     noise = Noise(phase=60_000, membrane=65_535, shared=1500)
     weight = np.int8([-128, 127, 1, -1]).reshape(4, 1, 1, 1)
-    layer = Layer(weight, bias, threshold=70_000, leak=3, pool=3, noise=noise)
-    assert 0 <= CURRENT_LIMIT - peak_current(layer, graded=True) < 100
+    layer = graded_layer(weight, bias, threshold=70_000, leak=3, pool=3, noise=noise)
+    assert 0 <= CURRENT_LIMIT - peak_current(layer) < 100
     circuit = circuit_of([layer], [Tap(0, np.full((2, 4, 1, 1), -128, np.int8))], steps=40)
     images = random_images(circuit, 2)
     assert_verified(circuit, images, stock)
@@ -106,7 +120,8 @@ def test_stock_pools_of_128_channels_and_more():
 
 def test_stock_pools_of_a_prime_width_with_failures():
     circuit = replace(random_circuit(9, stock=True, widths=[131], size=(3, 4)), steps=2)
-    failing = replace(circuit.layers[0], pool=4, noise=Noise(failure=CERTAIN // 2))
+    pooling = Pooling("or", (4, 4), (2, 2), (2, 1))
+    failing = replace(circuit.layers[0], pooling=pooling, noise=Noise(failure=CERTAIN // 2))
     tap = Tap(0, np.ones((3, 131, 1, 1), np.int8))
     circuit = replace(circuit, layers=(failing,), readout=replace(circuit.readout, taps=(tap,)))
     assert_verified(circuit, random_images(circuit, 1), stock=True)
@@ -114,14 +129,18 @@ def test_stock_pools_of_a_prime_width_with_failures():
 
 def test_readout_sums_past_the_integers_of_float32():
     shape = (1, 363, 367)
-    always = Layer(np.zeros((1, 1, 1, 1), np.int8), np.ones(shape, np.int16), threshold=0, pool=1)
+    always = graded_layer(
+        np.zeros((1, 1, 1, 1), np.int8), np.ones(shape, np.int16), threshold=0, pool=1
+    )
     circuit = circuit_of([always], [Tap(0, np.full((1, 1, 1, 1), 127, np.int8))], steps=1)
     assert simulate(circuit, random_images(circuit, 1)).sums.item() == 127 * 363 * 367 > 2**24
 
 
 def test_stock_readout_sums_past_16_bits_arrive_in_parts():
     shape = (1, 30, 31)
-    always = Layer(np.zeros((1, 1, 1, 1), np.int8), np.ones(shape, np.int16), threshold=0, pool=1)
+    always = graded_layer(
+        np.zeros((1, 1, 1, 1), np.int8), np.ones(shape, np.int16), threshold=0, pool=1
+    )
     circuit = circuit_of([always], [Tap(0, np.int8([127, 3, -128]).reshape(3, 1, 1, 1))], steps=1)
     sums = simulate(circuit, random_images(circuit, 1), stock=True).sums
     assert sums.ravel().tolist() == [930 * 127, 930 * 3, 930 * -128]
@@ -129,13 +148,13 @@ def test_stock_readout_sums_past_16_bits_arrive_in_parts():
 
 def test_forked_layers_draw_different_noise():
     silent = np.zeros((1, 1, 1, 1), np.int8)
-    layer = Layer(silent, np.zeros((1, 20, 20), np.int16), 0, 4096, 1, Noise(membrane=1000))
+    layer = graded_layer(silent, np.zeros((1, 20, 20), np.int16), 0, 4096, 1, Noise(membrane=1000))
     circuit = circuit_of([layer, layer], [Tap(1, silent)], steps=10)
     [window] = run_job(circuit, random_images(circuit, 1), stock=False)
     assert np.mean(window.spikes[0] == window.spikes[1]) == pytest.approx(0.5, abs=0.04)
 
 
 def test_kernels_too_large_for_lavas_int8_are_refused():
-    layer = Layer(np.zeros((1, 1, 129, 129), np.int8), np.zeros((1, 2, 2), np.int16), 1)
+    layer = graded_layer(np.zeros((1, 1, 129, 129), np.int8), np.zeros((1, 2, 2), np.int16), 1)
     with pytest.raises(UserError, match="Layer 1: the kernel size is 129"):
         check_ranges(circuit_of([layer], [count_each(0, (1, 1, 1))], steps=1))

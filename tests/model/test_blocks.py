@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from sffl_chip.circuit import Layer
+from sffl_chip.circuit import block_layer
 from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.ranges import check_layer, peak_current
 from sffl_snn import RateBlock, SpikingBlock, ed_terms
@@ -32,7 +34,7 @@ def test_folding_and_rounding_keep_the_drive_at_the_borders_too(separable):
     spikes = (torch.rand(32, 5, 7, 6, generator=torch.Generator().manual_seed(0)) < 0.3).float()
     block = calibrated(SpikingBlock, spikes, separable=separable)
     layer = quantise(block, (7, 6), graded=False)
-    rounded = (convolve(layer.weight, spikes.numpy()) + layer.bias) / layer.threshold
+    rounded = (convolve(layer.synapses, spikes.numpy()) + layer.bias) / layer.threshold
     assert np.abs(layer.weight).max() >= 126
     np.testing.assert_allclose(rounded, block.drive(spikes).detach(), atol=0.03)
 
@@ -44,9 +46,9 @@ def test_any_block_rounds_to_a_layer_within_lavas_ranges(kernel, spread, graded)
     inputs = torch.randn(8, 3 if graded else 200, 6, 6) * spread + 3
     layer = quantise(calibrated(SpikingBlock, inputs, kernel=kernel), (6, 6), graded)
     loudest = NoiseLevels(phase=1, membrane=1.7).rounded(layer.threshold)
-    check_layer(Layer(layer.weight, layer.bias, layer.threshold, noise=loudest), int(not graded))
+    check_layer(replace(layer, noise=loudest))
     usual = NoiseLevels(phase=1, membrane=0.5).rounded(layer.threshold)
-    assert peak_current(layer, graded) + usual.phase + usual.membrane < 2**15
+    assert peak_current(replace(layer, noise=usual)) < 2**15
 
 
 @pytest.mark.parametrize(("leak", "phase", "membrane"), [(0, 1, 0.1), (0.25, 0.5, 0.3)])
@@ -56,7 +58,9 @@ def test_rate_counts_have_the_mean_and_variance_of_the_integer_neurons(
 ):
     noise = NoiseLevels(phase, membrane).rounded(2000)
     bias = np.full((1, 100, 100), round(2000 * drive), np.int16)
-    layer = Layer(np.zeros((1, 1, 1, 1), np.int8), bias, 2000, round(4096 * leak), 1, noise)
+    layer = block_layer(
+        np.zeros((1, 1, 1, 1), np.int8), bias, 2000, round(4096 * leak), 1, noise, graded=True
+    )
     inputs = np.zeros((1, 1, 1, 100, 100), np.int8)
     spiking = make_engine().run([layer], inputs, steps=16, trials=1, seed=0).counts[0].float()
     torch.manual_seed(0)

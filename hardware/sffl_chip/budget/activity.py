@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit
+from sffl_chip.circuit import Circuit, Graded, Layer
 from sffl_chip.errors import UserError
 
 
@@ -22,8 +22,8 @@ class Activity:
 class SynapticEvents:
     """Operations in one window. An image costs this once for each of its trials."""
 
-    input_macs: float  # the first layer's multiply-accumulates: its input is graded
-    layers: tuple[float, ...]  # spikes into each layer's convolution; 0 for the first
+    input_macs: float  # the first layer's multiply-accumulates, if its input is graded
+    layers: tuple[float, ...]  # spikes into each layer's synapses; 0 where they are `input_macs`
     readout: float
 
     @property
@@ -41,25 +41,35 @@ def synaptic_events(circuit: Circuit, activity: Activity) -> SynapticEvents:
             f"The activity has inputs and counts of {[signal.shape for signal in signals]}, but "
             f"this circuit's are {shapes}."
         )
-    macs, *layers = (
-        float((signal * _fan_out(layer.weight, *signal.shape[1:])).sum())
+    first, *layers = (
+        float((signal * _fan_out(layer)).sum())
         for layer, signal in zip(circuit.layers, signals, strict=False)
     )
     readout = 0.0
     for tap in circuit.readout.taps:
         counts = activity.counts[tap.layer]
         readout += float((counts * np.count_nonzero(tap.spread(counts.shape), axis=0)).sum())
-    return SynapticEvents(macs, (0.0, *layers), readout)
+    macs = first if isinstance(circuit.layers[0].input, Graded) else 0.0
+    return SynapticEvents(macs, (first - macs, *layers), readout)
 
 
 def taps_inside(size: int, side: int) -> np.ndarray:
-    """Which taps of a kernel fall on the input, not the padding: [position, tap] for one axis."""
+    """Which taps of a centred kernel fall on the input, not the padding: [position, tap]."""
     source = np.arange(side)[:, None] + np.arange(size) - size // 2
     return (source >= 0) & (source < side)
 
 
-def _fan_out(weight: np.ndarray, height: int, width: int) -> np.ndarray:
-    """The non-zero synapses that leave each input of a convolution: [in, y, x]."""
-    size = weight.shape[-1]
-    mirrored = np.count_nonzero(weight, axis=0)[:, ::-1, ::-1]  # the kernel as an input sees it
-    return taps_inside(size, height) @ mirrored @ taps_inside(size, width).T
+def taps_used(layer: Layer) -> list[np.ndarray]:
+    """For each axis, whether any output reads an input position through a tap: [position, tap]."""
+    synapses, used = layer.synapses, []
+    for axis, side in enumerate(layer.input.shape[1:]):
+        starts = np.arange(layer.current_shape[axis + 1]) * synapses.stride[axis]
+        padded = np.arange(side)[:, None] + synapses.padding[axis]
+        used.append(np.isin(padded - np.arange(synapses.size[axis]), starts))
+    return used
+
+
+def _fan_out(layer: Layer) -> np.ndarray:
+    """The non-zero synapses that leave each input of a layer: [in, y, x]."""
+    rows, columns = taps_used(layer)
+    return rows @ np.count_nonzero(layer.weight, axis=0) @ columns.T

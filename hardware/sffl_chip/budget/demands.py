@@ -5,11 +5,11 @@ from math import log2, prod
 
 import numpy as np
 
-from sffl_chip.budget.activity import Activity, synaptic_events, taps_inside
-from sffl_chip.circuit import Circuit, Layer
+from sffl_chip.budget.activity import Activity, synaptic_events, taps_used
+from sffl_chip.circuit import Circuit, Graded, Layer
 from sffl_chip.circuit.network import STATE_LIMIT, STATE_SHIFT
 from sffl_chip.circuit.partial_sums import assign_parts
-from sffl_chip.circuit.ranges import PORT_LIMIT, WEIGHT_LIMIT, peak_current
+from sffl_chip.circuit.ranges import PORT_LIMIT, WEIGHT_LIMIT, peak_current, weight_reach
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,12 @@ def demands(circuit: Circuit, activity: Activity | None) -> tuple[Demand, ...]:
     events, trials = synaptic_events(circuit, activity), circuit.trials
     for index, layer in enumerate(circuit.layers):
         spikes = trials * float(activity.spikes[index])
+        multiplies = layer is circuit.layers[0] and isinstance(layer.input, Graded)
         layers[index] = replace(
             layers[index],
             spikes=spikes,
-            input_macs=None if index else trials * events.input_macs,
-            synaptic_events=trials * events.layers[index] if index else None,
+            input_macs=trials * events.input_macs if multiplies else None,
+            synaptic_events=None if multiplies else trials * events.layers[index],
             pooling_events=spikes * _pooling_fan_out(layer),
         )
     return (*layers, replace(readout, synaptic_events=trials * events.readout))
@@ -58,9 +59,9 @@ def signed_bits(values: np.ndarray | int) -> int:
 
 
 def _layer_demand(layer: Layer, index: int) -> Demand:
-    out, channels, size, _ = layer.weight.shape
-    taps = prod(int(taps_inside(size, side).sum()) for side in layer.shape[1:])
-    current = peak_current(layer, index == 0)
+    out, channels = layer.weight.shape[:2]
+    taps = prod(int(used.sum()) for used in taps_used(layer))
+    current = peak_current(layer)
     state = max(current, layer.threshold, 1) << STATE_SHIFT
     return Demand(
         name=f"Layer {index + 1}",
@@ -70,7 +71,7 @@ def _layer_demand(layer: Layer, index: int) -> Demand:
         clipped_weights=_clipped(layer.weight),
         weight_bits=signed_bits(layer.weight),
         input_bits=signed_bits(current),
-        pooling_neurons=prod(layer.output_shape) if layer.pool > 1 else 0,
+        pooling_neurons=prod(layer.output_shape) if layer.pooling else 0,
         bias_bits=signed_bits(layer.bias),
         state_bits=signed_bits(state),
         headroom_bits=log2(STATE_LIMIT / state),
@@ -82,9 +83,10 @@ def _readout_demand(circuit: Circuit) -> Demand:
     weights = np.concatenate([tap.weight.ravel() for tap in taps])
     parts, peak = 0, 0
     for tap in taps:
-        spread = tap.spread(circuit.layers[tap.layer].output_shape).reshape(classes, -1)
-        parts += int(assign_parts(spread).max()) + 1
-        peak = max(peak, spread.clip(min=0).sum(1).max(), -spread.clip(max=0).sum(1).min())
+        source = circuit.layers[tap.layer].output
+        spread = tap.spread(source.shape).reshape(classes, -1)
+        parts += int(assign_parts(spread, source.limit).max()) + 1
+        peak = max(peak, source.limit * weight_reach(spread))
     return Demand(
         name="Readout",
         neurons=classes * parts,
@@ -102,4 +104,5 @@ def _clipped(weight: np.ndarray) -> int:
 
 def _pooling_fan_out(layer: Layer) -> float:
     """The pooling windows that hold a neuron, leaving the borders aside."""
-    return (layer.pool / layer.pool_stride) ** 2 if layer.pool > 1 else 0
+    pooling = layer.pools("or") or layer.pools("sum")
+    return pooling.area / prod(pooling.stride) if pooling else 0

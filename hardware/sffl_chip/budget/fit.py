@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from math import ceil
 
 from sffl_chip.budget.chips import Chip, Energy
-from sffl_chip.budget.demands import Demand, signed_bits
+from sffl_chip.budget.demands import Demand
 from sffl_chip.circuit import Circuit, Layer
-from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.network import Shape
 
 
@@ -46,7 +45,8 @@ def _needs(
     chip: Chip, circuit: Circuit, stages: Sequence[Demand], cores: int
 ) -> Iterator[tuple[str, int | None, str, int | None]]:
     yield "The circuit", cores, "cores", chip.cores
-    yield "The graded input", signed_bits(INPUT_LIMIT), "bits a spike", chip.spike_bits
+    bits = max(layer.input.limit.bit_length() + layer.input.signed for layer in circuit.layers)
+    yield "The graded input", bits, "bits a spike", chip.spike_bits
     for stage in stages:
         yield stage.name, stage.weight_bits, "weight bits", chip.weight_bits
         yield stage.name, stage.input_bits, "bits for a neuron's input", chip.input_bits
@@ -59,8 +59,8 @@ def _needs(
 
 def _layer_cores(chip: Chip, layer: Layer, weight_bits: int) -> int:
     cores = _cores(chip, layer.shape, _bytes(layer.weight[0].size, weight_bits))
-    if layer.pool > 1:
-        cores += _cores(chip, layer.output_shape, _bytes(layer.pool**2, weight_bits))
+    if layer.pooling:
+        cores += _cores(chip, layer.output_shape, _bytes(layer.pooling.area, weight_bits))
     return cores
 
 

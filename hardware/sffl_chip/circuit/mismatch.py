@@ -6,7 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from sffl_chip.circuit.network import DEAD, Circuit, Layer
-from sffl_chip.circuit.ranges import CURRENT_LIMIT, WEIGHT_LIMIT, check_ranges, peak_current
+from sffl_chip.circuit.ranges import (
+    CURRENT_LIMIT,
+    SUM_LIMIT,
+    WEIGHT_LIMIT,
+    check_ranges,
+    peak_current,
+    peak_sum,
+)
 from sffl_chip.errors import UserError
 
 Levels = float | Sequence[float]  # one for all layers, or one for each
@@ -40,14 +47,15 @@ def with_mismatch(
     for index, (layer, threshold_spread, weight_spread, dead_share) in enumerate(levels):
         for_thresholds, for_weights, for_dead = np.random.default_rng([chip_seed, index]).spawn(3)
         if threshold_spread or dead_share:
-            ideal = layer.threshold if layer.thresholds is None else layer.thresholds
+            ideal = layer.neurons.own_threshold
             actual = np.rint(ideal * for_thresholds.normal(1, threshold_spread, layer.shape))
             died = (ideal == DEAD) | (for_dead.random(layer.shape) < dead_share)
             actual = np.where(died, DEAD, actual.clip(0, DEAD - 1))
-            layer = replace(layer, thresholds=actual.astype(np.int32))
+            neurons = replace(layer.neurons, thresholds=actual.astype(np.int32))
+            layer = replace(layer, neurons=neurons)
         if weight_spread:
             wanted = layer.weight * for_weights.normal(1, weight_spread, layer.weight.shape)
-            layer = _store(layer, wanted, spacing=1, graded=index == 0)
+            layer = _store(layer, wanted, spacing=1)
         layers.append(layer)
     return replace(circuit, layers=tuple(layers))
 
@@ -58,25 +66,26 @@ def with_weight_bits(circuit: Circuit, bits: int) -> Circuit:
     if bits not in range(2, 9):
         raise UserError(f"The number of weight bits is {bits}; the limit is 2 to 8.")
     spacing = WEIGHT_LIMIT / (2 ** (bits - 1) - 1)
-    layers = (
-        _store(layer, layer.weight, spacing, graded=index == 0)
-        for index, layer in enumerate(circuit.layers)
-    )
+    layers = (_store(layer, layer.weight, spacing) for layer in circuit.layers)
     return replace(circuit, layers=tuple(layers))
 
 
-def _store(layer: Layer, weight: np.ndarray, spacing: float, graded: bool) -> Layer:
+def _store(layer: Layer, weight: np.ndarray, spacing: float) -> Layer:
     """Round to int8 levels `spacing` apart. A kernel whose current could wrap shrinks to fit."""
+
+    def holding(weight: np.ndarray) -> Layer:
+        return replace(layer, synapses=replace(layer.synapses, weight=weight))
 
     def fitted(kernel: np.ndarray) -> np.ndarray:
         while True:
             levels = np.rint(np.rint(kernel / spacing) * spacing)
             stored = levels.clip(-WEIGHT_LIMIT - 1, WEIGHT_LIMIT).astype(np.int8)
-            if peak_current(replace(layer, weight=stored[None]), graded) <= CURRENT_LIMIT:
+            alone = holding(stored[None])
+            if peak_current(alone) <= CURRENT_LIMIT and peak_sum(alone) <= SUM_LIMIT:
                 return stored
             kernel = kernel * 0.995
 
-    return replace(layer, weight=np.stack([fitted(kernel) for kernel in weight]))
+    return holding(np.stack([fitted(kernel) for kernel in weight]))
 
 
 def _for_each_layer(circuit: Circuit, name: str, levels: Levels) -> np.ndarray:

@@ -1,13 +1,25 @@
 """The Circuit: plain integer arrays that describe a whole network."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Literal
 
 import numpy as np
 
 from sffl_chip.circuit.encoding import Encoder
+from sffl_chip.circuit.parts import (
+    Graded,
+    Input,
+    Neurons,
+    Noise,
+    Pooling,
+    PoolingKind,
+    Spikes,
+    Synapses,
+)
+from sffl_chip.circuit.parts import Shape as Shape
 
-Shape = tuple[int, int, int]  # channels, height, width
 Score = Literal["square", "mean"]  # E[Y²] or E[Y] over trials
 
 CERTAIN = 2**15  # a probability of one
@@ -17,52 +29,63 @@ STATE_LIMIT = 2**23 - 1
 DEAD = 2**18  # a threshold that the potential cannot pass, whatever the jitter
 
 
-@dataclass(frozen=True)
-class Noise:
-    """One layer's noise. Currents and thresholds are in units of one weight; 0 is off."""
-
-    phase: int = 0  # current in [0, phase) at the first step
-    membrane: int = 0  # current in ±membrane, for each neuron and step
-    shared: int = 0  # current in ±shared at each step, the same for the whole layer
-    threshold: int = 0  # the threshold moves by ±threshold, for each neuron and step
-    failure: int = 0  # chance, out of CERTAIN, that an output spike releases nothing
-    delay: int = 0  # chance, out of CERTAIN, that an output spike arrives one step late
-    quantum: int = 0  # first layer: each step rounds the input at random to multiples of this
-    dropout: int = 0  # first layer: chance, out of CERTAIN, that an input is 0 for a whole trial
-
-
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Convolution, integrate-and-fire neurons, then an OR over each pooling window."""
+    """input → synapses → max pooling → neurons → OR pooling → transmission noise → sum pooling"""
 
-    weight: np.ndarray  # int8 [out, in, size, size]: cross-correlation, odd size, zero padding
-    bias: np.ndarray  # int16 [out, y, x], added at every step
-    threshold: int
-    leak: int = 0  # out of FULL_LEAK
-    pool: int = 2  # side of the window, at stride 2; 1 is no pooling
+    input: Input
+    synapses: Synapses
+    neurons: Neurons
+    pooling: Pooling | None = None
     noise: Noise = field(default_factory=Noise)
-    thresholds: np.ndarray | None = None  # int32 [out, y, x]: a mismatched chip's, or DEAD
+
+    def pools(self, kind: PoolingKind) -> Pooling | None:
+        """Its pooling, if that is of this kind."""
+        return self.pooling if self.pooling and self.pooling.kind == kind else None
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.synapses.weight
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self.neurons.bias
+
+    @property
+    def threshold(self) -> int:
+        return self.neurons.threshold
+
+    @property
+    def dense(self) -> bool:
+        """Whether each kernel covers the whole input, once."""
+        return self.weight.shape[1:] == self.input.shape and not any(self.synapses.padding)
+
+    @property
+    def current_shape(self) -> Shape:
+        """Of the synapses' output."""
+        return self.synapses.output_shape(self.input.shape)
 
     @property
     def shape(self) -> Shape:
         """Of the neurons."""
-        channels, height, width = self.bias.shape
-        return channels, height, width
+        return self.output_shape if self.pools("max_current") else self.current_shape
+
+    @property
+    def sent_shape(self) -> Shape:
+        """Of the spikes on which transmission noise acts."""
+        return self.current_shape if self.pools("sum") else self.output_shape
 
     @property
     def output_shape(self) -> Shape:
-        """Of the pooled spikes."""
-        channels, height, width = self.shape
-        return channels, pooled_size(height, self.pool), pooled_size(width, self.pool)
+        shape = self.current_shape
+        return self.pooling.output_shape(shape) if self.pooling else shape
 
     @property
-    def pool_stride(self) -> int:
-        return min(self.pool, 2)
-
-    @property
-    def pool_padding(self) -> tuple[int, int]:
-        _, height, width = self.shape
-        return pool_padding(height, self.pool), pool_padding(width, self.pool)
+    def output(self) -> Input:
+        """What the next layer takes."""
+        if pooling := self.pools("sum"):
+            return Graded(self.output_shape, pooling.area, signed=False)
+        return Spikes(self.output_shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +120,19 @@ class Readout:
         return (outputs**2 if self.score == "square" else outputs).mean(axis=0)
 
 
+class SpikeCounts(Readout):
+    """Y is the count of the last layer's outputs, one for each class: a readout of identity."""
+
+    @classmethod
+    def of(cls, layers: Sequence[Layer]) -> "SpikeCounts":
+        shape = layers[-1].output_shape
+        tap = Tap(len(layers) - 1, np.eye(prod(shape), dtype=np.int8).reshape(-1, *shape))
+        return cls((tap,), np.ones(prod(shape)), np.zeros(prod(shape)), "mean")
+
+    def outputs(self, sums: np.ndarray, steps: int) -> np.ndarray:
+        return sums.astype(np.float64)
+
+
 @dataclass(frozen=True, eq=False)
 class Circuit:
     """All that inference needs. `check_ranges` says whether Lava computes it faithfully."""
@@ -109,6 +145,32 @@ class Circuit:
     trials: int = 1  # the default for inference
     # Hashes of the training images, so that no test on data without a test split counts them.
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+
+def block_layer(
+    weight: np.ndarray,
+    bias: np.ndarray,
+    threshold: int,
+    leak: int = 0,
+    pool: int = 2,
+    noise: Noise | None = None,
+    thresholds: np.ndarray | None = None,
+    *,
+    graded: bool,
+) -> Layer:
+    """A layer as our blocks make it: an odd kernel that keeps the size, then an OR that halves it.
+
+    `pool` is the side of the pooling window; 1 is no pooling.
+    """
+    (_, height, width), reach = bias.shape, weight.shape[-1] // 2
+    padding = pool_padding(height, pool), pool_padding(width, pool)
+    return Layer(
+        (Graded if graded else Spikes)((weight.shape[1], height, width)),
+        Synapses(weight, padding=(reach, reach)),
+        Neurons(bias, threshold, leak, thresholds=thresholds),
+        Pooling("or", (pool, pool), (2, 2), padding) if pool > 1 else None,
+        noise or Noise(),
+    )
 
 
 def pooled_size(size: int, pool: int) -> int:

@@ -7,17 +7,21 @@
 import numpy as np
 
 from sffl_chip.circuit.encoding import INPUT_LIMIT
-from sffl_chip.circuit.network import CERTAIN, Noise
-from sffl_chip.circuit.stream import Source, draw, neuron_table, step_keys
+from sffl_chip.circuit.network import CERTAIN, Layer
+from sffl_chip.circuit.parts import Noise
+from sffl_chip.circuit.stream import Source, draw, draw_bell, neuron_table, step_keys
+from sffl_chip.errors import UserError
 
 
 def noise_current(noise: Noise, table: np.ndarray, keys: np.ndarray, step: int) -> np.ndarray:
-    """Phase, membrane and shared noise: what joins the synaptic current."""
+    """Phase, membrane, Gaussian and shared noise: what joins the synaptic current."""
     current = np.zeros(keys.shape[:-1] + table.shape, np.int32)
     if noise.phase and step == 0:
         current += draw(table, _key(table, keys, Source.PHASE), noise.phase)
     if noise.membrane:
         current += _centred(table, _key(table, keys, Source.MEMBRANE), noise.membrane)
+    if noise.gaussian:
+        current += draw_bell(table, _key(table, keys, Source.GAUSSIAN), noise.gaussian)
     if noise.shared:
         current += shared_current(noise, _key(table, keys, Source.SHARED))
     return current
@@ -28,8 +32,8 @@ def shared_current(noise: Noise, keys: np.ndarray) -> np.ndarray:
     return _centred(np.zeros(1, np.uint32), keys, noise.shared).reshape(keys.shape)
 
 
-def threshold_jitter(noise: Noise, table: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return _centred(table, _key(table, keys, Source.THRESHOLD), noise.threshold)
+def threshold_jitter(noise: Noise, table: np.ndarray, keys: np.ndarray) -> np.ndarray | int:
+    return noise.threshold and _centred(table, _key(table, keys, Source.THRESHOLD), noise.threshold)
 
 
 def happens(chance: int, table: np.ndarray, keys: np.ndarray, source: Source) -> np.ndarray:
@@ -37,8 +41,20 @@ def happens(chance: int, table: np.ndarray, keys: np.ndarray, source: Source) ->
     return draw(table, _key(table, keys, source), CERTAIN) < chance
 
 
+def shown_inputs(layer: Layer, inputs: np.ndarray, windows: np.ndarray, steps: int) -> np.ndarray:
+    """`presented_inputs` for a layer, which refuses values that its ranges do not allow for."""
+    high = layer.input.limit
+    low = -high * layer.input.signed
+    if inputs.min(initial=0) < low or inputs.max(initial=0) > high:
+        raise UserError(
+            f"The encoded input runs from {inputs.min()} to {inputs.max()}; the limit for the "
+            f"first layer is {low} to {high}."
+        )
+    return presented_inputs(layer.noise, inputs, windows, steps, high)
+
+
 def presented_inputs(
-    noise: Noise, inputs: np.ndarray, windows: np.ndarray, steps: int
+    noise: Noise, inputs: np.ndarray, windows: np.ndarray, steps: int, limit: int = INPUT_LIMIT
 ) -> np.ndarray:
     """What the host feeds to the first layer: int8 [trial, image, frame, channel, y, x].
 
@@ -54,7 +70,7 @@ def presented_inputs(
     if noise.quantum:
         dither = draw(table, _key(table, keys, Source.QUANTUM), noise.quantum)
         dither += shown[:, :, frame_of_step(inputs.shape[1], steps)]
-        shown = (dither // noise.quantum * noise.quantum).clip(-INPUT_LIMIT, INPUT_LIMIT)
+        shown = (dither // noise.quantum * noise.quantum).clip(-limit, limit)
     return shown.astype(np.int8)
 
 

@@ -1,48 +1,62 @@
 """Checks that Lava computes a circuit as we do: it wraps and truncates without a word."""
 
-import numpy as np
+from dataclasses import replace
+from typing import get_args
 
-from sffl_chip.circuit.encoding import INPUT_LIMIT
+import numpy as np
+from numpy.typing import ArrayLike
+
 from sffl_chip.circuit.network import CERTAIN, DEAD, FULL_LEAK, Circuit, Layer
+from sffl_chip.circuit.parts import Graded, PoolingKind, Reset
 from sffl_chip.errors import UserError
 
 WEIGHT_LIMIT = 127
+GRADED_LIMIT = 127  # of an input value
 BIAS_LIMIT = 2**12 - 1  # 13 bits with the sign
+SUM_LIMIT = 2**24 - 1  # before the synapses' shift: the integers that float32 holds
 CURRENT_LIMIT = 2**17 - 1  # Lava's current wraps past this; also the largest threshold
 PORT_LIMIT = 2**15 - 1  # what Lava declares for a neuron's input and a Dense's output
+COUNT_LIMIT = 2**15 - 1  # of one output over a window
 NOISE_LIMIT = 2**16 - 1
-MAX_KERNEL = 127  # Lava keeps the size in an int8
-MAX_POOL = 4
+MAX_KERNEL = 127  # Lava keeps size, stride and padding in an int8
+MAX_SHIFT = 15
+MAX_POOL = 4  # in our blocks
 MAX_STEPS = 4096
 MAX_TRIALS = 1024
 
 
-def peak_current(layer: Layer, graded: bool) -> int:
+def weight_reach(weight: np.ndarray, signed: bool = False) -> int:
+    """The largest |sum| of any kernel [out, ...] over inputs of 0 or 1, and −1 too if `signed`."""
+    flat = weight.reshape(len(weight), -1)
+    up, down = flat.clip(min=0).sum(1, dtype=np.int64), -flat.clip(max=0).sum(1, dtype=np.int64)
+    return int((up + down if signed else np.maximum(up, down)).max())
+
+
+def peak_sum(layer: Layer) -> int:
+    """The largest |weighted sum| that any input can cause."""
+    return layer.input.limit * weight_reach(layer.weight, layer.input.signed)
+
+
+def peak_current(layer: Layer) -> int:
     """The largest |current| that any input and any noise can cause."""
-    weight = layer.weight.reshape(len(layer.weight), -1).astype(np.int32)
-    excitation, inhibition = weight.clip(min=0).sum(axis=1), -weight.clip(max=0).sum(axis=1)
-    if graded:
-        synaptic = INPUT_LIMIT * (excitation + inhibition).max()
-    else:
-        synaptic = max(excitation.max(), inhibition.max())
-    return int(synaptic) + layer.noise.phase + layer.noise.membrane + layer.noise.shared
+    return -(-peak_sum(layer) >> layer.synapses.shift) + layer.noise.peak
 
 
 def check_ranges(circuit: Circuit) -> None:
     """Refuse a circuit whose shapes do not fit, or whose values Lava would wrap."""
-    frames, *shape = circuit.encoder.shape
-    _within("The circuit", "number of steps", circuit.steps, frames, MAX_STEPS)
+    _within("The circuit", "number of steps", circuit.steps, circuit.encoder.shape[0], MAX_STEPS)
     _within("The circuit", "number of trials", circuit.trials, 1, MAX_TRIALS)
     for index, layer in enumerate(circuit.layers):
-        size = layer.weight.shape[-1]
-        fits = (layer.shape[0], shape[0], size, size), tuple(shape[1:])
-        if (layer.weight.shape, layer.shape[1:]) != fits or size % 2 == 0:
-            raise UserError(
-                f"Layer {index + 1}: weights {layer.weight.shape} and bias {layer.shape} do not "
-                f"make an odd, square convolution of an input of {tuple(shape)}."
-            )
-        check_layer(layer, index)
-        shape = list(layer.output_shape)
+        name, before = f"Layer {index + 1}", circuit.layers[:index]
+        given = (
+            before[-1].output if before else replace(layer.input, shape=circuit.encoder.shape[1:])
+        )
+        if layer.input != given:
+            raise UserError(f"{name} takes {layer.input}, but is given {given}.")
+        if before and (layer.noise.quantum or layer.noise.dropout):
+            raise UserError(f"{name} has input noise, which only the host's input can have.")
+        check_layer(layer, name)
+        _within(name, "largest count", layer.output.limit * circuit.steps, 1, COUNT_LIMIT)
     for tap in circuit.readout.taps:
         _within("The readout", "layer", tap.layer + 1, 1, len(circuit.layers))
         name = f"The readout of layer {tap.layer + 1}"
@@ -55,41 +69,62 @@ def check_ranges(circuit: Circuit) -> None:
         _within(name, "weight", tap.weight, -WEIGHT_LIMIT - 1, WEIGHT_LIMIT)
 
 
-def check_layer(layer: Layer, index: int) -> None:
-    name, noise, graded = f"Layer {index + 1}", layer.noise, index == 0
+def check_layer(layer: Layer, name: str = "The layer") -> None:
+    _check_shapes(layer, name)
+    neurons, noise = layer.neurons, layer.noise
+    _one_of(name, "reset", neurons.reset, get_args(Reset))
+    _within(name, "largest input", layer.input.limit, 1, GRADED_LIMIT)
     _within(name, "weight", layer.weight, -WEIGHT_LIMIT - 1, WEIGHT_LIMIT)
-    _within(name, "kernel size", layer.weight.shape[-1], 1, MAX_KERNEL)
-    _within(name, "bias", layer.bias, -BIAS_LIMIT - 1, BIAS_LIMIT)
-    _within(name, "threshold", layer.threshold, 0, CURRENT_LIMIT)
-    _within(name, "leak", layer.leak, 0, FULL_LEAK)
-    _within(name, "pooling window", layer.pool, 1, MAX_POOL)
-    if layer.thresholds is not None:
-        _within(name, "mismatched threshold", layer.thresholds, 0, DEAD)
-    for source in ("phase", "membrane", "shared", "threshold"):
+    _within(name, "shift", layer.synapses.shift, 0, MAX_SHIFT)
+    _within(name, "bias", neurons.bias, -BIAS_LIMIT - 1, BIAS_LIMIT)
+    _within(name, "threshold", neurons.threshold, 0, CURRENT_LIMIT)
+    _within(name, "leak", neurons.leak, 0, FULL_LEAK)
+    if neurons.thresholds is not None:
+        _within(name, "mismatched threshold", neurons.thresholds, 0, DEAD)
+    for source in ("phase", "membrane", "gaussian", "shared", "threshold"):
         _within(name, f"{source} noise", getattr(noise, source), 0, NOISE_LIMIT)
     _within(name, "failure chance", noise.failure, 0, CERTAIN)
     _within(name, "delay chance", noise.delay, 0, CERTAIN)
-    _within(name, "input quantum", noise.quantum, 0, INPUT_LIMIT * graded)
-    _within(name, "input dropout", noise.dropout, 0, CERTAIN * graded)
-    _within(name, "worst-case current with noise", peak_current(layer, graded), 0, CURRENT_LIMIT)
+    coarsest = layer.input.limit if isinstance(layer.input, Graded) else 0
+    _within(name, "input quantum", noise.quantum, 0, coarsest)
+    _within(name, "input dropout", noise.dropout, 0, CERTAIN)
+    _within(name, "worst-case current with noise", peak_current(layer), 0, CURRENT_LIMIT)
+    if layer.synapses.shift:
+        _within(name, "worst-case sum before the shift", peak_sum(layer), 0, SUM_LIMIT)
 
 
-def check_stock(circuit: Circuit) -> None:
-    """Refuse noise that Lava's own processes cannot express."""
-    for number, layer in enumerate(circuit.layers, 1):
-        for feature, present in (
-            ("threshold jitter", layer.noise.threshold),
-            ("spike-time jitter", layer.noise.delay),
-            ("threshold mismatch or dead neurons", layer.thresholds is not None),
-        ):
-            if present:
-                raise UserError(
-                    f"Layer {number} has {feature}, which Lava's own processes cannot express. "
-                    "Turn it off for deployment."
-                )
+def _check_shapes(layer: Layer, name: str) -> None:
+    synapses, pooling = layer.synapses, layer.pooling
+    if layer.weight.ndim != 4 or layer.weight.shape[1] != layer.input.shape[0]:
+        raise UserError(
+            f"{name}: weights {layer.weight.shape} do not fit an input of {layer.input.shape}."
+        )
+    _within(name, "stride", synapses.stride, 1, MAX_KERNEL)
+    _within(name, "padding", synapses.padding, 0, MAX_KERNEL)
+    if not layer.dense:
+        _within(name, "kernel size", synapses.size, 1, MAX_KERNEL)
+    if pooling:
+        _one_of(name, "pooling", pooling.kind, get_args(PoolingKind))
+        _within(name, "pooling window", pooling.size, 1, MAX_KERNEL)
+        _within(name, "pooling stride", pooling.stride, 1, MAX_KERNEL)
+        for padding, size in zip(pooling.padding, pooling.size, strict=True):
+            _within(name, "pooling padding", padding, 0, size // 2)
+        _within(name, "number of spikes in a pooled sum", layer.output.limit, 1, GRADED_LIMIT)
+    if min(layer.current_shape + layer.output_shape) < 1:
+        raise UserError(f"{name}: an input of {layer.input.shape} is too small to give an output.")
+    for array in (layer.bias, layer.neurons.thresholds):
+        if array is not None and array.shape != layer.shape:
+            raise UserError(
+                f"{name} has neurons of {layer.shape}, but a bias or thresholds of {array.shape}."
+            )
 
 
-def _within(owner: str, quantity: str, values: np.ndarray | int, low: int, high: int) -> None:
-    for value in (int(np.min(values)), int(np.max(values))):
+def _one_of(owner: str, quantity: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"{owner}: the {quantity} is {value!r}; choose {', '.join(choices)}.")
+
+
+def _within(owner: str, quantity: str, values: ArrayLike, low: int, high: int) -> None:
+    for value in (int(np.asarray(values).min()), int(np.asarray(values).max())):
         if not low <= value <= high:
             raise UserError(f"{owner}: the {quantity} is {value}; the limit is {low} to {high}.")

@@ -1,7 +1,7 @@
 """The noise stream: a pure function of (seed, image, trial, layer, source, step, neuron).
 
 An image is known by its content, so its noise does not depend on its place in a batch or a file.
-Keys are hashed here, outside the inner loops; an executor implements only `draw`.
+Keys are hashed here, outside the inner loops; an executor implements only the draws.
 """
 
 import zlib
@@ -14,7 +14,9 @@ from sffl_chip.errors import UserError
 
 MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # from the public-domain hash "lowbias32"
 DRAW_BITS = 15
-_GOLDEN = 0x9E3779B9
+GOLDEN = 0x9E3779B9
+BELL_CENTRE, BELL_BITS = 8 * 255 // 2, 10  # the mean of 8 bytes' sum, and the bits of its reach
+BELL_REACH = 24**0.5  # in standard deviations
 
 
 class Source(IntEnum):
@@ -26,6 +28,7 @@ class Source(IntEnum):
     DELAY = 5
     QUANTUM = 6
     DROPOUT = 7
+    GAUSSIAN = 8
 
 
 def window_keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
@@ -55,6 +58,18 @@ def draw(table: np.ndarray, key: np.ndarray, span: int) -> np.ndarray:
     return (bits * np.uint32(span) >> np.uint32(DRAW_BITS)).view(np.int32)
 
 
+def draw_bell(table: np.ndarray, key: np.ndarray, reach: int) -> np.ndarray:
+    """Nearly Gaussian int32 in ±reach, for reach < 2^16: the scaled sum of 8 uniform bytes."""
+    bits = table ^ key
+    total = np.full(bits.shape, -BELL_CENTRE, np.int32)
+    for _ in range(2):
+        bits = _scramble(bits + np.uint32(GOLDEN))
+        bits ^= bits >> np.uint32(16)
+        for place in range(0, 32, 8):
+            total += (bits >> np.uint32(place) & np.uint32(255)).view(np.int32)
+    return total * reach + (1 << BELL_BITS - 1) >> BELL_BITS
+
+
 def _scramble(bits: np.ndarray) -> np.ndarray:
     bits = bits * np.uint32(MULTIPLIERS[0])
     bits ^= bits >> np.uint32(15)
@@ -63,6 +78,6 @@ def _scramble(bits: np.ndarray) -> np.ndarray:
 
 
 def _absorb(key: np.ndarray, value: np.ndarray | int) -> np.ndarray:
-    bits = key + np.uint32(_GOLDEN) ^ np.asarray(value).astype(np.uint32)
+    bits = key + np.uint32(GOLDEN) ^ np.asarray(value).astype(np.uint32)
     bits = _scramble(bits ^ bits >> np.uint32(16))
     return bits ^ bits >> np.uint32(16)

@@ -11,4 +11,4 @@ class Trace:
 
     sums: np.ndarray  # int64 [trial, image, class]: the readout's weighted spikes over the window
     spikes: tuple[np.ndarray, ...] = ()  # of the neurons
-    outputs: tuple[np.ndarray, ...] = ()  # after pooling and transmission
+    outputs: tuple[np.ndarray, ...] = ()  # after pooling and transmission; uint8 after sum pooling

@@ -63,7 +63,8 @@ class Host:
             shares = [np.reshape(window[tap], (-1, classes)) for tap in graph.taps]
             sums = np.concatenate(shares, dtype=np.int64).sum(axis=0)
             spikes, outputs = (
-                tuple(np.array(window[outlet], bool) for outlet in group) for group in recorded
+                tuple(np.array(window[outlet], outlet.dtype) for outlet in group)
+                for group in recorded
             )
             yield Window(sums, spikes, outputs, time.perf_counter() - started)
 
@@ -82,8 +83,8 @@ class Host:
 
     def _input_steps(self, inputs: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         """Spare lanes, and the steps in which the last round drains, get zeros."""
-        shape = self.graph.input.shape
-        blank = np.zeros((self.job.circuit.steps, *shape[-3:]), np.int8)
+        circuit, shape = self.job.circuit, self.graph.input.shape
+        blank = np.zeros((circuit.steps, *circuit.layers[0].input.shape[::-1]), np.int8)
         windows = chain(islice(inputs, len(self.job.keys)), repeat(blank))
         while True:
             yield from np.stack(list(islice(windows, self.lanes)), axis=1).reshape(-1, *shape)

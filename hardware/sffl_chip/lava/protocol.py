@@ -23,7 +23,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """Spikes are bool [step, x, y, channel] for each layer, or () if not recorded."""
+    """Spikes are [step, x, y, channel] for each layer, or () if not recorded."""
 
     sums: np.ndarray  # int64 [class]
     spikes: tuple[np.ndarray, ...]

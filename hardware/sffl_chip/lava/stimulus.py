@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sffl_chip.circuit import Circuit
-from sffl_chip.circuit.noise import frame_of_step, presented_inputs
+from sffl_chip.circuit.noise import frame_of_step, shown_inputs
 from sffl_chip.circuit.stream import window_keys
 
 _PIXELS_AT_ONCE = 2**18
@@ -19,11 +19,11 @@ def noise_keys(circuit: Circuit, images: np.ndarray, seed: int = 0, trials: int 
 
 def input_windows(circuit: Circuit, images: np.ndarray, keys: np.ndarray) -> Iterator[np.ndarray]:
     """int8 [step, x, y, channel] for each trial of each image, input noise included."""
-    noise, steps = circuit.layers[0].noise, circuit.steps
+    first, steps = circuit.layers[0], circuit.steps
     encoded = (image for inputs in _encoded(circuit, images) for image in inputs)
     for image, trial_keys in zip(encoded, keys, strict=True):
         for key in trial_keys:
-            frames = presented_inputs(noise, image[None], key.reshape(1, 1), steps)[0, 0]
+            frames = shown_inputs(first, image[None], key.reshape(1, 1), steps)[0, 0]
             yield frames[frame_of_step(len(frames), steps)].swapaxes(1, 3)
 
 

@@ -1,6 +1,8 @@
 """Runs each layer as one convolution over all steps, then one neuron kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,16 +11,21 @@ import torch.nn.functional as F
 import triton
 from torch import Tensor
 
-from sffl_chip.circuit import Layer
+from sffl_chip.circuit import Layer, Pooling
 from sffl_chip.circuit.network import FULL_LEAK
 from sffl_chip.circuit.stream import neuron_table, step_keys
 from sffl_chip.errors import UserError
-from sffl_snn.engine.base import Engine, Response
+from sffl_snn.engine.base import Engine, Response, output_type
 from sffl_snn.engine.cuda.kernels import convolve, fire
 from sffl_snn.engine.stream import as_bits, transmit
 
 _UPDATES_AT_ONCE = 2**28  # neurons · steps · windows: about 1.5 GB
 _INDEX_LIMIT = 2**31 - 1
+_POOLS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int]] = {
+    "or": (torch.bitwise_or, 0),
+    "sum": (torch.add, 0),
+    "max_current": (torch.maximum, -(2**31)),
+}
 
 
 class CudaEngine(Engine):
@@ -31,7 +38,7 @@ class CudaEngine(Engine):
     def _run(
         self, layers: Sequence[Layer], shown: np.ndarray, keys: np.ndarray, steps: int, record: bool
     ) -> Response:
-        updates = steps * max(shown[0, 0].size, *(layer.bias.size for layer in layers))
+        updates = steps * max(shown[0, 0].size, *(prod(layer.current_shape) for layer in layers))
         if updates > _INDEX_LIMIT:
             raise UserError(
                 f"A window has {updates:,} neuron updates in one layer; the limit on a GPU is "
@@ -67,49 +74,63 @@ class _DeviceLayer:
         def channels_last(array: np.ndarray | Tensor) -> Tensor:
             return torch.as_tensor(array, device=device).movedim(-3, -1).contiguous()
 
-        self.noise, self.kept = layer.noise, FULL_LEAK - layer.leak
-        self.pool, self.stride, self.padding = layer.pool, layer.pool_stride, layer.pool_padding
+        self.layer, self.noise = layer, layer.noise
         self.weight, self.bias = channels_last(layer.weight), channels_last(layer.bias).int()
         self.thresholds = torch.full_like(self.bias, layer.threshold)
-        if layer.thresholds is not None:
-            self.thresholds = channels_last(layer.thresholds).int()
+        if layer.neurons.thresholds is not None:
+            self.thresholds = channels_last(layer.neurons.thresholds).int()
         self.table = channels_last(as_bits(neuron_table(layer.shape)))
-        self.output_table = channels_last(as_bits(neuron_table(layer.output_shape)))
+        self.sent_table = channels_last(as_bits(neuron_table(layer.sent_shape)))
 
     def convolve(self, signal: Tensor) -> Tensor:
-        out, size, _, channels = self.weight.shape
-        currents = signal.new_empty((*signal.shape[:-1], out), dtype=torch.int32)
-        places, columns = signal.numel() // channels, 128 if out > 64 else 64
+        synapses, (out, height, width) = self.layer.synapses, self.layer.current_shape
+        currents = signal.new_empty((*signal.shape[:2], height, width, out), dtype=torch.int32)
+        places, columns, channels = currents.numel() // out, 128 if out > 64 else 64, signal.size(4)
         depth = next(depth for depth in (128, 64, 32) if channels % depth == 0 or depth == 32)
         grid = triton.cdiv(places, 128), triton.cdiv(out, columns)
-        shape = (*signal.shape[2:], out, size, 128, columns, depth)
+        geometry = *synapses.size, *synapses.stride, *synapses.padding
+        shape = (*signal.shape[2:], height, width, out, *geometry, 128, columns, depth)
         convolve[grid](signal, self.weight, currents, places, *shape, num_warps=8)
-        return currents
+        if synapses.shift:
+            currents >>= synapses.shift
+        return _pool(self.layer.pools("max_current"), currents)
 
     def fire(self, currents: Tensor, keys: Tensor, fired: Tensor) -> Tensor:
         (windows, frames), steps, noise = currents.shape[:2], keys.shape[-1], self.noise
         spikes = currents.new_empty((windows, steps, *self.bias.shape), dtype=torch.bool)
         arrays = currents, self.bias, self.thresholds, self.table, keys, spikes, fired
-        levels = self.kept, noise.phase, noise.membrane, noise.shared, noise.threshold
+        levels = noise.phase, noise.membrane, noise.shared, noise.threshold, noise.gaussian
+        kept, kinds = (
+            FULL_LEAK - self.layer.neurons.leak,
+            (noise.gaussian > 0, self.layer.neurons.reset),
+        )
         neurons, block = self.bias.numel(), 1024
         fire[(windows * triton.cdiv(neurons, block),)](
-            *arrays, steps, frames, *levels, neurons, block
+            *arrays, steps, frames, kept, *levels, *kinds, neurons, block
         )
         return spikes
 
     def send(self, spikes: Tensor, keys: Tensor) -> Tensor:
         """Pooling and transmission noise."""
-        (top, left), (height, width, channels) = self.padding, self.output_table.shape
-        words = spikes.view(torch.uint8 if channels % 8 else torch.int64)  # 8 neurons an OR
-        padded = F.pad(words, (0, 0, left, left, top, top)) if top or left else words
-        pooled = words.new_zeros((*words.shape[:2], height, width, words.shape[-1]))
-        for y, x in np.ndindex(self.pool, self.pool):
-            pooled |= padded[:, :, y :: self.stride, x :: self.stride][:, :, :height, :width]
-        outputs = pooled.view(torch.bool)
+        words = spikes.view(torch.uint8 if spikes.size(4) % 8 else torch.int64)  # 8 neurons an OR
+        outputs = _pool(self.layer.pools("or"), words).view(torch.bool)
         if self.noise.failure or self.noise.delay:
-            late = torch.zeros_like(outputs[:, 0])
+            outputs, late = outputs.clone(), torch.zeros_like(outputs[:, 0])
             for step in range(outputs.shape[1]):
                 outputs[:, step], late = transmit(
-                    self.noise, self.output_table, keys[..., step], outputs[:, step], late
+                    self.noise, self.sent_table, keys[..., step], outputs[:, step], late
                 )
-        return outputs
+        summed = _pool(self.layer.pools("sum"), outputs.view(torch.uint8))
+        return summed.view(output_type(self.layer))
+
+
+def _pool(pooling: Pooling | None, values: Tensor) -> Tensor:
+    """`dynamics.pool` on [window, step, y, x, channel]."""
+    if pooling is None:
+        return values
+    (top, left), (combine, neutral) = pooling.padding, _POOLS[pooling.kind]
+    if top or left:
+        values = F.pad(values, (0, 0, left, left, top, top), value=neutral)
+    for axis, size, stride in zip((2, 3), pooling.size, pooling.stride, strict=True):
+        values = values.unfold(axis, size, stride)
+    return reduce(combine, [values[..., y, x] for y, x in np.ndindex(pooling.size)]).contiguous()

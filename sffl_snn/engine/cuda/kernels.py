@@ -8,8 +8,12 @@ from sffl_chip.circuit import network, stream
 _FIRST, _SECOND = map(tl.constexpr, stream.MULTIPLIERS)
 _DRAW_BITS = tl.constexpr(stream.DRAW_BITS)
 _SOURCES = tl.constexpr(len(stream.Source))
-_PHASE, _MEMBRANE, _SHARED, _THRESHOLD = (
-    tl.constexpr(int(stream.Source[name])) for name in ("PHASE", "MEMBRANE", "SHARED", "THRESHOLD")
+_GOLDEN, _BELL_CENTRE, _BELL_BITS = map(
+    tl.constexpr, (stream.GOLDEN, stream.BELL_CENTRE, stream.BELL_BITS)
+)
+_PHASE, _MEMBRANE, _GAUSSIAN, _SHARED, _THRESHOLD = (
+    tl.constexpr(int(stream.Source[name]))
+    for name in ("PHASE", "MEMBRANE", "GAUSSIAN", "SHARED", "THRESHOLD")
 )
 _FULL_LEAK = tl.constexpr(network.FULL_LEAK)
 _SHIFT = tl.constexpr(network.STATE_SHIFT)
@@ -21,12 +25,19 @@ def convolve(
     inputs: tl.tensor,  # int8 [plane, y, x, in]
     weight: tl.tensor,  # int8 [out, y, x, in]
     currents: tl.tensor,  # int32 [plane, y, x, out]
-    places: int,  # planes · height · width
-    HEIGHT: tl.constexpr,
+    places: int,  # planes · height · width, of the output
+    HEIGHT: tl.constexpr,  # of the input
     WIDTH: tl.constexpr,
     IN: tl.constexpr,
+    OUT_HEIGHT: tl.constexpr,
+    OUT_WIDTH: tl.constexpr,
     OUT: tl.constexpr,
-    SIZE: tl.constexpr,
+    SIZE_Y: tl.constexpr,
+    SIZE_X: tl.constexpr,
+    STRIDE_Y: tl.constexpr,
+    STRIDE_X: tl.constexpr,
+    PAD_Y: tl.constexpr,
+    PAD_X: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -34,33 +45,60 @@ def convolve(
     """Every step of every window as one integer matrix product, so exact by construction."""
     place = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     out = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    y, x = place // WIDTH % HEIGHT, place % WIDTH
+    y, x = place // OUT_WIDTH % OUT_HEIGHT * STRIDE_Y, place % OUT_WIDTH * STRIDE_X
+    origin = (place // (OUT_WIDTH * OUT_HEIGHT) * HEIGHT + y) * WIDTH + x
     total = tl.zeros((ROWS, COLUMNS), tl.int32)
-    for start in range(0, SIZE * SIZE * IN, DEPTH):
+    for start in range(0, SIZE_Y * SIZE_X * IN, DEPTH):
         tap = start + tl.arange(0, DEPTH)
         if IN % DEPTH == 0:  # one kernel position a tile, which lets the loads be wide
             offset, channel = start // IN, (start % IN + tl.arange(0, DEPTH))[None, :]
         else:
             offset, channel = (tap // IN)[None, :], (tap % IN)[None, :]
-        dy, dx = offset // SIZE - SIZE // 2, offset % SIZE - SIZE // 2
+        dy, dx = offset // SIZE_X - PAD_Y, offset % SIZE_X - PAD_X
         inside = (y + dy >= 0) & (y + dy < HEIGHT) & (x + dx >= 0) & (x + dx < WIDTH)
-        inside = inside & (place < places) & (offset < SIZE * SIZE)
-        patch = tl.load(inputs + (place + dy * WIDTH + dx) * IN + channel, inside, 0)
-        real = (tap[:, None] < SIZE * SIZE * IN) & (out < OUT)
-        taps = tl.load(weight + out * (SIZE * SIZE * IN) + tap[:, None], real, 0)
+        inside = inside & (place < places) & (offset < SIZE_Y * SIZE_X)
+        patch = tl.load(inputs + (origin + dy * WIDTH + dx) * IN + channel, inside, 0)
+        real = (tap[:, None] < SIZE_Y * SIZE_X * IN) & (out < OUT)
+        taps = tl.load(weight + out * (SIZE_Y * SIZE_X * IN) + tap[:, None], real, 0)
         total = tl.dot(patch, taps, total, out_dtype=tl.int32)
     tl.store(currents + place * OUT + out, total, (place < places) & (out < OUT))
 
 
 @triton.jit
+def _scramble(bits: tl.tensor) -> tl.tensor:
+    bits = bits * _FIRST
+    return (bits ^ bits >> 15) * _SECOND
+
+
+@triton.jit
+def _draw_bell(table: tl.tensor, key: tl.tensor, reach: tl.tensor) -> tl.tensor:
+    bits, total = (table ^ key).to(tl.uint32), table * 0 - _BELL_CENTRE
+    for _ in tl.static_range(2):
+        bits = _scramble(bits + _GOLDEN)
+        bits = bits ^ bits >> 16
+        total += ((bits & 255) + (bits >> 8 & 255) + (bits >> 16 & 255) + (bits >> 24)).to(tl.int32)
+    return ((total * reach >> _BELL_BITS - 1) + 1) >> 1
+
+
+@triton.jit
 def _draw(table: tl.tensor, key: tl.tensor, span: tl.tensor) -> tl.tensor:
-    bits = (table ^ key).to(tl.uint32) * _FIRST
-    bits = (bits ^ bits >> 15) * _SECOND
+    bits = _scramble((table ^ key).to(tl.uint32))
     return ((bits >> 32 - _DRAW_BITS) * span.to(tl.uint32) >> _DRAW_BITS).to(tl.int32)
 
 
 # These change as a block learns, and must not cause a new compilation.
-@triton.jit(do_not_specialize=["steps", "frames", "kept", "phase", "membrane", "shared", "jitter"])
+@triton.jit(
+    do_not_specialize=[
+        "steps",
+        "frames",
+        "kept",
+        "phase",
+        "membrane",
+        "shared",
+        "jitter",
+        "gaussian",
+    ]
+)
 def fire(
     currents: tl.tensor,  # int32 [window, frame, neuron]
     bias: tl.tensor,  # int32 [neuron], as are the next two
@@ -76,6 +114,9 @@ def fire(
     membrane: tl.tensor,
     shared: tl.tensor,
     jitter: tl.tensor,
+    gaussian: tl.tensor,
+    HAS_GAUSSIAN: tl.constexpr,
+    RESET: tl.constexpr,
     NEURONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -97,18 +138,25 @@ def fire(
         if membrane > 0:
             key = tl.load(keys + _MEMBRANE * steps + step)
             current += _draw(own_table, key, 2 * membrane + 1) - membrane
+        if HAS_GAUSSIAN:
+            current += _draw_bell(own_table, tl.load(keys + _GAUSSIAN * steps + step), gaussian)
         if shared > 0:
             key = tl.load(keys + _SHARED * steps + step)
             current += _draw(key * 0, key, 2 * shared + 1) - shared
         if jitter > 0:
             key = tl.load(keys + _THRESHOLD * steps + step)
             threshold += _draw(own_table, key, 2 * jitter + 1) - jitter
-        if kept != _FULL_LEAK:
-            size = (tl.abs(potential).to(tl.int64) * kept // _FULL_LEAK).to(tl.int32)
-            potential = tl.where(potential < 0, -size, size)
         potential = tl.minimum(tl.maximum(potential + (current << _SHIFT), -_LIMIT), _LIMIT)
         spike = (potential > threshold << _SHIFT) & real
-        potential = tl.where(spike, 0, potential)
+        if RESET == "zero":
+            potential = tl.where(spike, 0, potential)
+        if RESET == "subtract":
+            potential -= tl.where(spike, own_threshold << _SHIFT, 0)
+        if kept != _FULL_LEAK:  # the next step's
+            size = (tl.abs(potential).to(tl.int64) * kept // _FULL_LEAK).to(tl.int32)
+            potential = tl.where(potential < 0, -size, size)
+        if RESET == "subtract_delayed":
+            potential -= tl.where(spike, own_threshold << _SHIFT, 0)
         count += spike.to(tl.int32)
         tl.store(spikes + (window * steps + step) * NEURONS + neuron, spike, real)
     tl.atomic_add(fired + window, tl.sum(count).to(tl.int64))

@@ -2,110 +2,132 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from math import prod
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
-from sffl_chip.circuit import Layer
+from sffl_chip.circuit import Layer, Noise, dynamics
 from sffl_chip.circuit.noise import shared_current
 from sffl_chip.circuit.stream import Source, step_keys
 from sffl_snn.engine.base import Engine, Response
-from sffl_snn.engine.fused.kernels import list_events, neuron_kernel, pool, send
-from sffl_snn.engine.fused.plan import Plan, make_plan
+from sffl_snn.engine.fused.inputs import EventList, host_input
+from sffl_snn.engine.fused.kernels import neuron_kernel, pool, send
+from sffl_snn.engine.fused.plan import Mode, Plan, make_plan, mode_of
+
+# A call into a kernel has a fixed cost, so a small network's windows go through in chunks.
+_UPDATES_A_CHUNK, _LARGEST_CHUNK = 2**20, 32
 
 
 class FusedEngine(Engine):
     device = torch.device("cpu")
 
     def __init__(self) -> None:
-        self._plans: WeakKeyDictionary[Layer, Plan] = WeakKeyDictionary()
+        self._plans: WeakKeyDictionary[Layer, dict[Mode, Plan]] = WeakKeyDictionary()
 
     def _run(
         self, layers: Sequence[Layer], shown: np.ndarray, keys: np.ndarray, steps: int, record: bool
     ) -> Response:
-        stages, channels = [], None
-        for index, layer in enumerate(layers):
-            if layer not in self._plans:
-                self._plans[layer] = make_plan(layer, channels)
-            stages.append(
-                _Stage(layer, self._plans[layer], step_keys(keys, index, steps), index == 0, record)
-            )
-            channels = stages[-1].counts.shape[-1]
-        reach = layers[0].weight.shape[-1] // 2
-        frames = np.pad(
-            shown.transpose(0, 1, 3, 4, 2), [(0, 0)] * 2 + [(reach, reach)] * 2 + [(0, 0)]
-        )
-        frames = np.ascontiguousarray(frames)
-        waiting = iter(range(len(keys)))
+        modes = [mode_of(layers[0])] + [Mode.EVENTS] * (len(layers) - 1)
+        stages = [
+            _Stage(layer, mode, self._plan(layer, mode), _keys(layer, keys, index, steps), record)
+            for index, (layer, mode) in enumerate(zip(layers, modes, strict=True))
+        ]
+        inputs = host_input(layers[0], modes[0], shown, steps)
+        threads = min(torch.get_num_threads(), len(keys))
+        updates = steps * sum(prod(layer.shape) for layer in layers)
+        chunk = max(1, min(_UPDATES_A_CHUNK // updates, _LARGEST_CHUNK, len(keys) // threads))
+        waiting = iter(range(0, len(keys), chunk))
 
         def work() -> None:
-            scratch = [_Scratch(stage) for stage in stages]
-            for window in waiting:
-                source, starts = frames[window], scratch[0].starts
+            scratch = [_Scratch(stage, chunk) for stage in stages]
+            for start in waiting:
+                part = slice(start, start + chunk)
+                signal = inputs[part]
                 for stage, mine in zip(stages, scratch, strict=True):
-                    stage.run(window, source, starts, mine)
-                    if stage is not stages[-1]:
-                        source, starts = mine.events, mine.starts
-                        list_events(mine.outputs, source, starts)
+                    signal = stage.run(part, signal, mine)
 
-        threads = min(torch.get_num_threads(), len(keys))
         with ThreadPoolExecutor(threads) as workers:
             for job in [workers.submit(work) for _ in range(threads)]:
                 job.result()
         return Response(
-            [stage.channels_first(stage.counts) for stage in stages],
+            [stage.as_output(stage.counts) for stage in stages],
             [torch.from_numpy(stage.fired) for stage in stages],
-            [stage.unpacked(stage.spikes) for stage in stages if record],
-            [stage.unpacked(stage.outputs) for stage in stages if record],
+            [torch.from_numpy(stage.own(_unpacked(stage.spikes))) for stage in stages if record],
+            [stage.as_output(_unpacked(stage.sent)) for stage in stages if record],
         )
+
+    def _plan(self, layer: Layer, mode: Mode) -> Plan:
+        plans = self._plans.setdefault(layer, {})
+        if mode not in plans:
+            plans[mode] = make_plan(layer, mode)
+        return plans[mode]
 
 
 class _Stage:
-    """One layer's inputs and results for all windows."""
+    """One layer's noise and results for all windows."""
 
     def __init__(
-        self, layer: Layer, plan: Plan, keys: np.ndarray, graded: bool, record: bool
+        self, layer: Layer, mode: Mode, plan: Plan, keys: np.ndarray, record: bool
     ) -> None:
         windows, _, steps = keys.shape
-        self.layer, self.plan, self.keys, self.record = layer, plan, keys, record
-        self.fire = neuron_kernel(plan.bias.shape[-1] // len(plan.weight), graded)
+        self.layer, self.mode, self.plan, self.keys, self.record = layer, mode, plan, keys, record
+        self.summing = layer.pools("sum")
+        reduces = bool(layer.synapses.shift or layer.pools("max_current"))
+        lanes = plan.bias.shape[-1] // len(plan.weight)
+        self.fire = neuron_kernel(lanes, int(Mode.EVENTS if mode.listed else mode), reduces)
         self.shared = shared_current(layer.noise, keys[:, Source.SHARED])
-        self.counts = np.empty((windows, *plan.output_table.shape), np.int16)
-        self.fired = np.empty(windows, np.int64)
-        self.spikes, self.outputs = (
+        self.counts = np.empty((windows, *plan.sent_table.shape), np.int16)
+        self.fired = np.zeros(windows, np.int64)
+        self.spikes, self.sent = (
             np.empty((windows * record, height, width, steps, channels // 8), np.uint8)
-            for height, width, channels in (plan.table.shape, plan.output_table.shape)
+            for height, width, channels in (plan.table.shape, plan.sent_table.shape)
         )
 
-    def run(self, window: int, source: np.ndarray, starts: np.ndarray, scratch: "_Scratch") -> None:
-        plan, keys = self.plan, self.keys[window]
-        self.fired[window] = self.fire(
-            plan, source, starts, keys, self.shared[window], scratch.spikes
-        )
-        pool(plan, *scratch.words)
-        send(plan, keys, scratch.outputs, self.counts[window])
+    def run(self, part: slice, signal: np.ndarray, scratch: "_Scratch") -> np.ndarray:
+        """A chunk of windows, from the layer's input to the next one's."""
+        plan, keys, windows = self.plan, self.keys[part], len(signal)
+        source = scratch.events.of(signal) if self.mode.listed else (signal, signal)
+        spikes, sent = scratch.spikes[:windows], scratch.sent[:windows]
+        self.fire(plan, *source, keys, self.shared[part], spikes, self.fired[part])
+        pool(plan, *scratch.words, windows)
+        send(plan, keys, sent, self.counts[part])
         if self.record:
-            self.spikes[window], self.outputs[window] = scratch.spikes, scratch.outputs
+            self.spikes[part], self.sent[part] = spikes, sent
+        if not self.summing:
+            return sent
+        # The spikes of a sum stay apart, as further channels with the same weights.
+        used = sent[..., : -(-len(self.layer.weight) // 8)].transpose(0, 3, 4, 1, 2)
+        members = dynamics.patches(self.summing, used).transpose(0, 3, 4, 1, 5, 6, 2)
+        return np.ascontiguousarray(members.reshape(*members.shape[:4], -1))
 
-    def channels_first(self, padded: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(padded[..., : len(self.layer.weight)]).movedim(-1, -3)
+    def own(self, padded: np.ndarray) -> np.ndarray:
+        """[..., y, x, padded channel] to [..., channel, y, x]."""
+        return np.moveaxis(padded[..., : len(self.layer.weight)], -1, -3)
 
-    def unpacked(self, bits: np.ndarray) -> torch.Tensor:
-        spikes = np.unpackbits(bits.transpose(0, 3, 1, 2, 4), axis=-1, bitorder="little")
-        return self.channels_first(spikes.view(bool))
+    def as_output(self, sent: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.require(dynamics.pool(self.summing, self.own(sent)), None, "W"))
 
 
 class _Scratch:
     """One thread's working memory for a layer."""
 
-    def __init__(self, stage: _Stage) -> None:
-        self.spikes = np.empty(stage.spikes.shape[1:], np.uint8)
-        self.outputs = np.empty(stage.outputs.shape[1:], np.uint8)
+    def __init__(self, stage: _Stage, windows: int) -> None:
+        self.spikes = np.empty((windows, *stage.spikes.shape[1:]), np.uint8)
+        self.sent = np.empty((windows, *stage.sent.shape[1:]), np.uint8)
         self.words = [
-            bits.reshape(*bits.shape[:2], -1).view(np.uint32)
-            for bits in (self.spikes, self.outputs)
+            bits.reshape(*bits.shape[:3], -1).view(np.uint32) for bits in (self.spikes, self.sent)
         ]
-        height, width, steps, _ = self.outputs.shape
-        self.events = np.empty(8 * (self.outputs.size + 1), np.uint32)
-        self.starts = np.empty((height, steps, width + 1), np.uint32)
+        self.events = EventList(stage.plan)
+
+
+def _keys(layer: Layer, windows: np.ndarray, index: int, steps: int) -> np.ndarray:
+    if layer.noise == Noise():
+        return np.zeros((len(windows), len(Source), steps), np.uint32)
+    return step_keys(windows, index, steps)
+
+
+def _unpacked(bits: np.ndarray) -> np.ndarray:
+    """[window, y, x, step, byte] to bool [window, step, y, x, channel]."""
+    return np.unpackbits(bits.transpose(0, 3, 1, 2, 4), axis=-1, bitorder="little").view(bool)

@@ -1,6 +1,6 @@
-"""The compiled loops. Each runs one window of one layer.
+"""The compiled loops. Each runs a chunk of windows of one layer.
 
-Spikes are bits: uint8 [y, x, step, channel / 8]. A group of neurons keeps its potentials in
+Spikes are bits: uint8 [window, y, x, step, channel / 8]. A group of neurons keeps its potentials in
 registers for the whole window, and adds one row of weights for each spike that reaches it.
 """
 
@@ -13,7 +13,8 @@ import numpy as np
 from numba import int16, int32, njit, uint32
 
 from sffl_chip.circuit.network import CERTAIN, FULL_LEAK, STATE_LIMIT, STATE_SHIFT
-from sffl_chip.circuit.stream import DRAW_BITS, MULTIPLIERS, Source
+from sffl_chip.circuit.ranges import SUM_LIMIT
+from sffl_chip.circuit.stream import BELL_BITS, BELL_CENTRE, DRAW_BITS, GOLDEN, MULTIPLIERS, Source
 from sffl_snn.engine.fused.lanes import (
     at_least,
     at_most,
@@ -28,7 +29,7 @@ from sffl_snn.engine.fused.lanes import (
     width_of,
     zeros,
 )
-from sffl_snn.engine.fused.plan import Plan
+from sffl_snn.engine.fused.plan import RESETS, Mode, Plan
 
 Array = np.ndarray
 
@@ -44,9 +45,11 @@ def _kernel(function: Callable) -> Any:
 
 
 _FIRST, _SECOND = MULTIPLIERS
-_PHASE, _MEMBRANE, _THRESHOLD, _FAILURE, _DELAY = (
-    int(Source[name]) for name in ("PHASE", "MEMBRANE", "THRESHOLD", "FAILURE", "DELAY")
+_PHASE, _MEMBRANE, _GAUSSIAN, _THRESHOLD, _FAILURE, _DELAY = (
+    int(Source[name]) for name in ("PHASE", "MEMBRANE", "GAUSSIAN", "THRESHOLD", "FAILURE", "DELAY")
 )
+_EVENTS, _DENSE, _LOOKUP = map(int, (Mode.EVENTS, Mode.DENSE, Mode.LOOKUP))
+_ZERO, _SUBTRACT, _DELAYED = map(RESETS.index, ("zero", "subtract", "subtract_delayed"))
 # For each byte, the places of its set bits.
 _SET_BITS = np.array(
     [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.uint8
@@ -54,10 +57,26 @@ _SET_BITS = np.array(
 
 
 @_inlined
+def _scramble(bits: Any) -> Any:
+    bits = bits * _FIRST
+    return (bits ^ bits >> 15) * _SECOND
+
+
+@_inlined
 def _draw(table: Any, key: int, span: int) -> Any:
-    bits = (table ^ key) * _FIRST
-    bits = (bits ^ bits >> 15) * _SECOND
-    return convert((bits >> 32 - DRAW_BITS) * span >> DRAW_BITS, int32)
+    return convert((_scramble(table ^ key) >> 32 - DRAW_BITS) * span >> DRAW_BITS, int32)
+
+
+@_inlined
+def _draw_bell(table: Any, key: int, reach: int) -> Any:
+    first = _scramble((table ^ key) + GOLDEN)
+    first ^= first >> 16
+    second = _scramble(first + GOLDEN)
+    second ^= second >> 16
+    even = 0x00FF00FF  # two sums of four bytes, side by side
+    sums = (first & even) + (first >> 8 & even) + (second & even) + (second >> 8 & even)
+    total = convert((sums & 0xFFFF) + (sums >> 16), int32) - BELL_CENTRE
+    return total * reach + (1 << BELL_BITS - 1) >> BELL_BITS
 
 
 @_inlined
@@ -75,24 +94,26 @@ def _unpack(words: Any, highs: Any, events: int) -> Any:
 
 
 @_kernel
-def list_events(spikes: Array, events: Array, starts: Array) -> None:
-    """Each spike as x · channels + channel, in the order [y, step, x], without a branch.
+def list_events(spikes: Array, used: int, events: Array, starts: Array) -> None:
+    """Each spike as x · channels + channel, in the order [window, y, step, x], without a branch.
 
-    `starts` [y, step, x + 1] marks where each position's events begin.
+    `used` bytes of a position hold channels. `starts` [window, y, step, x + 1] marks where each
+    position's events begin.
     """
-    height, width, steps, size = spikes.shape
+    windows, height, width, steps, size = spikes.shape
     end = 0
-    for y in range(height):
+    for row in range(windows * height):
+        marks = starts[row // height, row % height]
         for step in range(steps):
             for x in range(width):
-                starts[y, step, x] = end
-                first = ((y * width + x) * steps + step) * size
-                for index in range(size):
+                marks[step, x] = end
+                first = ((row * width + x) * steps + step) * size
+                for index in range(used):
                     byte = item(spikes, first + index)
                     places = convert(load(_SET_BITS, 8 * byte, 8), uint32)
-                    store(events, end, places + 8 * (x * size + index))
+                    store(events, end, places + 8 * (x * used + index))
                     end += count_bits(byte)
-            starts[y, step, width] = end
+            marks[step, width] = end
 
 
 @_inlined
@@ -100,14 +121,15 @@ def _sum_events(
     plan: Plan, events: Array, starts: Array, place: tuple, step: int, drive: Any, zero: Any
 ) -> Any:
     """Adds the weights of the spikes that reach a group, in 16 bits for as long as that is safe."""
-    (group, y, x), (height, steps, marks) = place, starts.shape
-    _, size, _, inputs, _ = plan.weight.shape
-    reach, room, words, highs = size // 2, plan.safe_events, zero, zero
-    left, right = max(x - reach, 0), min(x + reach + 1, marks - 1)
-    for row in range(max(reach - y, 0), min(height + reach - y, size)):
-        line = ((y + row - reach) * steps + step) * marks
+    (group, window, y, x), (_, height, steps, marks) = place, starts.shape
+    _, rows, columns, inputs, _ = plan.weight.shape
+    room, words, highs = plan.safe_events, zero, zero
+    y, x = y * plan.stride_y - plan.top, x * plan.stride_x - plan.left
+    left, right = min(max(x, 0), marks - 1), min(max(x + columns, 0), marks - 1)
+    for row in range(max(-y, 0), min(height - y, rows)):
+        line = ((window * height + y + row) * steps + step) * marks
         first, last = item(starts, line + left), item(starts, line + right)
-        base = ((group * size + row) * size + reach - x) * inputs
+        base = ((group * rows + row) * columns - x) * inputs
         while True:
             stop = min(last, first + room)
             room -= stop - first
@@ -123,112 +145,161 @@ def _sum_events(
 
 
 @_inlined
-def _sum_graded(plan: Plan, frames: Array, place: tuple, frame: int, drive: Any) -> Any:
-    """Adds a group's weights times its patch of the input."""
-    (group, y, x), (_, height, width, inputs) = place, frames.shape
-    size = plan.weight.shape[1]
-    run = size * inputs
-    for row in range(size):
-        pixel, tap = ((frame * height + y + row) * width + x) * inputs, (group * size + row) * run
+def _sum_frame(plan: Plan, frames: Array, place: tuple, frame: int, drive: Any, mode: int) -> Any:
+    """Adds a group's weights times its patch of the host's input."""
+    (group, window, y, x), (_, count, height, width, inputs) = place, frames.shape
+    rows, run = plan.weight.shape[1], plan.weight.shape[2] * plan.weight.shape[3]
+    top = (window * count + frame) * height + y * plan.stride_y
+    for row in range(rows):
+        pixel, tap = ((top + row) * width + x * plan.stride_x) * inputs, (group * rows + row) * run
+        if mode == _LOOKUP:
+            sums = load(plan.weight, (tap + item(frames, pixel)) * width_of(drive), drive)
+            drive += convert(sums, int32)
+            continue
         for index in range(run):
-            weights = load(plan.weight, (tap + index) * width_of(drive), drive)
-            drive += weights * item(frames, pixel + index)
+            value = item(frames, pixel + index)
+            if mode != _DENSE or value:
+                weights = load(plan.weight, (tap + index) * width_of(drive), drive)
+                drive += convert(weights, int32) * value
     return drive
+
+
+@_inlined
+def _pooled(geometry: tuple, y: int, x: int, height: int, width: int) -> tuple[int, int, int, int]:
+    """The top, bottom, left and right of a pooling window, within the layer."""
+    rows, columns, down, across, top, left = geometry
+    y, x = y * down - top, x * across - left
+    return max(y, 0), min(y + rows, height), max(x, 0), min(x + columns, width)
 
 
 @_inlined
 def _advance(
     plan: Plan, keys: Array, step: int, table: Any, threshold: Any, current: Any, potential: Any
 ) -> tuple[Any, Any]:
-    """`dynamics.fire` with the noise. `current` already holds the membrane noise's lower bound."""
-    steps = keys.shape[1]
+    """`dynamics.fire` with the noise. `current` already holds the membrane noise's lower bound.
+
+    The potential is returned with the next step's leak and delayed reset, so it is all the state.
+    """
+    steps, passed = keys.shape[1], threshold
     if plan.membrane:
         current += _draw(table, item(keys, _MEMBRANE * steps + step), 2 * plan.membrane + 1)
+    if plan.gaussian:
+        current += _draw_bell(table, item(keys, _GAUSSIAN * steps + step), plan.gaussian)
     if plan.phase and step == 0:
         current += _draw(table, item(keys, _PHASE * steps), plan.phase)
     if plan.jitter:
         jitter = _draw(table, item(keys, _THRESHOLD * steps + step), 2 * plan.jitter + 1)
-        threshold += jitter - plan.jitter << STATE_SHIFT
+        passed += jitter - plan.jitter << STATE_SHIFT
+    potential = at_most(at_least(potential + (current << STATE_SHIFT), -STATE_LIMIT), STATE_LIMIT)
+    spike = potential > passed
+    if plan.reset == _ZERO:
+        potential = where(spike, 0, potential)
+    elif plan.reset == _SUBTRACT:
+        potential = where(spike, potential - threshold, potential)
     if plan.kept != FULL_LEAK:
         potential = _leak(potential, plan.kept)
-    potential = at_most(at_least(potential + (current << STATE_SHIFT), -STATE_LIMIT), STATE_LIMIT)
-    spike = potential > threshold
-    return spike, where(spike, 0, potential)
+    if plan.reset == _DELAYED:
+        potential = where(spike, potential - threshold, potential)
+    return spike, potential
 
 
 @cache
-def neuron_kernel(lanes: int, graded: bool) -> Callable[..., int]:
-    """Synapses and neurons, for groups of `lanes` channels."""
+def neuron_kernel(lanes: int, mode: int, reduces: bool) -> Callable[..., None]:
+    """Synapses and neurons, for groups of `lanes` channels.
+
+    `reduces` compiles in the shift and the max pooling of currents.
+    """
     pairs = lanes // 2
 
     @_kernel
     def fire(
-        plan: Plan, source: Array, starts: Array, keys: Array, shared: Array, spikes: Array
-    ) -> int:
-        """`source` is an event list, or graded inputs [frame, y, x, channel] with their padding.
+        plan: Plan,
+        source: Array,
+        starts: Array,
+        all_keys: Array,
+        shared: Array,
+        spikes: Array,
+        fired: Array,
+    ) -> None:
+        """`source` is an event list, or frames [window, frame, y, x, channel] with their padding.
 
-        `keys` are [source, step] and `shared` is a current [step]. Returns the number of spikes.
+        Keys are [window, source, step] and `shared` is a current [window, step]. Each window's
+        number of spikes is added to `fired`.
         """
-        (height, width, channels), steps, fired = plan.bias.shape, len(shared), 0
-        mismatched = plan.thresholds.size > channels
-        for place in np.ndindex(channels // lanes, height, width):
-            group, y, x = place
-            position, channel = y * width + x, group * lanes
-            neuron = position * channels + channel
+        (height, width, channels), (windows, steps) = plan.bias.shape, shared.shape
+        mismatched, none = plan.thresholds.size > channels, zeros(int32, lanes)
+        frames = steps if mode == _EVENTS else source.shape[1]
+        for place in np.ndindex(channels // lanes, windows, height, width):
+            group, window, y, x = place
+            keys, position, channel = all_keys[window], y * width + x, group * lanes
+            neuron, first = position * channels + channel, window * height * width + position
             table = load(plan.table, neuron, lanes)
             bias = convert(load(plan.bias, neuron, lanes), int32) - plan.membrane
             limit = load(plan.thresholds, neuron if mismatched else channel, lanes) << STATE_SHIFT
-            potential = drive = zeros(int32, lanes)
-            frame = 0
+            potential = drive = none
+            frame = count = 0
             for step in range(steps):
-                if not graded:
-                    drive = _sum_events(
-                        plan, source, starts, place, step, bias, zeros(int16, pairs)
-                    )
-                elif step * len(source) >= frame * steps:
-                    drive = _sum_graded(plan, source, place, frame, bias)
+                if mode == _EVENTS or step * frames >= frame * steps:
+                    if reduces:
+                        top, bottom, left, right = _pooled(
+                            plan.max_pool, y, x, plan.current_height, plan.current_width
+                        )
+                        drive = none - SUM_LIMIT
+                        for row in range(top, bottom):
+                            for column in range(left, right):
+                                at = group, window, row, column
+                                if mode == _EVENTS:
+                                    zero = zeros(int16, pairs)
+                                    sums = _sum_events(plan, source, starts, at, step, none, zero)
+                                else:
+                                    sums = _sum_frame(plan, source, at, frame, none, mode)
+                                drive = at_least(drive, sums)
+                        drive = (drive >> plan.shift) + bias
+                    elif mode == _EVENTS:
+                        zero = zeros(int16, pairs)
+                        drive = _sum_events(plan, source, starts, place, step, bias, zero)
+                    else:
+                        drive = _sum_frame(plan, source, place, frame, bias, mode)
                     frame += 1
-                current = drive + item(shared, step)
+                current = drive + item(shared, window * steps + step)
                 spike, potential = _advance(plan, keys, step, table, limit, current, potential)
-                store(spikes, (position * steps + step) * channels + channel >> 3, spike)
-                fired += count_bits(spike)
-        return fired
+                store(spikes, (first * steps + step) * channels + channel >> 3, spike)
+                count += count_bits(spike)
+            fired[window] += count
 
     return fire
 
 
 @_kernel
-def pool(plan: Plan, spikes: Array, outputs: Array) -> None:
-    """OR over each pooling window. Both arrays are uint32 [y, x, word]."""
-    height, width, words = spikes.shape
-    for y in range(outputs.shape[0]):
-        top = y * plan.pool_stride - plan.pool_top
-        for x in range(outputs.shape[1]):
-            left = x * plan.pool_stride - plan.pool_left
-            pooled = outputs[y, x]
-            for word in range(words):
-                pooled[word] = 0
-            for row in range(max(top, 0), min(top + plan.pool, height)):
-                for column in range(max(left, 0), min(left + plan.pool, width)):
-                    other = spikes[row, column]
-                    for word in range(words):
-                        pooled[word] |= other[word]
+def pool(plan: Plan, spikes: Array, outputs: Array, windows: int) -> None:
+    """OR over each pooling window. Both arrays are uint32 [window, y, x, word]."""
+    _, height, width, words = spikes.shape
+    for window, y, x in np.ndindex(windows, outputs.shape[1], outputs.shape[2]):
+        top, bottom, left, right = _pooled(plan.or_pool, y, x, height, width)
+        pooled = outputs[window, y, x]
+        for word in range(words):
+            pooled[word] = 0
+        for row in range(top, bottom):
+            for column in range(left, right):
+                other = spikes[window, row, column]
+                for word in range(words):
+                    pooled[word] |= other[word]
 
 
 @_kernel
-def send(plan: Plan, keys: Array, outputs: Array, counts: Array) -> None:
-    """Applies transmission noise to `outputs`, and counts them into int16 [y, x, channel]."""
-    height, width, steps, size = outputs.shape
-    for position in range(height * width):
+def send(plan: Plan, all_keys: Array, outputs: Array, counts: Array) -> None:
+    """Applies transmission noise to `outputs`, and counts them: int16 [window, y, x, channel]."""
+    windows, height, width, steps, size = outputs.shape
+    for window, position in np.ndindex(windows, height * width):
+        keys, first = all_keys[window], window * height * width + position
         for byte in range(0, size, 4):
-            neuron = (position * size + byte) * 8
             count = zeros(int16, 32)
             late = count > 0
             for step in range(steps):
-                place = (position * steps + step) * size + byte
+                place = (first * steps + step) * size + byte
                 spike = load_bits(outputs, place, 32)
                 if plan.failure or plan.delay:
-                    table = load(plan.output_table, neuron, 32)
+                    table = load(plan.sent_table, (position * size + byte) * 8, 32)
                     if plan.failure:
                         key = item(keys, _FAILURE * steps + step)
                         spike &= _draw(table, key, CERTAIN) > plan.failure - 1
@@ -238,4 +309,4 @@ def send(plan: Plan, keys: Array, outputs: Array, counts: Array) -> None:
                         spike, late = spike ^ held | late, held
                     store(outputs, place, spike)
                 count = where(spike, count + 1, count)
-            store(counts, neuron, count)
+            store(counts, (first * size + byte) * 8, count)

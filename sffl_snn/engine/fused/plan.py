@@ -1,74 +1,132 @@
 """A layer laid out for the kernels: channels last, in groups that fill the vector registers."""
 
+from dataclasses import replace
+from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import torch
 
-from sffl_chip.circuit import Layer
+from sffl_chip.circuit import Graded, Layer, Pooling, Synapses
 from sffl_chip.circuit.network import DEAD, FULL_LEAK, Shape
+from sffl_chip.circuit.parts import Reset
+from sffl_chip.circuit.ranges import weight_reach
 from sffl_chip.circuit.stream import neuron_table
 
 GROUP_SIZES = (256, 128, 64, 32)
-GRADED_GROUP_SIZES = (64, 32)  # their 32-bit weights must stay in the L1 cache
+FRAME_GROUP_SIZES = (64, 32)  # their 32-bit weights must stay in the L1 cache
+RESETS = get_args(Reset)
 _INT16_MAX = 2**15 - 1
+_NO_POOLING = Pooling("or", (1, 1), (1, 1))
+
+
+class Mode(IntEnum):
+    """How a layer sums its input."""
+
+    EVENTS = 0  # another layer's output: one row of weights for each spike
+    FRAMES = 1  # the host's values, times a kernel
+    DENSE = 2  # the same, for a kernel too large to widen to 32 bits; zeros are skipped
+    LOOKUP = 3  # the host's spikes, where a kernel's row sees at most 8: a table holds its sums
+    HOST_EVENTS = 4  # the host's other spikes: as EVENTS, but flattened for a dense layer
+
+    @property
+    def listed(self) -> bool:
+        """Whether it reads a list of events."""
+        return self in (Mode.EVENTS, Mode.HOST_EVENTS)
 
 
 class Plan(NamedTuple):
     """Channels are padded to whole groups with neurons that never fire."""
 
-    weight: np.ndarray  # [group, y, x, input channel, lane]: int32 if graded, else `_packed`
+    weight: np.ndarray  # [group, y, x, input channel, lane]; for LOOKUP [group, y, 1, code, lane]
     bias: np.ndarray  # int16 [y, x, channel]
     thresholds: np.ndarray  # int32 [y, x, channel], or [1, 1, channel] without mismatch
     table: np.ndarray  # uint32 [y, x, channel]
-    output_table: np.ndarray
+    sent_table: np.ndarray
     safe_events: int  # how many weights can be summed in 16 bits
+    stride_y: int
+    stride_x: int
+    top: int  # the synapses' padding
+    left: int
+    shift: int
+    current_height: int
+    current_width: int
     kept: int  # of the potential, out of FULL_LEAK
-    pool: int
-    pool_stride: int
-    pool_top: int
-    pool_left: int
+    reset: int  # an index into RESETS
+    max_pool: tuple[int, ...]  # size, stride and padding, each along y and x
+    or_pool: tuple[int, ...]
     phase: int
     membrane: int
+    gaussian: int
     jitter: int
     failure: int
     delay: int
 
 
-def make_plan(layer: Layer, input_channels: int | None) -> Plan:
-    """`input_channels` is the padded width of the layer before; None stands for graded input."""
-    out, channels, size, _ = layer.weight.shape
+def mode_of(layer: Layer) -> Mode:
+    """For a layer that the host feeds."""
+    if isinstance(layer.input, Graded):
+        return Mode.DENSE if layer.dense else Mode.FRAMES
+    narrow = layer.weight[0, :, 0].size <= 8 and not layer.dense
+    return Mode.LOOKUP if narrow else Mode.HOST_EVENTS
+
+
+def make_plan(layer: Layer, mode: Mode = Mode.EVENTS) -> Plan:
+    synapses, neurons, noise, out = layer.synapses, layer.neurons, layer.noise, len(layer.weight)
+    if layer.dense and mode != Mode.EVENTS:
+        synapses = Synapses.dense(layer.weight, (layer.weight[0].size, 1, 1), synapses.shift)
+    if mode.listed:  # a sum of spikes arrives as that many copies of the channels
+        whole_bytes = _padded(synapses.weight, -(-synapses.weight.shape[1] // 8) * 8, axis=1)
+        synapses = replace(synapses, weight=np.tile(whole_bytes, (1, layer.input.limit, 1, 1)))
     # A narrow group costs more for each lane, so a wide one may waste a little.
-    sizes = GROUP_SIZES if input_channels else GRADED_GROUP_SIZES
+    sizes = FRAME_GROUP_SIZES if mode in (Mode.FRAMES, Mode.LOOKUP) else GROUP_SIZES
     group = min(sizes, key=lambda lanes: -(-out // lanes) * (lanes + 16))
     padded = -(-out // group) * group
-    weight = np.zeros((padded, input_channels or channels, size, size), np.int8)
-    weight[:out, :channels] = layer.weight
+    weight = _padded(synapses.weight, padded)
     weight = weight.reshape(-1, group, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
-    flat = layer.weight.reshape(out, -1)
-    reach = max(flat.clip(min=0).sum(1).max(), -flat.clip(max=0).sum(1).min())
-    thresholds = layer.thresholds
+    thresholds = neurons.thresholds
     if thresholds is None:
-        thresholds = np.full((out, 1, 1), layer.threshold)
-    noise = layer.noise
+        thresholds = np.full((out, 1, 1), neurons.threshold)
+    safe = weight_reach(synapses.weight) <= _INT16_MAX
     return Plan(
-        _aligned(_packed(weight), np.int16) if input_channels else _aligned(weight, np.int32),
-        _channels_last(layer.bias, padded, np.int16),
+        _laid_out(weight, mode),
+        _channels_last(neurons.bias, padded, np.int16),
         _channels_last(thresholds, padded, np.int32, DEAD),
         _table(layer.shape, padded),
-        _table(layer.output_shape, padded),
-        flat.shape[1] if reach <= _INT16_MAX else _INT16_MAX // 128,
-        FULL_LEAK - layer.leak,
-        layer.pool,
-        layer.pool_stride,
-        *layer.pool_padding,
+        _table(layer.sent_shape, padded),
+        synapses.weight[0].size if safe else _INT16_MAX // 128,
+        *synapses.stride,
+        *synapses.padding,
+        synapses.shift,
+        *layer.current_shape[1:],
+        FULL_LEAK - neurons.leak,
+        RESETS.index(neurons.reset),
+        _geometry(layer.pools("max_current") or _NO_POOLING),
+        _geometry(layer.pools("or") or _NO_POOLING),
         noise.phase,
         noise.membrane,
+        noise.gaussian,
         noise.threshold,
         noise.failure,
         noise.delay,
     )
+
+
+def _geometry(pooling: Pooling) -> tuple[int, ...]:
+    return tuple(map(int, (*pooling.size, *pooling.stride, *pooling.padding)))
+
+
+def _laid_out(weight: np.ndarray, mode: Mode) -> np.ndarray:
+    if mode == Mode.FRAMES:
+        return _aligned(weight, np.int32)
+    if mode == Mode.DENSE:
+        return _aligned(weight, np.int8)
+    if mode == Mode.LOOKUP:
+        rows = weight.reshape(*weight.shape[:2], 1, -1, weight.shape[-1])
+        places = np.arange(rows.shape[3])[::-1]
+        return _aligned((np.arange(2 ** len(places))[:, None] >> places & 1) @ rows, np.int32)
+    return _aligned(_packed(weight), np.int16)
 
 
 def _packed(weight: np.ndarray) -> np.ndarray:
@@ -86,8 +144,14 @@ def _table(shape: Shape, padded: int) -> np.ndarray:
 
 
 def _channels_last(array: np.ndarray, padded: int, dtype: type, fill: int = 0) -> np.ndarray:
-    padding = [(0, padded - len(array)), (0, 0), (0, 0)]
-    return _aligned(np.pad(array, padding, constant_values=fill).transpose(1, 2, 0), dtype)
+    return _aligned(_padded(array, padded, fill=fill).transpose(1, 2, 0), dtype)
+
+
+def _padded(array: np.ndarray, length: int, axis: int = 0, fill: int = 0) -> np.ndarray:
+    if array.shape[axis] == length:
+        return array
+    margins = [(0, (length - array.shape[axis]) * (each == axis)) for each in range(array.ndim)]
+    return np.pad(array, margins, constant_values=fill)
 
 
 def _aligned(array: np.ndarray, dtype: type) -> np.ndarray:

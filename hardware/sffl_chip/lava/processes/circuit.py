@@ -9,11 +9,11 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from sffl_chip.circuit import Circuit, check_ranges
 from sffl_chip.lava.processes.clock import FRESH_KEYS, Keys
 from sffl_chip.lava.processes.delay import Delay
-from sffl_chip.lava.processes.graph import build_graph
+from sffl_chip.lava.processes.graph import build_graph, connect
 
 
 class CircuitProcess(AbstractProcess):
-    """Takes graded input [x, y, channel] at `s_in`, window after window with no gaps.
+    """Takes encoded input [x, y, channel] at `s_in`, window after window with no gaps.
 
     `a_out` [class] gives each step's share of the readout's sums, `latency` steps later. `keys`
     from `stimulus.noise_keys` give the noise of every other executor; without them, each window
@@ -25,14 +25,14 @@ class CircuitProcess(AbstractProcess):
         super().__init__()
         self.graph = build_graph(circuit, keys, stock=False)
         self.latency = self.graph.latency + 1
-        self.s_in = InPort(self.graph.input.shape)
+        self.s_in = InPort(circuit.layers[0].input.shape[::-1])
         self.a_out = OutPort((len(circuit.classes),))
 
 
 @implements(proc=CircuitProcess, protocol=LoihiProtocol)
 class CircuitModel(AbstractSubProcessModel):
     def __init__(self, proc: CircuitProcess) -> None:
-        proc.s_in.connect(proc.graph.input)
+        connect(proc.s_in, proc.graph.input)
         self.processes = list(proc.graph.processes)
         for tap in proc.graph.taps:  # shallow taps wait for deep ones
             wait = Delay(shape=proc.a_out.shape, steps=proc.latency - tap.delay)

@@ -13,9 +13,10 @@ from lava.magma.core.process.variable import Var
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from sffl_chip.circuit import Noise
-from sffl_chip.circuit.dynamics import fire
+from sffl_chip.circuit import Neurons, Noise
+from sffl_chip.circuit.dynamics import Membrane, fire
 from sffl_chip.circuit.noise import noise_current, threshold_jitter
+from sffl_chip.circuit.parts import Reset
 from sffl_chip.lava.processes.clock import Clock, port_table
 
 
@@ -24,12 +25,20 @@ class NoisyLIF(AbstractProcess):
 
     `bias` has the shape of the neurons, and `vth` is one value or one for each. Both are in units
     of one weight. The potential `v` loses `dv` 4096ths at each step, and starts each window at 0.
+    `reset` is that of `Neurons`.
     """
 
     def __init__(
-        self, *, bias: np.ndarray, vth: np.ndarray | int, noise: Noise, clock: Clock, dv: int = 0
+        self,
+        *,
+        bias: np.ndarray,
+        vth: np.ndarray | int,
+        noise: Noise,
+        clock: Clock,
+        dv: int = 0,
+        reset: Reset = "zero",
     ) -> None:
-        super().__init__(shape=bias.shape, noise=noise, clock=clock)
+        super().__init__(shape=bias.shape, noise=noise, clock=clock, reset=reset)
         self.a_in = InPort(clock.lanes + bias.shape)
         self.s_out = OutPort(self.a_in.shape)
         self.v = Var(self.a_in.shape, init=0)
@@ -54,16 +63,14 @@ class NoisyLIFModel(PyLoihiProcessModel):
         self.noise: Noise = proc_params["noise"]
         self.ticks = iter(proc_params["clock"])
         self.table = port_table(proc_params["shape"])
+        self.spikes = np.zeros(1, bool)
 
     def run_spk(self) -> None:
         step, keys = next(self.ticks)
-        if step == 0:
-            self.v[:] = 0
+        before = Membrane(self.v, self.spikes, self.v) if step else Membrane.at_rest()
+        neurons = Neurons(self.bias, 0, self.dv, self.proc_params["reset"], self.vth)
         current = noise_current(self.noise, self.table, keys, step)
-        current += self.bias
-        threshold = self.vth
-        if self.noise.threshold:
-            threshold = threshold + threshold_jitter(self.noise, self.table, keys)
+        jitter = threshold_jitter(self.noise, self.table, keys)
         current += self.a_in.recv()
-        spikes, self.v = fire(self.v, current, threshold, self.dv)
-        self.s_out.send(spikes)
+        self.v, self.spikes, _ = fire(neurons, before, current, jitter)
+        self.s_out.send(self.spikes)

@@ -22,7 +22,10 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 class FastConv(Conv):
-    """For a circuit's layers only: stride 1, one group, and currents within the checked range."""
+    """For a circuit's layers only: one group, and sums within the checked range.
+
+    Unlike Lava's own, it applies a negative `weight_exp`.
+    """
 
     def __init__(self, *, lanes: tuple[int, ...], **settings: Any) -> None:
         super().__init__(**settings)
@@ -32,7 +35,7 @@ class FastConv(Conv):
 
 
 class FastDense(Dense):
-    """For a circuit's readout only: spikes in, and `graph.exact_weights`."""
+    """For a circuit's dense layers and readout only, with `graph.exact_weights`."""
 
     def __init__(self, *, lanes: tuple[int, ...], **settings: Any) -> None:
         super().__init__(**settings)
@@ -59,6 +62,8 @@ class FastConvModel(AbstractPyConvModel):
         interior[:] = self.s_in.recv()
         currents = patches.reshape(-1, len(self.matrix)) @ self.matrix
         self.a_buf[:] = currents.reshape(self.a_buf.shape)
+        if shift := -self.weight_exp.item():
+            self.a_buf >>= shift
 
     def on_var_update(self) -> None:
         _forget(self, "matrix", "views")
@@ -75,6 +80,7 @@ class FastConvModel(AbstractPyConvModel):
         (*lanes, width, height, channels), (left, top) = self.s_in.shape, self.padding.tolist()
         padded = np.zeros((*lanes, width + 2 * left, height + 2 * top, channels), np.float32)
         patches = sliding_window_view(padded, self.weight.shape[1:3], axis=(-3, -2))
+        patches = patches[..., :: self.stride[0], :: self.stride[1], :, :, :]
         return padded[..., left : left + width, top : top + height, :], np.moveaxis(patches, -3, -1)
 
 
@@ -92,7 +98,8 @@ class FastDenseModel(AbstractPyDenseModelBitAcc):
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        small = np.abs(self.weights).sum(axis=1).max() <= _EXACT_IN_FLOAT32
+        peak = int(np.abs(self.weights).sum(axis=1).max()) << self.num_message_bits.item()
+        small = peak <= _EXACT_IN_FLOAT32
         return self.weights.astype(np.float32 if small else np.float64).T
 
 
