@@ -28,7 +28,8 @@ MAX_TRIALS = 1024
 def weight_reach(weight: np.ndarray, signed: bool = False) -> int:
     """The largest |sum| of any kernel [out, ...] over inputs of 0 or 1, and −1 too if `signed`."""
     flat = weight.reshape(len(weight), -1)
-    up, down = flat.clip(min=0).sum(1, dtype=np.int64), -flat.clip(max=0).sum(1, dtype=np.int64)
+    up = np.maximum(flat, 0).sum(1, dtype=np.int64)
+    down = up - flat.sum(1, dtype=np.int64)
     return int((up + down if signed else np.maximum(up, down)).max())
 
 

@@ -1,6 +1,6 @@
 """Runs the kernels over windows, on as many threads as torch uses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
 from weakref import WeakKeyDictionary
@@ -48,9 +48,7 @@ class FusedEngine(Engine):
                 for stage, mine in zip(stages, scratch, strict=True):
                     signal = stage.run(part, signal, mine)
 
-        with ThreadPoolExecutor(threads) as workers:
-            for job in [workers.submit(work) for _ in range(threads)]:
-                job.result()
+        _on_threads(work, threads)
         return Response(
             [stage.as_output(stage.counts) for stage in stages],
             [torch.from_numpy(stage.fired) for stage in stages],
@@ -120,6 +118,14 @@ class _Scratch:
             bits.reshape(*bits.shape[:3], -1).view(np.uint32) for bits in (self.spikes, self.sent)
         ]
         self.events = EventList(stage.plan)
+
+
+def _on_threads(work: Callable[[], None], threads: int) -> None:
+    if threads == 1:
+        return work()
+    with ThreadPoolExecutor(threads) as workers:
+        for job in [workers.submit(work) for _ in range(threads)]:
+            job.result()
 
 
 def _keys(layer: Layer, windows: np.ndarray, index: int, steps: int) -> np.ndarray:

@@ -88,7 +88,7 @@ def make_plan(layer: Layer, mode: Mode = Mode.EVENTS) -> Plan:
     thresholds = neurons.thresholds
     if thresholds is None:
         thresholds = np.full((out, 1, 1), neurons.threshold)
-    safe = weight_reach(synapses.weight) <= _INT16_MAX
+    safe = not mode.listed or weight_reach(synapses.weight) <= _INT16_MAX
     return Plan(
         _laid_out(weight, mode),
         _channels_last(neurons.bias, padded, np.int16),
