@@ -15,7 +15,6 @@ import numpy as np
 
 from sffl_chip.budget.activity import taps_inside
 from sffl_chip.circuit import Circuit, Graded, Layer, Noise, check_ranges
-from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.features import Feature, check_features
 from sffl_chip.circuit.ranges import CURRENT_LIMIT
 from sffl_chip.errors import UserError

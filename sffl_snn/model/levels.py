@@ -23,6 +23,12 @@ class NoiseLevels:
     dropout: float = 0.0
     gaussian: float = 0.0
 
+    @property
+    def peak(self) -> float:
+        """The most that it can move a potential, or a threshold, in one step."""
+        current = 3**0.5 * (self.membrane + self.shared) + BELL_REACH * self.gaussian
+        return self.phase + max(current, 3**0.5 * self.threshold)
+
     def rounded(self, threshold: int) -> Noise:
         reach = 3**0.5 * threshold  # of a uniform draw whose standard deviation is one threshold
         return Noise(
@@ -45,6 +51,7 @@ def noise_levels(noise: NoiseSettings, block: int, input_levels: float) -> Noise
     return NoiseLevels(
         phase=min(scaled(noise.phase), 1),
         membrane=scaled(noise.membrane),
+        gaussian=scaled(noise.gaussian),
         shared=scaled(noise.shared),
         threshold=scaled(noise.threshold),
         delay=min(scaled(noise.delay), 1),

@@ -72,7 +72,8 @@ class NoiseSettings(Table):
     scale: Annotated[float, Field(ge=0, le=100)] = 1.0  # multiplies every source
     phase: PerBlock[Share] = (1.0,)  # range of the first potential, in thresholds
     membrane: PerBlock[Level] = (0.2,)  # standard deviation, in thresholds a step
-    shared: PerBlock[Level] = (0.0,)  # the same, with one draw for the whole block
+    gaussian: PerBlock[Level] = (0.0,)  # the same, with a bell-shaped draw
+    shared: PerBlock[Level] = (0.0,)  # as `membrane`, with one draw for the whole block
     threshold: PerBlock[Level] = (0.0,)  # standard deviation, in thresholds
     delay: PerBlock[Share] = (0.0,)  # chance that a spike arrives one step late
     failure: PerBlock[Share] = (0.0,)  # chance that a spike releases nothing
@@ -142,7 +143,7 @@ class Recipe(Table):
     def _check_blocks(self) -> "Recipe":
         if self.network.blocks == "spiking":
             return self
-        for source in ("shared", "threshold", "delay", "failure"):
+        for source in ("gaussian", "shared", "threshold", "delay", "failure"):
             if any(getattr(self.noise, source) + getattr(self.test_noise, source)):
                 raise ValueError(f"noise.{source} needs spiking blocks")
         if self.test.mismatch != MismatchSettings():

@@ -48,8 +48,7 @@ def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
 def check_noise(recipe: Recipe) -> None:
     for block in range(len(recipe.network.channels)):
         for settings in (recipe.noise, recipe.test_noise):
-            noise = noise_levels(settings, block, recipe.input.levels)
-            peak = noise.phase + 3**0.5 * max(noise.membrane + noise.shared, noise.threshold)
+            peak = noise_levels(settings, block, recipe.input.levels).peak
             if peak > NOISE_ROOM:
                 raise UserError(
                     f"The noise of block {block + 1} can reach {peak:.1f} thresholds in one step; "

@@ -71,6 +71,7 @@ _SETTINGS = {
     "noise.dropout": "input dropout",
     "noise.failure": "release failure",
     "noise.input": "input noise",
+    "noise.gaussian": "Gaussian membrane noise",
     "noise.membrane": "membrane noise",
     "noise.phase": "random phase",
     "noise.scale": "noise strength",

@@ -41,14 +41,34 @@ def test_a_prediction_is_the_same_alone_and_in_company(run):
 
 
 def test_a_scale_of_zero_turns_every_source_off():
-    sources = ["membrane", "shared", "threshold", "delay", "failure", "input", "dropout"]
+    sources = [
+        "membrane",
+        "gaussian",
+        "shared",
+        "threshold",
+        "delay",
+        "failure",
+        "input",
+        "dropout",
+    ]
     quiet = train_tiny({f"noise.{source}": 0.3 for source in sources} | {"noise.scale": 0})
     outputs = quiet.evaluate(trials=3, progress=False).outputs
     assert (outputs == outputs[0]).all()
 
 
 @pytest.mark.parametrize(
-    "source", ["phase", "membrane", "shared", "threshold", "delay", "failure", "input", "dropout"]
+    "source",
+    [
+        "phase",
+        "membrane",
+        "gaussian",
+        "shared",
+        "threshold",
+        "delay",
+        "failure",
+        "input",
+        "dropout",
+    ],
 )
 def test_each_source_alone_makes_trials_differ(run, source):
     alone = {"test.noise.phase": 0, "test.noise.membrane": 0, f"test.noise.{source}": 0.3}

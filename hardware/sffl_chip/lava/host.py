@@ -51,7 +51,7 @@ class Host:
         self, inputs: Iterator[np.ndarray], on_error: Callable[[Exception], None]
     ) -> Iterator[Window]:
         """A `Window` for each of the `inputs` [step, x, y, channel], which another thread feeds."""
-        graph, classes = self.graph, len(self.job.circuit.classes)
+        graph = self.graph
         feeds = [(graph.input, self._input_steps(inputs)), *graph.noise]
         recorded = (graph.spikes, graph.outputs) if self.job.record else ([], [])
         outlets = [*graph.taps, *chain(*recorded)]
@@ -60,12 +60,13 @@ class Host:
         self.root.run(RunSteps(self.steps, blocking=False))
         threading.Thread(target=self._feed, args=[feeds, on_error], daemon=True).start()
         for window in islice(self._collect(outlets), len(self.job.keys)):
-            shares = [np.reshape(window[tap], (-1, classes)) for tap in graph.taps]
+            arrays = {
+                outlet: np.array(values, outlet.dtype).reshape(-1, *outlet.shape)
+                for outlet, values in window.items()
+            }
+            shares = [arrays[tap] for tap in graph.taps]
             sums = np.concatenate(shares, dtype=np.int64).sum(axis=0)
-            spikes, outputs = (
-                tuple(np.array(window[outlet], outlet.dtype) for outlet in group)
-                for group in recorded
-            )
+            spikes, outputs = (tuple(arrays[outlet] for outlet in group) for group in recorded)
             yield Window(sums, spikes, outputs, time.perf_counter() - started)
 
     def _compile(self, in_ports: list[Any], out_ports: list[Any]) -> None:

@@ -34,6 +34,7 @@ class Outlet:
 
     port: Any
     delay: int
+    shape: tuple[int, ...]  # of the signal; the port may be flat, or have lanes or parts besides
     dtype: type = np.bool_
 
 
@@ -70,8 +71,9 @@ def build_graph(circuit: Circuit, keys: Keys, *, stock: bool) -> Graph:
         else:
             graph.input = synapses.s_in
         spikes, output = (_stock_units if stock else _fast_units)(graph, layer, clock, synapses)
-        graph.spikes.append(Outlet(spikes, clock.delay))
-        graph.outputs.append(Outlet(output, clock.delay + 1, layer.output.dtype))
+        graph.spikes.append(Outlet(spikes, clock.delay, layer.shape[::-1]))
+        sent = layer.output
+        graph.outputs.append(Outlet(output, clock.delay + 1, sent.shape[::-1], sent.dtype))
     for tap in circuit.readout.taps:
         source, signal = graph.outputs[tap.layer], circuit.layers[tap.layer].output
         weights, bits = _by_port(tap.spread(signal.shape)), _message_bits(signal)
@@ -81,7 +83,7 @@ def build_graph(circuit: Circuit, keys: Keys, *, stock: bool) -> Graph:
             dense = make_dense(**exact_weights(weights), num_message_bits=bits)
         connect(source.port, dense.s_in)
         graph.processes.append(dense)
-        graph.taps.append(Outlet(dense.a_out, source.delay + 1, np.int32))
+        graph.taps.append(Outlet(dense.a_out, source.delay + 1, (len(weights),), np.int32))
     return graph
 
 
@@ -158,21 +160,22 @@ def _fast_units(graph: Graph, layer: Layer, clock: Clock, synapses: Any) -> tupl
 
 def _stock_units(graph: Graph, layer: Layer, clock: Clock, synapses: Any) -> tuple[Any, Any]:
     """A kernel of ones sums spikes. An OR is a neuron behind it, which a failure inhibits."""
-    noise, shape, pooled = layer.noise, layer.shape[::-1], layer.output_shape[::-1]
+    noise, pooled = layer.noise, layer.output_shape[::-1]
+    shape = synapses.a_out.shape  # a port that the host feeds cannot also reshape its input
     pooling = layer.pooling or Pooling("or", (1, 1), (1, 1))
     neurons = LIFReset(
         shape=shape,
         du=_MEMORYLESS,
         dv=layer.neurons.leak,
         vth=layer.threshold,
-        bias_mant=layer.bias.T,
+        bias_mant=layer.bias.T.reshape(shape),
         bias_exp=STATE_SHIFT,
         reset_interval=clock.steps,
         reset_offset=clock.delay + 1,  # Lava counts steps from 1
     )
     gather = _pooling_conv(pooling, layer.shape)
-    connect(synapses.a_out, neurons.a_in)
-    neurons.s_out.connect(gather.s_in)
+    synapses.a_out.connect(neurons.a_in)
+    connect(neurons.s_out, gather.s_in)
     graph.processes += [neurons, gather]
     if noise.peak:
         table = port_table(shape)
