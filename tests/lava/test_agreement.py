@@ -24,7 +24,7 @@ def assert_agrees(circuit, images, *, seed, trials, stock=False):
     trace = reference(images)
     assert result.first_difference is None, str(result.first_difference)
     assert (result.spikes_differing, result.scores_differing) == (0, 0)
-    assert result.spikes_compared == sum(s.sum() for s in trace.spikes + trace.outputs) > 0
+    assert result.spikes_compared == sum(map(np.count_nonzero, trace.spikes + trace.outputs)) > 0
     np.testing.assert_array_equal(result.sums, trace.sums)
     np.testing.assert_array_equal(result.scores, circuit.readout.scores(trace.sums, circuit.steps))
 

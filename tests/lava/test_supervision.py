@@ -25,6 +25,7 @@ import sys, numpy as np
 from sffl_chip.circuit import load_circuit
 from sffl_chip.lava import simulate
 circuit = load_circuit(sys.argv[1])
+sys.stderr.isatty = lambda: True  # so that the log shows the progress bar
 {before}
 images = np.zeros(({images}, *circuit.encoder.shape), np.uint8)
 print(simulate(circuit, images, trials={trials}).sums.shape, 'lava' in sys.modules)
@@ -108,7 +109,7 @@ def test_a_model_that_raises(caller, function):
         "def broken(*_): raise ArithmeticError('a broken model')\n"
         f"dynamics.{function} = broken\n"
     )
-    log = caller.start(PYTHONPATH=str(caller.folder)).ended()
+    log = caller.start(PYTHONPATH=os.pathsep.join([str(caller.folder), *sys.path])).ended()
     assert re.search(r"LavaFailed.*in run_spk.*ArithmeticError: a broken model", log, re.DOTALL)
 
 
