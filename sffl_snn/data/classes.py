@@ -1,6 +1,7 @@
 """From labels by name to classes and their indices."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,7 +55,8 @@ def _check_spellings(labels: set[str], name: str) -> None:
     """Single letters may differ by their case alone, as the classes of handwriting do."""
     first: dict[str, str] = {}
     for label in sorted(labels):
-        twin = first.setdefault(" ".join(label.casefold().split()), label)
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        twin = first.setdefault(" ".join(plain.split()), label)
         if twin != label and len(label) > 1:
             raise UserError(
                 f"{name} has the labels {twin!r} and {label!r}. Spell them alike if they are one "

@@ -16,7 +16,7 @@ log = logging.getLogger("sffl_snn")
 Images = np.ndarray | Sequence[Any]  # one array [image, ...], or paths, Pillow images and arrays
 NO_LABEL = ""
 
-_FLOAT = re.compile(r"-?\d+\.(0+|\d+e\+\d\d)")  # as pandas and numpy.savetxt write whole numbers
+_FLOAT = re.compile(r"-?\d+(\.0+|(\.\d+)?[eE]\+\d\d)")  # as programs write whole numbers
 
 
 @dataclass(frozen=True, eq=False)

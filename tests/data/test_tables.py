@@ -113,3 +113,24 @@ def test_colour_rows_in_either_order(tmp_path):
 def test_broken_tables(tmp_path, content, message):
     with pytest.raises(UserError, match=f"(?=.*data.csv).*{message}"):
         load_data(write(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    ("labels", "last", "message"),
+    [
+        (["cat", "dog"], "Total", "line 11, is a summary"),
+        (["cat", "dog"], "cat.", r"'cat' and 'cat\.'"),
+        (["cat", "dog"], "ｃａｔ", "'cat' and 'ｃａｔ'"),
+        (["0", "1"], "#DIV/0!", "line 11, .* all other labels are numbers"),
+    ],
+)
+def test_a_stray_label_makes_no_class(tmp_path, labels, last, message):
+    rows = [f"{label},{n},200,3,4\n" for n, label in enumerate([*labels * 5, last])]
+    (tmp_path / "a.csv").write_text("".join(rows), encoding="utf-8")
+    with pytest.raises(UserError, match=message):
+        load_data(tmp_path / "a.csv")
+
+
+def test_whole_numbers_with_exponents_are_plain_labels(tmp_path):
+    (tmp_path / "a.csv").write_text("".join(f"{n % 2}E+00,{n},200,3,4\n" for n in range(10)))
+    assert load_data(tmp_path / "a.csv").classes == ("0", "1")

@@ -1,6 +1,7 @@
 """CSV files with one image to a row."""
 
 import re
+from collections import Counter
 from operator import itemgetter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _FILE_NAME = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
 LABEL = re.compile(r"(labels?|class(es)?|target|category|digit|y)([ _]?(name|id))?")
 _INDEX = ("", "id", "index", "unnamed: 0")
 _MISSING = ("nan", "na", "n/a", "#n/a", "null", "none")
+_SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
 def is_table(path: Path) -> bool:
@@ -110,12 +112,20 @@ def _numbers(cells: list[str], place: str) -> np.ndarray:
 
 
 def check_labels(path: Path, lines: list[int], labels: list[str]) -> None:
-    """Among numbers, 'NA' is a missing value. Among names it may be a class."""
-    numeric = all(not n or n.lower() in _MISSING or NUMBER.fullmatch(n) for n in set(labels))
+    """Refuses what is no class: a missing value, a row of totals, or one text among numbers."""
+    words = Counter(label for label in labels if label and not NUMBER.fullmatch(label))
+    numeric = all(word.lower() in _MISSING for word in words)  # among names, 'NA' may be a class
+    stray = words.total() == 1 and len(labels) >= 10
     for line, label in zip(lines, labels, strict=True):
         if label in ("nan", "NaN") or (numeric and label.lower() in _MISSING):
             raise UserError(
                 f"{path}, line {line}, has the label {label}. Leave a missing label empty."
+            )
+        if words[label] == 1 and line == lines[-1] and label.lower() in _SUMMARIES:
+            raise UserError(f"{path}, line {line}, is a summary ({label!r}). Remove that row.")
+        if stray and label in words:
+            raise UserError(
+                f"{path}, line {line}, has the label {label!r}, but all other labels are numbers."
             )
 
 
