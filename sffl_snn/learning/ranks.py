@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,31 +11,43 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from sffl_chip.errors import UserError
+
 T = TypeVar("T")
 
 
 @contextmanager
 def joined(device: str) -> Iterator[str]:
     """Joins `torchrun`'s process group, if it started this process. Gives this rank's device."""
-    if not dist.is_torchelastic_launched():
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
         yield device
         return
+    if not dist.is_available():
+        raise UserError("This build of torch lacks torch.distributed: train without torchrun.")
+    # Optimisers import this module, which holds for ever any group that exists by then. That
+    # group's threads would outlive `destroy_process_group`, and can abort Python as it exits.
+    import_module("torch.distributed.nn")
     if device == "cuda":
         device = f"cuda:{os.environ['LOCAL_RANK']}"
         torch.cuda.set_device(device)
     dist.init_process_group("gloo" if device == "cpu" else "nccl")
     try:
         yield device
+        dist.barrier()  # no rank closes its connections while another still reads
     finally:
         dist.destroy_process_group()
 
 
+def _in_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+    return dist.get_rank() if _in_group() else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if _in_group() else 1
 
 
 def share(batch: np.ndarray) -> np.ndarray:

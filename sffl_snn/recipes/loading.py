@@ -9,7 +9,7 @@ import tomli
 import tomli_w
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from sffl_chip.errors import UserError
+from sffl_chip.errors import UserError, reading
 from sffl_snn.recipes.schema import Recipe, Table, flatten
 
 RecipeSource = Recipe | str | Path
@@ -86,10 +86,12 @@ def recipe_text(recipe: Recipe) -> str:
 
 def _read(source: str | Path) -> dict[str, Any]:
     path = BUNDLED.get(str(source), Path(source))
-    if not path.is_file():
+    with reading(path):
+        content = path.read_bytes() if path.is_file() else None
+    if content is None:
         raise UserError(f"{source} is neither a file nor a bundled recipe ({', '.join(BUNDLED)}).")
     try:
-        return tomli.loads(path.read_text(encoding="utf-8-sig"))
+        return tomli.loads(content.decode("utf-8-sig"))
     except (tomli.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"The recipe {path} is not TOML in UTF-8: {error}.") from error
 

@@ -201,7 +201,7 @@ def test_a_run_of_format_1_reads_images_as_it_did():
     assert run.fitted_noise == run.recipe.noise
 
 
-@pytest.mark.parametrize("read", [sffl_snn.load, sffl_snn.load_data, load_circuit])
+@pytest.mark.parametrize("read", [sffl_snn.load, sffl_snn.load_data, load_circuit, load_recipe])
 def test_a_path_that_may_not_be_read_is_named(read, tmp_path, monkeypatch):
     def stat(path, **_):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
