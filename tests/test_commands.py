@@ -58,6 +58,7 @@ def test_help_imports_no_torch():
 def test_the_demo_does_the_whole_job(command, tmp_path):
     figures = command("demo", "--out", tmp_path, "--json")
     assert figures["accuracy"] >= 0.85 and figures["untrained_accuracy"] > 0.7
+    assert figures["no_noise_accuracy"] > 0.7
     assert figures["spikes_differing"] == 0 and figures["spikes_compared"] > 10**6
     assert Image.open(figures["figure"]).width > 800
     run = sffl_snn.load(tmp_path)

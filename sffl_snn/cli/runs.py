@@ -17,12 +17,13 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Train on the bundled sample, run the network in Lava, and draw it."""
-    from sffl_snn.runs.demo import run_demo
+    from sffl_snn.demo import run_demo
 
     figures = run_demo(out, seed)
     lines = [
         f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images; "
-        f"{figures['untrained_accuracy']:.2%} with untrained blocks",
+        f"{figures['untrained_accuracy']:.2%} with untrained blocks, and "
+        f"{figures['no_noise_accuracy']:.2%} without noise",
         figures.get("lava_missing") or verification_line(figures),
         f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s",
     ]

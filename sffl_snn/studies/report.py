@@ -15,7 +15,7 @@ from sffl_snn.data import DATA_DIR
 from sffl_snn.recipes import recipe_text
 from sffl_snn.runs import folder
 from sffl_snn.runs.evaluation import Evaluation
-from sffl_snn.studies.run_figure import run_figure
+from sffl_snn.studies.run_figure import confusion_figure, run_figure
 from sffl_snn.studies.study import MANIFEST
 from sffl_snn.studies.style import rendered
 from sffl_snn.studies.tables import for_reading
@@ -73,21 +73,23 @@ def _run_page(
     else:
         evaluation = run.evaluate(split, limit=limit, seed=seed, progress=progress)
         image, activity = split.images[0], evaluation.meter.activity if evaluation.meter else None
-        content |= {"figures": evaluation.to_dict(), "classes": _by_class(evaluation, run.classes)}
+        content |= {"figures": evaluation.to_dict(), "classes": _by_class(evaluation)}
+        content["confusion"] = rendered(confusion_figure(evaluation.confusion, run.classes), "png")
     budget = estimate(run.circuit, [LOIHI_1, LOIHI_2], activity) if run.spiking else None
     return content | {"picture": rendered(run_figure(run, image), "png"), "budget": budget}
 
 
-def _by_class(evaluation: Evaluation, classes: tuple[str, ...]) -> pd.DataFrame:
-    rows = []
-    for label, answers in pd.Series(evaluation.scores.argmax(axis=1)).groupby(evaluation.labels):
-        mistakes = answers[answers != label]
+def _by_class(evaluation: Evaluation) -> pd.DataFrame:
+    rows, classes, recall = [], evaluation.classes, evaluation.recall
+    for label, (name, answers) in enumerate(zip(classes, evaluation.confusion, strict=True)):
+        images, answers[label] = answers.sum(), 0
         rows.append(
             {
-                "class": classes[label],
-                "images": len(answers),
-                "accuracy (%)": f"{100 * (answers == label).mean():.1f}",
-                "most often taken for": classes[mistakes.mode()[0]] if len(mistakes) else "",
+                "number": label + 1,
+                "class": name,
+                "images": images,
+                "recall (%)": f"{100 * recall[name]:.1f}" if images else "",
+                "most often taken for": classes[answers.argmax()] if answers.any() else "",
             }
         )
     return pd.DataFrame(rows)

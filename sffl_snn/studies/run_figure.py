@@ -1,18 +1,21 @@
-"""One figure of a run: what it learnt, how it fires, and how it trained."""
+"""Figures of a run: what it learnt, how it fires, how it trained, and what it confuses."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import MaxNLocator
 
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.style import label, series_style
 
-_KERNELS, _NEURONS, _TRIALS = 96, 6, 8
+_KERNELS, _NEURONS, _TRIALS = 96, 4, 6
+_NAMED_CLASSES = 25
 
 
 def run_figure(run: Run, image: np.ndarray | None = None) -> Figure:
@@ -25,19 +28,56 @@ def run_figure(run: Run, image: np.ndarray | None = None) -> Figure:
         _draw_raster(right, run, image)
     else:
         left = top.subplots()
-    _draw_kernels(left, first_kernels(run))
+    _draw_kernels(left, run, "Kernels of block 1")
 
     metrics = pd.DataFrame(run.metrics)
     if "ed_c" in metrics:
         *terms, last = bottom.subplots(1, 3)
-        names = {"ed_c": "Consistency, ED$_c$", "ed_d": "Diversity, ED$_d$"}
-        for axes, (metric, name) in zip(terms, names.items(), strict=True):
-            _draw_curves(axes, metrics, metric)
-            label(axes, name, "Update", "Effective dimensions")
+        _draw_terms(terms, metrics)
     else:
         last = bottom.subplots()
     _draw_curves(last, metrics, "loss")
     label(last, "Training with labels", "Update", "Cross-entropy (nats)")
+    return figure
+
+
+def learning_figure(
+    run: Run, untrained: Run, accuracies: Mapping[str, float], image: np.ndarray
+) -> Figure:
+    """What learning changed. The first of `accuracies` is the run's, and the rest are controls'."""
+    figure = Figure(figsize=(11, 6.2), layout="constrained")
+    rows = figure.add_gridspec(2)
+    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
+    before, after, scores = top.subplots(1, 3, gridspec_kw={"wspace": 0.08})
+    raster, *terms = bottom.subplots(1, 3)
+    _draw_kernels(before, untrained, "Kernels of block 1, before learning")
+    _draw_kernels(after, run, "After learning, without labels")
+    _draw_accuracies(scores, accuracies)
+    _draw_raster(raster, run, image)
+    _draw_terms(terms, pd.DataFrame(run.metrics))
+    return figure
+
+
+def confusion_figure(counts: np.ndarray, classes: Sequence[str]) -> Figure:
+    """Of counts [true class, predicted class]. Classes are numbered from 1."""
+    figure = Figure(figsize=(8.4, 6.4), layout="compressed")
+    axes, size = figure.subplots(), len(classes)
+    shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    extent = (0.5, size + 0.5, size + 0.5, 0.5)
+    picture = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, extent=extent)
+    figure.colorbar(picture, shrink=0.7).set_label("Share of the true class (%)", fontsize=9)
+    label(axes, "Confusion matrix", "Predicted class", "True class")
+    if size <= _NAMED_CLASSES:
+        glyphs = get_font(findfont(FontProperties())).get_charmap()
+        names = [
+            f"{number}  {name[:24]}" if all(ord(each) in glyphs for each in name) else str(number)
+            for number, name in enumerate(classes, 1)
+        ]
+        axes.set_xticks(range(1, size + 1))
+        axes.set_yticks(range(1, size + 1), names, parse_math=False)
+        for y, x in np.argwhere(counts):
+            colour = "white" if shares[y, x] > 60 else "black"
+            axes.text(x + 1, y + 1, counts[y, x], color=colour, size=7, ha="center", va="center")
     return figure
 
 
@@ -46,19 +86,34 @@ def first_kernels(run: Run) -> np.ndarray:
     return run.network.blocks[0].kernel().detach().cpu().numpy()
 
 
-def _draw_kernels(axes: Axes, kernels: np.ndarray) -> None:
-    shown = kernels[:_KERNELS]
+def _draw_kernels(axes: Axes, run: Run, title: str) -> None:
+    shown = first_kernels(run)[:_KERNELS]
     if shown.shape[1] != 3:  # not colours: one tile for each input channel
         shown = shown.reshape(-1, 1, *shown.shape[2:])[:_KERNELS].repeat(3, axis=1)
     peaks = np.abs(shown).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
-    columns, side = math.ceil(math.sqrt(1.5 * len(shown))), shown.shape[-1] + 1
+    tiles = np.kron(0.5 + 0.42 * shown / peaks, np.ones((4, 4)))  # darker than the thin white gaps
+    columns, side = math.ceil(math.sqrt(1.5 * len(shown))), tiles.shape[-1] + 1
     sheet = np.ones((-(-len(shown) // columns) * side - 1, columns * side - 1, 3))
-    for index, tile in enumerate(0.5 + shown / peaks / 2):
+    for index, tile in enumerate(tiles):
         y, x = (side * place for place in divmod(index, columns))
         sheet[y : y + side - 1, x : x + side - 1] = tile.transpose(1, 2, 0)
     axes.imshow(sheet, interpolation="nearest")
-    label(axes, "Kernels of block 1", "Each scaled to its largest weight; mid-grey is zero")
+    label(axes, title, "Each scaled to its largest weight; mid-grey is zero")
     axes.set(xticks=[], yticks=[], frame_on=False)
+
+
+def _draw_accuracies(axes: Axes, accuracies: Mapping[str, float]) -> None:
+    for place, accuracy in enumerate(accuracies.values()):
+        colour = series_style(1)["color"] if place == 0 else "0.45"
+        axes.plot(100 * accuracy, place, "o", color=colour, markersize=9)
+        axes.text(100 * accuracy, place - 0.17, f"{accuracy:.2%}", color=colour, ha="center")
+    axes.set_yticks(range(len(accuracies)), list(accuracies))
+    least, most = 100 * min(accuracies.values()), 100 * max(accuracies.values())
+    margin = max(1, (most - least) / 4)
+    axes.set(xlim=(least - margin, most + margin), ylim=(len(accuracies) - 0.5, -0.6))
+    axes.grid(axis="y", color="0.92")
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    label(axes, "Test accuracy, one seed", "Accuracy (%)")
 
 
 def _draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
@@ -66,12 +121,12 @@ def _draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
     trains = spikes.reshape(*spikes.shape[:2], -1).transpose(2, 0, 1)  # [neuron, trial, step]
     totals = trains.sum(axis=(1, 2))
     ranked = totals.argsort(kind="stable")[-max(int(np.count_nonzero(totals)), _NEURONS) :]
-    chosen = ranked[(np.linspace(0.4, 0.98, _NEURONS) * len(ranked)).astype(int)]
+    chosen = ranked[(np.linspace(0.7, 0.99, _NEURONS) * len(ranked)).astype(int)]
     band = _TRIALS + 2
     for place, neuron in enumerate(chosen):
         trial, step = np.nonzero(trains[neuron])
         row = place * band + trial
-        axes.hlines(row, step + 0.7, step + 1.3, color="black", linewidth=2)
+        axes.vlines(step + 1, row - 0.38, row + 0.38, color="black", linewidth=1.2)
         if place % 2 == 0:
             axes.axhspan(place * band - 1.5, place * band + band - 1.5, color="0.92", zorder=0)
     axes.set_yticks(np.arange(_NEURONS) * band + (_TRIALS - 1) / 2, map(str, chosen))
@@ -81,11 +136,20 @@ def _draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
     label(axes, title, "Time (steps)", "Neuron (one row for each trial)")
 
 
+def _draw_terms(panels: Sequence[Axes], metrics: pd.DataFrame) -> None:
+    titles = {
+        "ed_c": "Consistency, ED$_c$ (lower is better)",
+        "ed_d": "Diversity, ED$_d$ (higher is better)",
+    }
+    for axes, (metric, title) in zip(panels, titles.items(), strict=True):
+        _draw_curves(axes, metrics, metric)
+        label(axes, title, "Update", "Effective dimensions")
+
+
 def _draw_curves(axes: Axes, metrics: pd.DataFrame, metric: str) -> None:
     stages = metrics.dropna(subset=metric).groupby("stage", sort=False)[metric]
     for index, (stage, values) in enumerate(stages):
         style: dict[str, Any] = series_style(index) | {"marker": ""}
         axes.plot(np.arange(len(values)) + 1, values, label=stage, **style)
-    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.legend(fontsize=8, frameon=False)

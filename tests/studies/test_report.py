@@ -9,7 +9,9 @@ import pytest
 
 import sffl_snn
 from sffl_chip.errors import UserError
-from sffl_snn.studies.run_figure import first_kernels, run_figure
+from sffl_snn.studies.measurements import UNTRAINED
+from sffl_snn.studies.run_figure import confusion_figure, first_kernels, learning_figure, run_figure
+from sffl_snn.studies.style import rendered
 from small_study import DATA, RECIPE
 
 
@@ -28,7 +30,41 @@ def test_a_runs_page_keeps_names_as_text(tmp_path):
     page = sffl_snn.report(tmp_path, data=data).read_text(encoding="utf-8")
     assert f"{run.evaluate().accuracy:.2%}" in page
     assert html.escape(data.classes[0]) in page and "<b>" not in page
-    assert [picture[:4] for picture in pictures(page)] == [b"\x89PNG"]
+    assert [picture[:4] for picture in pictures(page)] == [b"\x89PNG"] * 2
+
+
+def test_a_runs_page_gives_recall_and_balanced_accuracy(tmp_path):
+    run = sffl_snn.train(RECIPE, DATA, tmp_path, progress=False)
+    test = DATA.test.take(np.r_[np.flatnonzero(DATA.test.labels == 6), np.arange(12)])
+    page = sffl_snn.report(tmp_path, data=test).read_text(encoding="utf-8")
+    right = run.evaluate(test).scores.argmax(axis=1) == test.labels
+    recall = {label: right[test.labels == label].mean() for label in set(test.labels)}
+    balanced = np.mean(list(recall.values()))
+    assert balanced != right.mean() and f"<td>{balanced:.2%}</td>" in page
+    assert f"<td>{sum(test.labels == 6)}</td><td>{100 * recall[6]:.1f}</td>" in page
+    page = sffl_snn.report(tmp_path, data=DATA.train.take(slice(9))).read_text(encoding="utf-8")
+    assert "also training images</th><td>9</td>" in page
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_confusion_matrix_has_a_row_for_each_true_class():
+    figure = confusion_figure(np.array([[3, 1, 0], [0, 2, 0], [0, 0, 0]]), ["$x^$", "猫", "c"])
+    axes = figure.axes[0]
+    assert axes.images[0].get_array().tolist() == [[75, 25, 0], [0, 100, 0], [0, 0, 0]]
+    cells = {text.get_position(): text.get_text() for text in axes.texts}
+    assert cells == {(1, 1): "3", (2, 1): "1", (2, 2): "2"}
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["1  $x^$", "2", "3  c"]
+    assert rendered(figure, "png")
+
+
+def test_the_learning_figure_shows_both_sets_of_kernels_and_each_accuracy():
+    run, untrained = (sffl_snn.train(RECIPE, DATA, None, each) for each in ({}, UNTRAINED))
+    figure = learning_figure(run, untrained, {"ours": 0.9, "control": 0.875}, DATA.test.images[0])
+    for axes, shown in zip(figure.axes, (untrained, run), strict=False):
+        kernel = first_kernels(shown)[0, 0]
+        tile = np.asarray(axes.images[0].get_array()[:12:4, :12:4, 0])
+        assert tile == pytest.approx(0.5 + 0.42 * kernel / abs(kernel).max())
+    assert [line.get_xydata().tolist() for line in figure.axes[2].lines] == [[[90, 0]], [[87.5, 1]]]
 
 
 @pytest.mark.parametrize("settings", [{"learning.rule": "backprop"}, {"network.blocks": "relu"}])
@@ -64,9 +100,10 @@ def test_the_run_figure_shows_real_spikes_and_curves():
     before, image = dict(matplotlib.rcParams), DATA.test.images[0]
     _, raster, _, diversity, _ = run_figure(run, image).axes
     assert dict(matplotlib.rcParams) == before
-    spikes = run.record(image[None], trials=8).spikes.values.reshape(8, 4, -1)
+    spikes = run.record(image[None], trials=6).spikes.values.reshape(6, 4, -1)
     neurons = [int(tick.get_text()) for tick in raster.get_yticklabels()]
     drawn = [len(marks.get_segments()) for marks in raster.collections]
     assert drawn == spikes[..., neurons].sum(axis=(0, 1)).tolist() and min(drawn) > 0
+    assert all(tick[0, 0] == tick[1, 0] for tick in raster.collections[0].get_segments())
     assert list(diversity.lines[0].get_ydata()) == [entry["ed_d"] for entry in run.metrics[:2]]
     assert np.linalg.matrix_rank(first_kernels(run).reshape(8, 9), tol=1e-5) == 1

@@ -180,3 +180,12 @@ def test_the_commands_print_one_json_object(tmp_path, capsys):
     assert (printed[0]["seeds"], printed[0]["images"]) == ([7], 20)
     assert printed[0]["summary"][-1]["condition"] == "network.blocks = relu"
     assert printed[1] == {"file": str(tmp_path / "report.html")}
+
+
+def test_images_and_events_of_the_same_bytes_share_no_network(tmp_path):
+    two = DATA.train.images[:, 0].repeat(2, axis=1) // 64, DATA.train.labels
+    for kind in ("images", "events"):
+        grid = {"test.trials": [2]}
+        result = sffl_snn.study("sweep", two, tmp_path, RECIPE, kind=kind, seeds=1, grid=grid)
+        run = sffl_snn.load(tmp_path / "networks" / result.values["network"][0])
+        assert run.trained.encoder.kind == kind

@@ -1,31 +1,44 @@
-"""The whole path on the bundled sample: train, test, export, run in Lava, draw."""
+"""The whole path on the bundled sample: train with both controls, export, run in Lava, draw."""
 
 import time
 from pathlib import Path
 from typing import Any
 
 from sffl_chip.lava import LavaMissing
+from sffl_chip.storage import write_atomically
 from sffl_snn.data import Data, load_data
 from sffl_snn.recipes import load_recipe
 from sffl_snn.runs.folder import RECIPE, latest
 from sffl_snn.runs.simulation import simulate
 from sffl_snn.runs.training import train
-from sffl_snn.studies.run_figure import run_figure
+from sffl_snn.studies.measurements import UNTRAINED
+from sffl_snn.studies.run_figure import learning_figure
+from sffl_snn.studies.style import rendered
 
 LAVA_IMAGES = 100
+_NETWORKS = {
+    "accuracy": "Blocks trained\nwith noise",
+    "no_noise_accuracy": "Control:\nno noise",
+    "untrained_accuracy": "Control:\nuntrained blocks",
+}
 
 
 def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
     started, data, settings = time.perf_counter(), load_data("sample"), {"seed": seed}
     out = out.expanduser()
     run = train("demo", data, out, settings, overwrite=_holds_a_demo(out, data))
-    control = train("demo", data, None, settings | {"learning.updates": 0}, progress=False)
     figures = run.evaluate(seed=seed).to_dict()
-    figures["untrained_accuracy"] = control.evaluate(seed=seed, progress=False).accuracy
+    untrained, quiet = (
+        train("demo", data, None, settings | control) for control in (UNTRAINED, {"noise.scale": 0})
+    )
+    figures["untrained_accuracy"] = untrained.evaluate(seed=seed, progress=False).accuracy
+    figures["no_noise_accuracy"] = quiet.evaluate(seed=seed, progress=False).accuracy
 
     circuit, picture = out / "demo.circuit", out / "demo.png"
     run.export(circuit)
-    run_figure(run, data.test.images[0]).savefig(picture, dpi=150)
+    accuracies = {name: figures[key] for key, name in _NETWORKS.items()}
+    figure = learning_figure(run, untrained, accuracies, data.test.images[0])
+    write_atomically(picture, rendered(figure, "png"))
     try:
         lava = simulate(circuit, data.test, limit=LAVA_IMAGES, seed=seed, verify=True).to_dict()
         figures = lava | figures | {"lava_images": lava["images"]}
