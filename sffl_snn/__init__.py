@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sffl_snn.data import load_data as load_data
     from sffl_snn.learning.ed import ed_terms as ed_terms
     from sffl_snn.learning.ed import effective_dimensionality as effective_dimensionality
+    from sffl_snn.learning.ed import trial_ed_terms as trial_ed_terms
     from sffl_snn.model.blocks import RateBlock as RateBlock
     from sffl_snn.model.blocks import SpikingBlock as SpikingBlock
     from sffl_snn.model.neuron import NoisyLIF as NoisyLIF
@@ -40,6 +41,7 @@ _HOMES = {
     "simulate": "sffl_snn.runs.simulation",
     "study": "sffl_snn.studies.study",
     "train": "sffl_snn.runs.training",
+    "trial_ed_terms": "sffl_snn.learning.ed",
 }
 __all__ = list(_HOMES)
 

@@ -9,7 +9,6 @@ TINY = {
     "network.steps": 6,
     "learning.updates": 4,
     "learning.batch": 16,
-    "learning.projection": [4, 6],
     "readout.epochs": 3,
     "readout.batch": 32,
 }

@@ -17,6 +17,7 @@ from sffl_snn.learning.local import BlockStage
 from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import Network, SpikingNetwork
 from sffl_snn.recipes import Recipe, load_recipe
+from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs.folder import load
 
 _GPU_BATCH = 256
@@ -32,7 +33,14 @@ class BpttNetwork(SpikingNetwork):
         self._stacks: dict[int, Peer] = {}  # the last one used, by its depth
 
     def counts(
-        self, inputs: np.ndarray, *, trials: int, seed: int, learners: range | None = None
+        self,
+        inputs: np.ndarray,
+        *,
+        trials: int,
+        seed: int,
+        learners: range | None = None,
+        steps: int | None = None,
+        noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
         depth, device = learners.stop if learners else len(self.blocks), self.engine.device
         if depth not in self._stacks:

@@ -16,7 +16,9 @@ def study(
     name: Annotated[str, Argument(help=NAMES)],
     data: options.Data,
     out: Annotated[Path, Option(help="A folder, which studies can share. Work in it is reused.")],
-    recipe: Annotated[str, Option(help="A bundled recipe or a TOML file.")] = "demo",
+    recipe: Annotated[
+        str | None, Option(help="A name or a file. Default: demo; for paper, paper-spiking.")
+    ] = None,
     kind: options.Kind = None,
     seeds: Annotated[int, Option(help="How many seeds.")] = 3,
     seed: Annotated[int | None, Option(help="The first seed.")] = None,

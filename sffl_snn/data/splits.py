@@ -12,7 +12,6 @@ from sffl_chip.input_format import ImageShape, InputFormat, Kind, Span
 
 UNLABELLED = -1
 TEST_SHARE = 0.2
-_GROUND_LEVELS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +63,9 @@ class Data:
         return InputFormat(self.shape, self.kind or InputFormat.of(self.shape).kind, self.span)
 
     def traits(self) -> dict[str, Any]:
-        """What a recipe's [[when]] tables ask about. Sparse images are mostly plain ground."""
-        sample = self.train.images[:: max(self.train.images.size // 2**22, 1)].astype(np.int16)
-        ground = np.median(sample, axis=(1, 3, 4), keepdims=True)
-        sparse = bool(np.mean(abs(sample - ground) <= _GROUND_LEVELS) > 2 / 3)
+        """What a recipe's [[when]] tables ask about."""
         colour = self.format.kind == "images" and self.shape[1] in (3, 4)
-        return {"colour": colour, "sparse": sparse, "classes": len(self.classes)}
+        return {"colour": colour, "classes": len(self.classes)}
 
     def seen(self) -> np.ndarray:
         """int64: the fingerprints of the training images, by which a test knows them."""

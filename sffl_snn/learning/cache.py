@@ -1,4 +1,4 @@
-"""Keeps batches of readout features, compactly, in memory or on disk."""
+"""Keeps batches of readout features in memory or on disk."""
 
 import tempfile
 
@@ -31,8 +31,6 @@ class FeatureCache:
         return key in self._held or key in self._spilt
 
     def __setitem__(self, key: int, features: Tensor) -> None:
-        narrow = features.to(torch.uint8)
-        features = narrow if torch.equal(narrow.to(features.dtype), features) else features
         if (place := self._reserve(features.nbytes)) is not None:
             self._held[key] = place.view(features.dtype).view(features.shape).copy_(features)
             return
@@ -49,12 +47,12 @@ class FeatureCache:
 
     def __getitem__(self, key: int) -> Tensor:
         if key in self._held:
-            return self._held[key].float()
+            return self._held[key]
         offset, shape, dtype = self._spilt[key]
         features = torch.empty(shape, dtype=dtype)
         self._file.seek(offset)
         self._file.readinto(features.numpy().data)
-        return features.to(self._device).float()
+        return features.to(self._device)
 
     def close(self) -> None:
         self._held.clear()

@@ -1,6 +1,7 @@
 """Scales the scores, so that their softmax is right as often as it says."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -11,63 +12,63 @@ from torch import Tensor
 
 from sffl_chip.circuit import Readout
 from sffl_snn.data.splits import stratified_sample
-from sffl_snn.learning import ranks
 from sffl_snn.learning.stage import Examples
-from sffl_snn.learning.supervised import ReadoutStage
+from sffl_snn.learning.supervised import IGNORED, ReadoutStage
 from sffl_snn.model.network import Network
 from sffl_snn.model.readout import LinearReadout
 from sffl_snn.seeds import derive
 
 _MOST_HELD = 1000
+_SPARE_SHARE = 0.025  # of a class's images: the readout hardly misses so few
 _PRIOR_WIDTH = 0.5  # of the logarithm of the factor
-_IGNORED = -100  # the label that torch's cross-entropy leaves out
 
 
-class TwinnedReadoutStage(ReadoutStage):
-    """Also fits a twin of the readout, on the same batches but without the held-out images.
+class CalibratedReadoutStage(ReadoutStage):
+    """Also finds how sure the readout should be, on images that its `judge` does not learn from.
 
-    The readout fits its own training images too well for them to show how sure it should be.
+    The judge is the readout itself if it can spare those images. Otherwise it is a twin, which
+    learns from the same batches.
     """
 
     def __init__(
-        self, network: Network, examples: Examples, readout: LinearReadout, twin: LinearReadout
+        self, network: Network, examples: Examples, readout: LinearReadout, judge: LinearReadout
     ) -> None:
         super().__init__(network, examples, readout)
-        self.twin, self.twin_labels = twin, self.labels.clone()
-        self.twin_labels[_held_out(examples, self.recipe.seed)] = _IGNORED
-        self.optimiser.add_param_group({"params": twin.parameters()})
+        self.judge, self.held = judge, _held_out(examples, self.recipe.seed)
+        self.judge_labels = self.labels.clone()
+        self.judge_labels[self.held] = IGNORED
+        if judge is not readout:
+            self.optimiser.add_param_group({"params": judge.parameters()})
 
     def begin(self) -> None:
         super().begin()
-        self.twin.load_state_dict(self.readout.state_dict())
+        self.judge.load_state_dict(self.readout.state_dict())
 
     def batch_loss(self, features: Tensor, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        judges, metrics = self.misfit(self.judge(features), self.judge_labels[chosen])
+        if self.judge is self.readout:
+            return judges, metrics
         loss, metrics = super().batch_loss(features, chosen)
-        twins = F.cross_entropy(
-            self.twin(features),
-            self.twin_labels[chosen],
-            reduction="sum",
-            label_smoothing=self.settings.label_smoothing,
-        )
-        return loss + ranks.total(twins) / self.size, metrics
+        return loss + judges, metrics
+
+    @torch.no_grad()
+    def rounded(self) -> Readout:
+        """With its scores scaled as the judge's need to be on the held-out images."""
+        trials, seed = self.recipe.test.trials, derive(self.recipe.seed, "held")
+        parts = np.array_split(self.held, -(-len(self.held) * trials // self.size))
+        features = (self.features(self.examples.inputs[p], trials, seed) for p in parts if len(p))
+        scores = torch.cat([self.judge(part) for part in features])
+        factor = inverse_temperature(scores, self.labels[self.held])
+        readout = super().rounded()
+        factor **= 0.5 if readout.score == "square" else 1
+        return replace(readout, scale=readout.scale * factor, bias=readout.bias * factor)
 
 
-@torch.no_grad()
-def calibrated(
-    readout: Readout, twin: LinearReadout, network: Network, examples: Examples
-) -> Readout:
-    """The readout with its scores scaled as the twin's need to be on the held-out images."""
-    recipe, trials = network.recipe, network.recipe.test.trials
-    held = _held_out(examples, recipe.seed)
-    size = -(-recipe.readout.batch * recipe.readout.trials // trials // ranks.world_size())
-    scores = torch.empty(len(held), examples.classes)
-    for start in range(0, len(held), size):
-        inputs = examples.inputs[held[start : start + size]]
-        counts = network.counts(inputs, trials=trials, seed=derive(recipe.seed, "held", start))
-        scores[start : start + size] = twin(twin.features(counts))
-    factor = inverse_temperature(scores, torch.as_tensor(examples.labels[held]))
-    factor **= 0.5 if readout.score == "square" else 1
-    return replace(readout, scale=readout.scale * factor, bias=readout.bias * factor)
+def make_judge(readout: LinearReadout, examples: Examples, seed: int) -> LinearReadout:
+    labels, classes = examples.labels, examples.classes
+    held = np.bincount(labels[_held_out(examples, seed)], minlength=classes)
+    spare = np.all(held <= _SPARE_SHARE * np.bincount(labels, minlength=classes))
+    return readout if spare else deepcopy(readout)
 
 
 def inverse_temperature(scores: Tensor, labels: Tensor) -> float:

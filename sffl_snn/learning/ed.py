@@ -1,4 +1,4 @@
-"""Effective dimensionality (ED), and the two terms of the loss."""
+"""Effective dimensionality (ED), and the two terms of each ED loss."""
 
 import torch
 import torch.nn.functional as F
@@ -6,6 +6,8 @@ from torch import Tensor
 
 from sffl_chip.errors import UserError
 from sffl_snn.model.blocks import Total, alone
+
+_TINY = 1e-12
 
 
 def effective_dimensionality(matrix: Tensor) -> Tensor:
@@ -20,6 +22,34 @@ def effective_dimensionality(matrix: Tensor) -> Tensor:
 
 @torch.autocast("cpu", enabled=False)  # the moments would overflow 16 bits
 @torch.autocast("cuda", enabled=False)
+def trial_ed_terms(
+    counts: Tensor, projection: Tensor | None = None, *, total: Total = alone
+) -> tuple[Tensor, Tensor]:
+    """ED_c and ED_d of the default rule, whose loss is 3 · log ED_c − log ED_d.
+
+    `counts` are [trial, image, channel, y, x], or [trial, image, channel] for a dense layer. They
+    teach most when each trial is a window of one or two steps with noise of its own. They are
+    centred, and multiplied by the `projection` [k, channel] if there is one.
+
+    ED_c (consistency) is 1 plus the share of the variance that is noise: 1 if the trials at each
+    position agree, and 2 if they are unrelated. ED_d (diversity) is the ED of what the trials
+    share, which is the covariance of one trial with another: from 1 to k. With a single trial it
+    is the ED of the covariance. `total` sums over the processes that share the batch.
+    """
+    vectors = _vectors(counts, projection).flatten(1, 2)  # [trial, image and position, k]
+    trials, places, _ = vectors.shape
+    mean = total(vectors.detach().sum((0, 1))) / total(vectors.new_tensor(trials * places))
+    centred = (vectors - mean).unbind()  # the mean needs no gradient, as the sum of these is 0
+    power = total(torch.stack([each.square().sum() for each in centred]).sum()) / trials
+    partners = centred[1:] + centred[:1] if trials > 2 else centred[-1:]
+    products = torch.stack([a.T @ b for a, b in zip(centred, partners, strict=False)]).mean(0)
+    shared = total(products + products.T) / 2
+    ed_c = 2 - shared.trace() / power.clamp(min=_TINY)
+    return ed_c, effective_dimensionality(shared).clamp(min=1)
+
+
+@torch.autocast("cpu", enabled=False)
+@torch.autocast("cuda", enabled=False)
 def ed_terms(
     counts: Tensor,
     projection: Tensor | None = None,
@@ -28,7 +58,7 @@ def ed_terms(
     centred: bool = False,
     total: Total = alone,
 ) -> tuple[Tensor, Tensor]:
-    """ED_c and ED_d of counts [trial, image, channel, y, x], behind a projection [k, channel].
+    """The paper's terms, of counts [trial, image, channel, y, x] behind a projection [k, channel].
 
     ED_c (consistency) is the mean over images of the ED over an image's trials and positions.
     With `labels` [image] it pools each class instead, weighted by the class's share.
@@ -36,13 +66,7 @@ def ed_terms(
     `centred` takes covariances in place of second moments. `total` sums over the processes
     that share the batch.
     """
-    counts = torch.as_tensor(counts)
-    if counts.ndim < 3:
-        raise UserError(f"Counts are [trial, image, channel, ...], not {tuple(counts.shape)}.")
-    vectors = counts.movedim(2, -1).reshape(*counts.shape[:2], -1, counts.shape[2])
-    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
-    if projection is not None:
-        vectors = vectors @ torch.as_tensor(projection).to(vectors).T
+    vectors = _vectors(counts, projection)
     if centred:  # a constant coordinate makes the moments carry the means too
         vectors = F.pad(vectors, (0, 1), value=1.0)
 
@@ -75,6 +99,16 @@ def orthonormal_projection(channels: int, k: int, generator: torch.Generator) ->
     if k < channels:
         basis -= basis.mean(0)
     return torch.linalg.qr(basis).Q.T.float()
+
+
+def _vectors(counts: Tensor, projection: Tensor | None) -> Tensor:
+    """[trial, image, position, k], in floats."""
+    counts = torch.as_tensor(counts)
+    if counts.ndim < 3:
+        raise UserError(f"Counts are [trial, image, channel, ...], not {tuple(counts.shape)}.")
+    vectors = counts.movedim(2, -1).reshape(*counts.shape[:2], -1, counts.shape[2])
+    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+    return vectors if projection is None else vectors @ torch.as_tensor(projection).to(vectors).T
 
 
 def _covariance(moments: Tensor) -> Tensor:

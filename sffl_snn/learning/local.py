@@ -1,6 +1,6 @@
 """Phase 1: one block learns alone, by shaping the ED of its counts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -8,12 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
-from sffl_snn.learning.ed import ed_terms, orthonormal_projection
+from sffl_snn.learning.ed import ed_terms, orthonormal_projection, trial_ed_terms
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.model.network import Network
 from sffl_snn.recipes.schema import Recipe, of_block
 from sffl_snn.seeds import derive, generator
+
+LocalLoss = Callable[[Tensor], Tensor]  # from counts [trial, image, channel, y, x] to a scalar
+
+_CONSISTENCY = 3  # the weight of log ED_c against log ED_d, at α = 0.5 and in one step
 
 
 def block_projection(recipe: Recipe, block: int) -> Tensor | None:
@@ -21,6 +26,8 @@ def block_projection(recipe: Recipe, block: int) -> Tensor | None:
     channels, k = recipe.network.channels[block], of_block(recipe.learning.projection, block)
     if k == "none":
         return None
+    if k == "full":
+        k = channels
     if k == "random":
         k = int(generator(recipe.seed, "k", block).integers(10, 61))
     rng = torch.Generator().manual_seed(derive(recipe.seed, "projection", block))
@@ -28,13 +35,21 @@ def block_projection(recipe: Recipe, block: int) -> Tensor | None:
 
 
 class BlockStage(Stage):
-    """Minimises α·ED_c − (1 − α)·ED_d for one block, in one round."""
+    """One round of one block, under the recipe's rule or under a user's `custom` loss."""
 
-    def __init__(self, network: Network, examples: Examples, index: int, round_: int = 0) -> None:
+    def __init__(
+        self,
+        network: Network,
+        examples: Examples,
+        index: int,
+        round_: int = 0,
+        custom: LocalLoss | None = None,
+    ) -> None:
         super().__init__(network, examples)
         learning = self.recipe.learning
         self.name, self.length = f"block {index + 1}", learning.updates
-        self.index, self.round = index, round_
+        self.index, self.round, self.custom = index, round_, custom
+        self.steps = learning.steps or self._window()
         projection = block_projection(self.recipe, index)
         self.projection = None if projection is None else projection.to(network.engine.device)
         groups = self.rate_groups(range(index, index + 1))
@@ -80,13 +95,36 @@ class BlockStage(Stage):
     def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
         learning, learner = self.recipe.learning, range(self.index, self.index + 1)
         number += self.round * self.length
-        counts, chosen = self.batch(self.name, number, learning.batch, learning.trials, learner)
-        groups = None
-        if learning.group_by_label:
-            groups = F.one_hot(self.labels[chosen], self.examples.classes)
-        ed_c, ed_d = ed_terms(
-            counts[-1], self.projection, groups, centred=learning.centred, total=ranks.total
+        (*_, counts), chosen = self.batch(
+            self.name, number, learning.batch, learning.trials, learner, steps=self.steps
         )
-        rate = counts[-1].detach().mean() / self.network.steps
-        loss = learning.alpha * ed_c - (1 - learning.alpha) * ed_d
-        return loss, {"ed_c": ed_c, "ed_d": ed_d, "rate": rate}
+        alpha, rate = of_block(learning.alpha, self.index), counts.detach().mean() / self.steps
+        if learning.rule == "ed":
+            groups = None
+            if learning.group_by_label:
+                groups = F.one_hot(self.labels[chosen], self.examples.classes)
+            ed_c, ed_d = ed_terms(
+                counts, self.projection, groups, centred=learning.centred, total=ranks.total
+            )
+            loss = alpha * ed_c - (1 - alpha) * ed_d
+        else:
+            ed_c, ed_d = trial_ed_terms(counts, self.projection, total=ranks.total)
+            weight = _CONSISTENCY * self.steps**0.5  # a longer window leaves less noise to weigh
+            loss = alpha * weight * ed_c.log() - (1 - alpha) * ed_d.log()
+        if self.custom:
+            loss = _checked(self.custom(counts))
+        return loss, {"loss": loss.detach(), "ed_c": ed_c, "ed_d": ed_d, "rate": rate}
+
+    def _window(self) -> int:
+        """The noise is strongest in one step, but that samples a rate only after a random phase."""
+        sampled = all(self.network.noise(block).phase == 1 for block in range(self.index + 1))
+        return 1 if sampled and self.recipe.learning.per_trial else self.network.steps
+
+
+def _checked(loss: object) -> Tensor:
+    if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
+        given = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
+        raise UserError(
+            f"The loss must give one number as a tensor that has a gradient, not {given}."
+        )
+    return loss.reshape(())

@@ -20,6 +20,8 @@ from sffl_snn.seeds import derive, generator
 
 Metrics = dict[str, float]
 
+_CALIBRATION_IMAGES = 256
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -86,37 +88,48 @@ class Stage(ABC):
             for name, weight in self.network.blocks[index].named_parameters()
         ]
 
-    def batch(
-        self,
-        purpose: str,
-        number: int,
-        size: int,
-        trials: int,
-        learners: range | None = None,
-        augmented: bool = True,
-    ) -> tuple[list[Tensor], Tensor]:
-        """This rank's counts and example indices for a batch, with fresh noise and augmentation."""
+    def draw(
+        self, purpose: str, number: int, size: int, augmented: bool = True
+    ) -> tuple[np.ndarray, Tensor]:
+        """This rank's inputs and example indices for a batch, with fresh augmentation."""
         seed, examples = self.recipe.seed, self.examples
         chosen, flips = draw_batch(len(examples), size, number, seed, purpose)
         inputs = examples.inputs[chosen]
         if augmented:
             rng = generator(seed, purpose, "augment", number)
             inputs = augment(inputs, self.recipe.input, rng, flips)
+        chosen = ranks.share(chosen)
+        return ranks.share(inputs), torch.as_tensor(chosen, device=self.network.engine.device)
+
+    def batch(
+        self,
+        purpose: str,
+        number: int,
+        size: int,
+        trials: int,
+        learners: range,
+        augmented: bool = True,
+        steps: int | None = None,
+    ) -> tuple[list[Tensor], Tensor]:
+        """The counts of such a batch up to the `learners`, under fresh noise."""
+        inputs, chosen = self.draw(purpose, number, size, augmented)
+        seed = derive(self.recipe.seed, purpose, "noise", number)
+        if steps and (spare := inputs.shape[1] - steps) > 0:  # show a random run of the frames
+            first = np.random.default_rng(seed).integers(spare + 1, size=len(self.examples))
+            frames = first[chosen.cpu(), None] + np.arange(steps)
+            inputs = inputs[np.arange(len(inputs))[:, None], frames]
         counts = self.network.counts(
-            ranks.share(inputs),
-            trials=trials,
-            seed=derive(seed, purpose, "noise", number),
-            learners=learners,
+            inputs, trials=trials, seed=seed, learners=learners, steps=steps
         )
-        return counts, torch.as_tensor(ranks.share(chosen), device=self.network.engine.device)
+        return counts, chosen
 
     @torch.no_grad()
     def calibrate(self, index: int) -> None:
         """Measure a block's normalisation and gain afresh, from a few batches."""
         block, learning = self.network.blocks[index], self.recipe.learning
-        momentum = block.momentum
-        for number in range(-(-256 // learning.batch)):
+        momentum, trials = block.momentum, 1 if learning.per_trial else learning.trials
+        for number in range(-(-_CALIBRATION_IMAGES // learning.batch)):
             block.momentum = 1 / (number + 1)
             learner = range(index, index + 1)
-            self.batch("calibration", number, learning.batch, learning.trials, learner, False)
+            self.batch("calibration", number, learning.batch, trials, learner, False)
         block.momentum = momentum

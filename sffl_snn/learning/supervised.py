@@ -1,22 +1,28 @@
 """The stages that use labels: phase 2, and the backpropagation baseline."""
 
+import math
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sffl_chip.circuit import Readout
 from sffl_snn.learning import ranks
 from sffl_snn.learning.cache import FeatureCache
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.model.network import Network
 from sffl_snn.model.readout import LinearReadout
-from sffl_snn.seeds import generator, seeded_torch
+from sffl_snn.seeds import derive, generator, seeded_torch
 
 _STANDARDISING_IMAGES = 2048
 _FEWEST_BATCHES = 16
+_VALUES_AT_ONCE = 2**21  # of the blocks' counts, on a CPU
+IGNORED = -100  # the label that torch's cross-entropy leaves out
 
 
 class ReadoutStage(Stage):
-    """Phase 2: fits the readout on frozen blocks.
+    """Phase 2: fits the readout on frozen blocks, under the noise that it will be tested with.
 
     The epochs cycle through `views` copies of the training set, each with its own noise and
     augmentation. A copy that will be needed again is cached, so the blocks run once for each.
@@ -37,13 +43,14 @@ class ReadoutStage(Stage):
             readout.parameters(), self.settings.rate, weight_decay=decay, fused=True
         )
         self.cache, self.chosen = FeatureCache(network.engine.device), dict[int, Tensor]()
+        self.class_weights = _class_weights(self.labels, examples.classes)
 
     def begin(self) -> None:
         sums: Tensor | float = 0.0
         numbers = range(min(self.batches, -(-_STANDARDISING_IMAGES // self.size)))
         for number in numbers:
-            features = self._features(number, keep=True)[0].flatten(0, 1).double()
-            sums = sums + torch.stack([(features**power).sum(0) for power in range(3)])
+            for rows in self._features(number, keep=True)[0].flatten(0, 1).split(16):
+                sums = sums + torch.stack([(rows.double() ** power).sum(0) for power in range(3)])
         count, first, second = ranks.total(torch.as_tensor(sums))
         self.readout.standardise(first / count, second / count - (first / count).square())
         if self.settings.whitening:
@@ -51,6 +58,9 @@ class ReadoutStage(Stage):
 
     def end(self) -> None:
         self.cache.close()
+
+    def rounded(self) -> Readout:
+        return self.readout.quantise(self.network.steps)
 
     def schedule(self, number: float) -> float:
         return super().schedule(number) * min(1, (number + 1) / (0.02 * self.length))
@@ -68,16 +78,32 @@ class ReadoutStage(Stage):
 
     def batch_loss(self, features: Tensor, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """For the features [trial, image, feature] of the examples at indices `chosen`."""
-        scores = self.readout(features)
-        return _classification(scores, self.labels[chosen], self.settings.label_smoothing)
+        return self.misfit(self.readout(features), self.labels[chosen])
+
+    def misfit(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        return _classification(scores, labels, self.class_weights, self.settings.label_smoothing)
+
+    @torch.no_grad()
+    def features(self, inputs: np.ndarray, trials: int, seed: int) -> Tensor:
+        """[trial, image, feature], in bytes where those hold them."""
+        network, noise, parts = self.network, self.recipe.test_noise, []
+        room = _VALUES_AT_ONCE * (1 if network.engine.device.type == "cpu" else 64)
+        size = max(room // (trials * sum(map(math.prod, network.shapes))), 8)
+        for start in range(0, len(inputs), size):
+            some = inputs[start : start + size]
+            counts = network.counts(some, trials=trials, seed=seed, noise=noise)
+            part = self.readout.features(counts)
+            whole = not counts[0].is_floating_point() and part.max() < 256
+            parts.append(part.to(torch.uint8) if whole else part)
+        return torch.cat(parts, 1)
 
     def _features(self, batch: int, keep: bool) -> tuple[Tensor, Tensor]:
         if batch in self.cache:
             return self.cache[batch], self.chosen[batch]
-        size, trials = self.size, self.settings.trials
-        with torch.no_grad():  # the first view is of the images as they are
-            counts, chosen = self.batch(self.name, batch, size, trials, None, batch >= self.batches)
-            features = self.readout.features(counts)
+        # The first view is of the images as they are.
+        inputs, chosen = self.draw(self.name, batch, self.size, batch >= self.batches)
+        seed = derive(self.recipe.seed, self.name, "noise", batch)
+        features = self.features(inputs, self.settings.trials, seed)
         if keep:
             self.cache[batch], self.chosen[batch] = features, chosen
         return features, chosen
@@ -113,17 +139,27 @@ class BackpropStage(Stage):
         counts, chosen = self.batch(
             self.name, number, learning.batch, learning.trials, self.learners
         )
-        return _classification(self.readout(self.readout.features(counts)), self.labels[chosen])
+        scores = self.readout(self.readout.features(counts))
+        weights = _class_weights(self.labels, self.examples.classes)
+        return _classification(scores, self.labels[chosen], weights)
 
     def _calibrate_all(self) -> None:
         for index in self.learners:
             self.calibrate(index)
 
 
+def _class_weights(labels: Tensor, classes: int) -> Tensor:
+    """The weights under which every class counts the same. Their mean over the images is 1."""
+    sizes = torch.bincount(labels, minlength=classes)
+    return len(labels) / (sizes.count_nonzero() * sizes.clamp(min=1))
+
+
 def _classification(
-    scores: Tensor, labels: Tensor, smoothing: float = 0.0
+    scores: Tensor, labels: Tensor, class_weights: Tensor, smoothing: float = 0.0
 ) -> tuple[Tensor, dict[str, Tensor]]:
     losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
-    parts = torch.stack([losses, scores.argmax(1) == labels, torch.ones_like(losses)])
+    losses = losses * class_weights[labels.clamp(min=0)]
+    parts = torch.stack([losses, scores.argmax(1) == labels, labels != IGNORED])
     loss, correct, images = ranks.total(parts.sum(1))
+    images = images.clamp(min=1)
     return loss / images, {"loss": loss / images, "accuracy": correct / images}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sffl_chip.circuit.network import pool_padding
 from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 from sffl_snn.model.neuron import noisy_window
-from sffl_snn.model.response import count_table, sample_counts
+from sffl_snn.model.response import WINDOWS, Response
 
 Total = Callable[[Tensor], Tensor]  # sums a tensor over the processes that share a batch
 
@@ -173,8 +173,12 @@ class RateBlock(NeuronBlock):
     def forward(self, rates: Tensor) -> Tensor:
         """Spikes per step, [image, channel, y, x] in and out."""
         drive = self.drive(rates)
-        table = count_table(self.steps, 1 - self.leak, self.phase, self.membrane)
-        silent = 1 - sample_counts(table.to(drive.device), drive.detach()) / self.steps
+        response = Response(self.steps, 1 - self.leak, self.phase, self.membrane)
+        return self.respond(drive, response, torch.randint_like(drive, WINDOWS, dtype=torch.int32))
+
+    def respond(self, drive: Tensor, response: Response, draws: Tensor) -> Tensor:
+        """The pooled rates at a drive, given a random draw for each neuron."""
+        silent = 1 - response.counts(drive.detach(), draws) / response.steps
         # The OR of independent spike trains is silent when all of them are.
         pooled = 1 - (self.mean_pool(silent.clamp(min=1e-9).log()) * self.pool**2).exp()
         if not drive.requires_grad:

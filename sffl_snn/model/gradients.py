@@ -14,13 +14,38 @@ def straight_through(value: Tensor, smooth: Tensor) -> Tensor:
 
 
 def with_rate_gradient(counts: Tensor, drive: Tensor, steps: int) -> Tensor:
-    """`counts`, with the gradient of steps · softplus(drive). They may have a trial axis more."""
+    """`counts`, with the gradient of steps · softplus(drive). One drive may serve all trials."""
     return _RateGradient.apply(counts, drive, steps)
 
 
 def sum_of_squares(values: Tensor) -> Tensor:
     """[channel] from [place, channel]."""
     return _SumOfSquares.apply(values)
+
+
+def weighted_sums(weights: Tensor, features: Tensor) -> Tensor:
+    """[row, class] from weights [class, feature] and features [row, feature] of any type."""
+    if features.is_floating_point():
+        return (weights @ features.T).T  # twice as fast as features @ weights.T
+    return _WeightedSums.apply(weights, features)
+
+
+class _WeightedSums(torch.autograd.Function):
+    """Widens a few columns at a time, which on a CPU keeps them in the cache."""
+
+    @staticmethod
+    def forward(context: Any, weights: Tensor, features: Tensor) -> Tensor:
+        context.save_for_backward(features)
+        sums, width = weights.new_zeros(len(weights), len(features)), _piece(features.T)
+        for some, columns in zip(weights.split(width, 1), features.split(width, 1), strict=True):
+            sums.addmm_(some, columns.to(weights.dtype).T)
+        return sums.T
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        (features,) = context.saved_tensors
+        pieces = features.split(_piece(features.T), 1)
+        return torch.cat([gradient.T @ columns.to(gradient.dtype) for columns in pieces], 1), None
 
 
 class _RateGradient(torch.autograd.Function):
@@ -34,7 +59,8 @@ class _RateGradient(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, None]:  # type: ignore[override]
         (drive,) = context.saved_tensors
         slope = (drive * _SHARPNESS).sigmoid_().mul_(context.steps)
-        trials = gradient.unbind() if gradient.ndim > drive.ndim else (gradient,)
+        shared = gradient.shape != drive.shape
+        trials = gradient.unbind() if shared else (gradient,)
         return None, slope.mul_(sum(trials[1:], trials[0])), None
 
 
@@ -42,9 +68,13 @@ class _SumOfSquares(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
         context.save_for_backward(values)
-        rows = max(1, 2**18 // values.shape[1]) if values.is_cpu else len(values)  # in the cache
-        return torch.stack([part.square().sum(0) for part in values.split(rows)]).sum(0)
+        return torch.stack([part.square().sum(0) for part in values.split(_piece(values))]).sum(0)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
         return context.saved_tensors[0] * (2 * gradient)
+
+
+def _piece(matrix: Tensor) -> int:
+    """How many of its rows to take at once."""
+    return max(1, 2**18 // matrix.shape[1]) if matrix.is_cpu else len(matrix)

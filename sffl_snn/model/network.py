@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from sffl_chip.circuit import Layer
 from sffl_chip.circuit.network import Shape, pooled_size
 from sffl_chip.circuit.noise import presented_inputs
-from sffl_chip.circuit.stream import window_keys
+from sffl_chip.circuit.stream import Source, neuron_table, step_keys, window_keys
 from sffl_snn.engine import Engine
+from sffl_snn.engine.stream import as_bits, draw
 from sffl_snn.model.blocks import (
     Block,
     NeuronBlock,
@@ -23,6 +24,7 @@ from sffl_snn.model.blocks import (
 from sffl_snn.model.gradients import with_rate_gradient
 from sffl_snn.model.levels import NoiseLevels, noise_levels
 from sffl_snn.model.quantise import quantise
+from sffl_snn.model.response import WINDOWS, Response
 from sffl_snn.recipes.schema import NoiseSettings, Recipe, of_block
 from sffl_snn.seeds import seeded_torch
 
@@ -43,12 +45,20 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def counts(
-        self, inputs: np.ndarray, *, trials: int, seed: int, learners: range | None = None
+        self,
+        inputs: np.ndarray,
+        *,
+        trials: int,
+        seed: int,
+        learners: range | None = None,
+        steps: int | None = None,
+        noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
         """Each block's counts [trial, image, channel, y, x] for encoded images.
 
         With `learners`, the pass ends after those blocks. They update their statistics, and
-        their counts carry gradients to them and to no other block.
+        their counts carry gradients to them and to no other block. `steps` and `noise` replace
+        the recipe's.
         """
 
     def layers(self) -> tuple[Layer, ...]:
@@ -78,10 +88,16 @@ class Network(nn.Module, ABC):
             **chosen("kernel", "pool", "separable", "gain", "offset", "leak"),
         )
 
-    def _shown(self, inputs: np.ndarray, trials: int, seed: int) -> Tensor:
-        """The first block's mean input in each window, [trial, image, channel, y, x]."""
-        windows = window_keys(inputs, seed, trials)
-        shown = presented_inputs(self.noise(0).rounded(0), inputs, windows, self.steps)
+    def _shown(
+        self, inputs: np.ndarray, windows: np.ndarray, steps: int, noise: NoiseSettings | None
+    ) -> Tensor:
+        """The first block's mean input in each window, [trial, image, channel, y, x].
+
+        It has one trial if all are the same.
+        """
+        levels = self.noise(0, noise).rounded(0)
+        windows = windows if levels.quantum or levels.dropout else windows[:1]
+        shown = presented_inputs(levels, inputs, windows, steps)
         return torch.tensor(shown, device=self.engine.device).float().mean(2)
 
 
@@ -90,31 +106,41 @@ class SpikingNetwork(Network):
 
     def __init__(self, recipe: Recipe, shape: Shape, engine: Engine) -> None:
         super().__init__(recipe, shape, engine)
-        self._rounded: dict[int, Layer] = {}  # a frozen block is rounded once
+        self._rounded: dict[int, dict[NoiseLevels, Layer]] = {}  # a frozen block is rounded once
 
     def layers(self) -> tuple[Layer, ...]:
         return tuple(map(self.layer, range(len(self.blocks))))
 
-    def layer(self, index: int) -> Layer:
-        if index not in self._rounded:
+    def layer(self, index: int, noise: NoiseSettings | None = None) -> Layer:
+        rounded, levels = self._rounded.setdefault(index, {}), self.noise(index, noise)
+        if levels not in rounded:
             layer = quantise(self.blocks[index], self.shapes[index][1:], graded=index == 0)
-            self._rounded[index] = replace(layer, noise=self.noise(index).rounded(layer.threshold))
-        return self._rounded[index]
+            rounded[levels] = replace(layer, noise=levels.rounded(layer.threshold))
+        return rounded[levels]
 
     def counts(
-        self, inputs: np.ndarray, *, trials: int, seed: int, learners: range | None = None
+        self,
+        inputs: np.ndarray,
+        *,
+        trials: int,
+        seed: int,
+        learners: range | None = None,
+        steps: int | None = None,
+        noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
-        depth = learners.stop if learners else len(self.blocks)
-        layers = [self.layer(index) for index in range(depth)]
-        counts = self.engine.run(layers, inputs, steps=self.steps, trials=trials, seed=seed).counts
+        steps, depth = steps or self.steps, learners.stop if learners else len(self.blocks)
+        layers = [self.layer(index, noise) for index in range(depth)]
+        counts = self.engine.run(layers, inputs, steps=steps, trials=trials, seed=seed).counts
         for index in learners or ():
             if index == 0:
-                rates = self._shown(inputs, trials, seed).mean(0)
+                rates = self._shown(inputs, window_keys(inputs, seed, trials), steps, noise)
             else:
-                rates = counts[index - 1].float().mean(0) / self.steps
+                rates = counts[index - 1] / steps
+            if not self.recipe.learning.per_trial:
+                rates = rates.mean(0, keepdim=True)
             block: NeuronBlock = self.blocks[index].train()
-            drive = block.drive(rates, pooled=True)
-            counts[index] = with_rate_gradient(counts[index], drive, self.steps)
+            drive = block.drive(rates.flatten(0, 1), pooled=True).unflatten(0, rates.shape[:2])
+            counts[index] = with_rate_gradient(counts[index], drive, steps)
             block.eval()
             del self._rounded[index]
         return counts
@@ -124,17 +150,38 @@ class RateNetwork(Network):
     """Rate or ReLU blocks, whose output times the window length stands for a count."""
 
     def counts(
-        self, inputs: np.ndarray, *, trials: int, seed: int, learners: range | None = None
+        self,
+        inputs: np.ndarray,
+        *,
+        trials: int,
+        seed: int,
+        learners: range | None = None,
+        steps: int | None = None,
+        noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
-        signal, counts = self._shown(inputs, trials, seed).flatten(0, 1), []
-        with seeded_torch(seed, "counts"):
-            for index, block in enumerate(self.blocks[: learners.stop if learners else None]):
-                learning = index in (learners or ())
-                with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
-                    signal = block.train(learning)(signal)
-                block.eval()
-                counts.append(signal.unflatten(0, (trials, -1)) * self.steps)
+        steps, windows, counts = steps or self.steps, window_keys(inputs, seed, trials), []
+        signal = self._shown(inputs, windows, steps, noise).expand(trials, -1, -1, -1, -1)
+        signal = signal.flatten(0, 1)
+        for index, block in enumerate(self.blocks[: learners.stop if learners else None]):
+            learning = index in (learners or ())
+            with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
+                block.train(learning)
+                if isinstance(block, RateBlock):
+                    levels, drive = self.noise(index, noise), block.drive(signal)
+                    response = Response(steps, 1 - block.leak, levels.phase, levels.membrane)
+                    signal = block.respond(drive, response, _draws(windows, index, drive))
+                else:
+                    signal = block(signal)
+            block.eval()
+            counts.append(signal.unflatten(0, (trials, -1)) * steps)
         return counts
+
+
+def _draws(windows: np.ndarray, block: int, drive: Tensor) -> Tensor:
+    """One for each drive, from the circuits' noise stream, so that no batch affects them."""
+    keys = as_bits(step_keys(windows.ravel(), block, 1)[:, Source.PHASE, 0])
+    table = as_bits(neuron_table(tuple(drive.shape[1:])))
+    return draw(table.to(drive.device), keys.to(drive.device), WINDOWS)
 
 
 def make_network(recipe: Recipe, shape: Shape, engine: Engine) -> Network:

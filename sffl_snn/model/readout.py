@@ -12,7 +12,7 @@ from sffl_chip.circuit.network import Shape
 from sffl_chip.circuit.ranges import WEIGHT_LIMIT
 from sffl_snn.engine.readout import cell_sums
 from sffl_snn.model.blocks import Total
-from sffl_snn.model.gradients import straight_through
+from sffl_snn.model.gradients import straight_through, weighted_sums
 from sffl_snn.recipes.schema import ReadoutSettings, of_block
 
 # Y starts well above zero, where Y² is monotonic and its slope is 2·_START.
@@ -71,7 +71,7 @@ class LinearReadout(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Scores [image, class] from features [trial, image, feature]."""
         levels, scale, bias = self._rounded()
-        sums = (levels @ features.flatten(0, 1).T).T  # twice as fast as features @ levels.T
+        sums = weighted_sums(levels, features.flatten(0, 1))
         outputs = sums.unflatten(0, features.shape[:2]) * scale + bias
         return (outputs.square() if self.score == "square" else outputs).mean(0)
 

@@ -1,6 +1,7 @@
 """The noisy neuron's response to a steady drive, tabulated by running it."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +11,21 @@ from sffl_snn.model.neuron import NoisyLIF
 # Drives, in thresholds a step. Beyond these a neuron is silent, or fires at every step.
 LOWEST, HIGHEST, POINTS = -1.0, 2.0, 769
 WINDOWS = 1024
+
+
+class Response(NamedTuple):
+    """A `NoisyLIF`, and the length of its window."""
+
+    steps: int
+    beta: float
+    phase: float
+    membrane: float
+
+    def counts(self, drive: Tensor, draws: Tensor) -> Tensor:
+        """For each drive, the count in the window that its draw, below WINDOWS, picks."""
+        row = (drive - LOWEST) * ((POINTS - 1) / (HIGHEST - LOWEST))
+        row = row.round_().clamp_(0, POINTS - 1).long()
+        return count_table(*self).to(drive.device).take(row.mul_(WINDOWS).add_(draws))
 
 
 @lru_cache(maxsize=16)
@@ -24,9 +40,3 @@ def count_table(steps: int, beta: float, phase: float, membrane: float) -> Tenso
             spikes, potential = neuron.advance(drive, potential, first=step == 0)
             counts += spikes
     return counts
-
-
-def sample_counts(table: Tensor, drive: Tensor) -> Tensor:
-    """For each drive, the count of one random window."""
-    row = ((drive - LOWEST) * ((POINTS - 1) / (HIGHEST - LOWEST))).round_().clamp_(0, POINTS - 1)
-    return table.take(row.long().mul_(WINDOWS).add_(torch.randint_like(row, WINDOWS).long()))

@@ -22,7 +22,6 @@ class _When(Table):
     """Settings that apply only to some data."""
 
     colour: bool | None = None
-    sparse: bool | None = None
     min_classes: int = 0
     set: dict[str, Any]
 
@@ -35,7 +34,6 @@ def load_recipe(
     settings: Settings | None = None,
     *,
     colour: bool = False,
-    sparse: bool = False,
     classes: int = 0,
 ) -> Recipe:
     """The keywords are the data's `traits`, and choose among the recipe's [[when]] tables."""
@@ -44,15 +42,14 @@ def load_recipe(
         cases = _CASES.validate_python(tables.pop("when", []))
     except ValidationError as error:
         raise UserError(
-            f"In {source}, each [[when]] table takes colour, sparse, min_classes and "
+            f"In {source}, each [[when]] table takes colour, min_classes and "
             f"set.KEY = VALUE: {error.errors()[0]['msg'].lower()}."
         ) from error
     values = dict(flatten(tables))
     for case in cases:
         if "input.size" in dict(flatten(case.set)):
             raise UserError(f"In {source}, [[when]] cannot set input.size: the data is read first.")
-        alike = case.colour in (None, colour) and case.sparse in (None, sparse)
-        if alike and classes >= case.min_classes:
+        if case.colour in (None, colour) and classes >= case.min_classes:
             values.update(flatten(case.set))
     values.update(flatten(settings or {}))
     try:

@@ -60,7 +60,7 @@ class NetworkSettings(Table):
     blocks: Literal["spiking", "rate", "relu"] = "spiking"
     channels: PerBlock[Annotated[int, Field(ge=1, le=4096)]] = (32, 128, 256)
     kernel: PerBlock[Side] = (5, 3)
-    separable: PerBlock[bool] = (False, True)
+    separable: PerBlock[bool] = (False,)
     pool: PerBlock[Annotated[int, Field(ge=1, le=MAX_POOL)]] = (2,)
     steps: Steps = 16
     leak: PerBlock[Share] = (0.0,)
@@ -90,18 +90,30 @@ class MismatchSettings(Table):
 
 
 class LearningSettings(Table):
-    rule: Literal["ed", "backprop"] = "ed"
-    updates: Annotated[int, Field(ge=0)] = 300  # of each block, in each round
+    rule: Literal["trial_ed", "ed", "backprop", "custom"] = "trial_ed"
+    updates: Annotated[int, Field(ge=0)] = 200  # of each block, in each round
     rounds: Count = 1
-    batch: Annotated[int, Field(ge=2, le=4096)] = 64
+    batch: Annotated[int, Field(ge=2, le=4096)] = 16
     trials: Trials = 2
+    steps: Steps | None = None  # of a window while a block learns; by default the rule's
     rate: PerBlock[Share] = (0.02,)
     pointwise_share: Share = 1.0  # of the rate, for a separable block's 1×1 weights
     weight_decay: Share = 0.01
-    alpha: Share = 0.5
-    projection: PerBlock[Count | Literal["random", "none"]] = (30, 20, 10)
+    alpha: PerBlock[Share] = (0.5,)
+    projection: PerBlock[Count | Literal["full", "random", "none"]] = ("full",)
     centred: bool = False
     group_by_label: bool = False
+
+    @model_validator(mode="after")
+    def _check_rule(self) -> "LearningSettings":
+        if self.group_by_label and self.per_trial:
+            raise ValueError("learning.group_by_label needs the paper's loss, learning.rule=ed")
+        return self
+
+    @property
+    def per_trial(self) -> bool:
+        """Whether each trial's gradient goes through its own input, and not through their mean."""
+        return self.rule in ("trial_ed", "custom")
 
 
 class ReadoutSettings(Table):
@@ -119,7 +131,7 @@ class ReadoutSettings(Table):
     whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of each block's channels, as a share
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    calibrated: bool = False  # scale the scores, so that their softmax is a true confidence
+    calibrated: bool = True  # scale the scores, so that their softmax is a true confidence
 
 
 class TestSettings(Table):

@@ -23,7 +23,7 @@ from sffl_snn.data.limits import check_memory
 from sffl_snn.engine import Response
 from sffl_snn.engine.readout import cell_sums, readout_sums
 from sffl_snn.model.levels import noise_levels
-from sffl_snn.model.network import Network, make_network
+from sffl_snn.model.network import Network
 from sffl_snn.recipes import Recipe, Settings, load_recipe
 from sffl_snn.recipes.schema import NoiseSettings, of_block
 from sffl_snn.runs.classification import count_seen
@@ -276,14 +276,7 @@ class Run:
                 layers = self.circuit.layers
                 yield inputs, engine.run(layers, inputs, steps=self.steps, trials=trials, seed=seed)
             else:
-                counts = self._test_network.counts(inputs, trials=trials, seed=seed)
+                counts = self.network.counts(
+                    inputs, trials=trials, seed=seed, steps=self.steps, noise=self.recipe.test_noise
+                )
                 yield inputs, Response(counts, [], [], [])
-
-    @cached_property
-    def _test_network(self) -> Network:
-        """Rate blocks under the [test] settings."""
-        changes = {"noise": self.recipe.test_noise.model_dump(), "network.steps": self.steps}
-        recipe = load_recipe(self.recipe, changes)
-        network = make_network(recipe, self.network.shapes[0], self.network.engine)
-        network.load_state_dict(self.network.state_dict())
-        return network

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from typing import Any
 
 from torch import nn
@@ -11,8 +10,8 @@ from torch import nn
 from sffl_chip.circuit import Readout
 from sffl_chip.progress import progress_bar
 from sffl_snn.learning import ranks
-from sffl_snn.learning.confidence import TwinnedReadoutStage, calibrated
-from sffl_snn.learning.local import BlockStage
+from sffl_snn.learning.confidence import CalibratedReadoutStage, make_judge
+from sffl_snn.learning.local import BlockStage, LocalLoss
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.learning.supervised import BackpropStage, ReadoutStage
 from sffl_snn.model.network import Network
@@ -24,11 +23,24 @@ log = logging.getLogger("sffl_snn")
 
 
 class Trainer:
-    def __init__(self, network: Network, everything: Examples, labelled: Examples) -> None:
+    def __init__(
+        self,
+        network: Network,
+        everything: Examples,
+        labelled: Examples,
+        loss: LocalLoss | None = None,
+    ) -> None:
+        recipe = network.recipe
         self.network, self.everything, self.labelled = network, everything, labelled
-        self.readout = LinearReadout(network.shapes[1:], labelled.classes, network.recipe.readout)
+        self.loss = loss
+        self.readout = LinearReadout(network.shapes[1:], labelled.classes, recipe.readout)
         self.readout.to(network.engine.device)
-        self.twin = deepcopy(self.readout) if network.recipe.readout.calibrated else None
+        self.modules: dict[str, nn.Module] = {"network": network, "readout": self.readout}
+        if recipe.readout.calibrated:
+            self.modules["twin"] = judge = make_judge(self.readout, labelled, recipe.seed)
+            self.last: ReadoutStage = CalibratedReadoutStage(network, labelled, self.readout, judge)
+        else:
+            self.last = ReadoutStage(network, labelled, self.readout)
         self.metrics: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         for block in network.blocks:
@@ -40,7 +52,7 @@ class Trainer:
             header, arrays = resumed
             first_stage, first_update = header["position"]
             self.metrics, self.warnings = header["metrics"], header["warnings"]
-            for name, module in self._modules().items():
+            for name, module in self.modules.items():
                 module.load_state_dict(tensors_under(name, arrays))
         else:  # the first weights may be another run's
             save(self._checkpoint(0, 0, None))
@@ -72,12 +84,7 @@ class Trainer:
             save(self._checkpoint(index + 1, 0, None))
 
     def rounded_readout(self) -> Readout:
-        readout = self.readout.quantise(self.network.steps)
-        return calibrated(readout, self.twin, self.network, self.labelled) if self.twin else readout
-
-    def _modules(self) -> dict[str, nn.Module]:
-        modules = {"network": self.network, "readout": self.readout, "twin": self.twin}
-        return {name: module for name, module in modules.items() if module}
+        return self.last.rounded()
 
     def _stages(self) -> Iterator[Stage]:
         network, learning = self.network, self.network.recipe.learning
@@ -87,15 +94,12 @@ class Trainer:
             examples = self.labelled if learning.group_by_label else self.everything
             for round_ in range(learning.rounds):
                 for index in range(len(network.blocks)):
-                    yield BlockStage(network, examples, index, round_)
-        if self.twin:
-            yield TwinnedReadoutStage(network, self.labelled, self.readout, self.twin)
-        else:
-            yield ReadoutStage(network, self.labelled, self.readout)
+                    yield BlockStage(network, examples, index, round_, self.loss)
+        yield self.last
 
     def _checkpoint(self, index: int, update: int, stage: Stage | None) -> Saved:
         arrays: dict[str, Any] = {}
-        for name, module in self._modules().items():
+        for name, module in self.modules.items():
             arrays |= arrays_under(name, module.state_dict())
         if stage:
             for parameter, state in stage.optimiser.state_dict()["state"].items():

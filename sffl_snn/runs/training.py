@@ -15,6 +15,7 @@ from sffl_snn.data import DATA_DIR, UNLABELLED, Data, load_data
 from sffl_snn.data.splits import stratified_sample
 from sffl_snn.engine import EngineName, make_engine
 from sffl_snn.learning import ranks
+from sffl_snn.learning.local import LocalLoss
 from sffl_snn.learning.preparation import fit_encoder
 from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import Network, make_network
@@ -33,6 +34,7 @@ def train(
     settings: Settings | None = None,
     *,
     kind: Kind | None = None,
+    loss: LocalLoss | None = None,
     start: Run | str | Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -47,6 +49,9 @@ def train(
     {"noise.membrane": 0.2, "seed": 1}. `data` and `kind` are as `load_data` takes them. With
     `out` the run is checkpointed and saved in that folder. `start` is a run whose kernels the
     blocks begin with, even if its blocks are of another kind.
+
+    `loss` replaces the recipe's rule with your own. It gets one block's counts, as floats
+    [trial, image, channel, y, x], and gives the scalar tensor to minimise.
     """
     if resume and overwrite:
         raise UserError("A run can be resumed or overwritten, but not both.")
@@ -57,6 +62,10 @@ def train(
     size = load_recipe(recipe, settings).input.size
     data = load_data(data, data_dir=data_dir, size=size, kind=kind)
     recipe = load_recipe(recipe, settings, **data.traits())
+    if loss is not None:
+        recipe = load_recipe(recipe, {"learning.rule": "custom"})
+    elif recipe.learning.rule == "custom" and recipe.learning.updates:
+        raise UserError("learning.rule is 'custom': give its function, as train(..., loss=).")
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
     check_limits(recipe, data, executor.device)
@@ -79,7 +88,7 @@ def train(
                 folder.save_checkpoint(path, checkpoint, recipe, fingerprint)
 
         encoder = fit_encoder(data.train.images, recipe.input, data.format)
-        trainer = Trainer(network, *_examples(recipe, data, encoder))
+        trainer = Trainer(network, *_examples(recipe, data, encoder), loss)
         trainer.run(saved, save, progress)
         layers, readout = network.layers(), trainer.rounded_readout()
         trained = Circuit(encoder, layers, readout, data.classes, network.steps, seen=data.seen())

@@ -57,7 +57,7 @@ def study(
     name: str,
     data: Any,
     out: str | Path,
-    recipe: RecipeSource = "demo",
+    recipe: RecipeSource | None = None,
     settings: Settings | None = None,
     *,
     kind: Kind | None = None,
@@ -74,7 +74,8 @@ def study(
 ) -> Study:
     """Run a study in the folder `out`, without repeating what it already holds: docs/studies.md.
 
-    `data` and `kind` are as `load_data` takes them. The seeds count up from the recipe's.
+    `data` and `kind` are as `load_data` takes them. The recipe is `demo` unless given, or
+    `paper-spiking` for the study of the paper. The seeds count up from the recipe's.
     `validation` training images replace the test images, of which `limit` are used. `scheduler`
     is the address of a Dask cluster.
     """
@@ -83,6 +84,9 @@ def study(
     if jobs < 1:
         raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
     check_unedited()
+    recipe = recipe or ("paper-spiking" if name == "paper" else "demo")
+    if name == "paper":
+        settings = {"learning.rule": "ed", **(settings or {})}
     started, store = time.perf_counter(), Store(Path(out).expanduser())
     size = load_recipe(recipe, settings).input.size
     data = load_data(data, data_dir=data_dir, size=size, kind=kind)

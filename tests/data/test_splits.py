@@ -115,17 +115,3 @@ def test_test_labels_map_by_name():
     assert test.images.shape == (3, 1, 3, 2, 2)
     with pytest.raises(UserError, match="not in the training data: 'ant'"):
         load_test((images, ["dog", "ant", "dog"]), (1, 1, 4, 4), ("dog", "cat"))
-
-
-@pytest.mark.parametrize(("ground", "ink"), [(10, 200), (240, 30)])
-@pytest.mark.parametrize(("rows", "sparse"), [(1, True), (3, True), (4, False)])
-def test_sparse_images_are_two_thirds_plain_ground_of_any_shade(ground, ink, rows, sparse):
-    images = np.random.default_rng(0).integers(ground - 10, ground + 10, (6, 1, 1, 10, 10))
-    images[..., :rows, :] = ink
-    split = Split(images.astype(np.uint8), np.arange(6) % 2)
-    traits = Data(split, split, ("a", "b")).traits()
-    assert traits == {"colour": False, "sparse": sparse, "classes": 2}
-
-
-def test_pictures_of_clothes_are_not_sparse():
-    assert not load_data("sample").traits()["sparse"]

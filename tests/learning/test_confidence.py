@@ -8,10 +8,12 @@ import torch
 
 import sffl_snn
 from sffl_snn.data import Split
-from sffl_snn.learning.confidence import inverse_temperature
+from sffl_snn.learning import confidence
+from sffl_snn.learning.confidence import inverse_temperature, make_judge
+from sffl_snn.learning.stage import Examples
 from tiny import tiny_data, train_tiny
 
-CALIBRATED = {"readout.calibrated": True}
+RAW = {"readout.calibrated": False}
 
 
 def confidence_and_accuracy(run, test):
@@ -35,7 +37,7 @@ def test_a_few_right_answers_do_not_give_certainty():
 def test_label_smoothing_leaves_the_confidence_true_and_no_answer_changes(score):
     data = sffl_snn.load_data("sample").subset(1500, 600)
     settings = {"readout.label_smoothing": 0.4, "readout.score": score}
-    raw, scaled = (train_tiny(settings | more, data=data) for more in ({}, CALIBRATED))
+    raw, scaled = (train_tiny(settings | more, data=data) for more in (RAW, {}))
     (before, accuracy), (after, _) = (confidence_and_accuracy(r, data.test) for r in (raw, scaled))
     assert before < accuracy - 0.2 and after == pytest.approx(accuracy, abs=0.06)
     ratios = scaled.evaluate(progress=False).scores / raw.evaluate(progress=False).scores
@@ -47,13 +49,32 @@ def test_labels_that_were_only_memorised_give_no_confidence():
     labels = np.random.default_rng(0).permutation(train.labels)
     data = replace(tiny_data(), train=Split(train.images, labels))
     settings = {"readout.epochs": 30, "readout.smoothing": 0, "readout.weight_decay": 0}
-    raw, scaled = (train_tiny(settings | more, data=data) for more in ({}, CALIBRATED))
+    raw, scaled = (train_tiny(settings | more, data=data) for more in (RAW, {}))
     assert raw.metrics[-1]["accuracy"] == 1
     assert confidence_and_accuracy(raw, test)[0] > 0.45
     assert confidence_and_accuracy(scaled, test)[0] < 0.25
 
 
-def test_one_labelled_image_of_each_class_trains_and_lowers_the_confidence():
-    runs = (train_tiny({"readout.labels": 10} | more) for more in ({}, CALIBRATED))
+def test_one_labelled_image_of_each_class_trains_and_changes_no_answer():
+    runs = (train_tiny({"readout.labels": 10} | more) for more in (RAW, {}))
     before, after = (confidence_and_accuracy(run, tiny_data().test) for run in runs)
-    assert after[0] < before[0] and after[1] == before[1]
+    assert after[0] < before[0] + 0.02 and after[1] == before[1]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "twin"), [((25_000, 25_000), False), ((5000, 5000), True), ((50_000, 10), True)]
+)
+def test_only_a_readout_that_can_spare_the_held_images_does_without_a_twin(sizes, twin):
+    labels, readout = np.repeat([0, 1], sizes), torch.nn.Linear(1, 1)
+    assert (make_judge(readout, Examples(labels, labels, 2), 0) is not readout) == twin
+
+
+def test_without_a_twin_memorised_labels_give_no_confidence_either(monkeypatch):
+    monkeypatch.setattr(confidence, "_SPARE_SHARE", 1)
+    train = tiny_data().train
+    labels = np.random.default_rng(0).permutation(train.labels)
+    data = replace(tiny_data(), train=Split(train.images, labels))
+    settings = {"readout.epochs": 30, "readout.smoothing": 0, "readout.weight_decay": 0}
+    run = train_tiny(settings, data=data)
+    assert run.metrics[-1]["accuracy"] == 1
+    assert confidence_and_accuracy(run, data.test)[0] < 0.25

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sffl_snn import analysis, ed_terms, effective_dimensionality
-from sffl_snn.learning.ed import orthonormal_projection
+from sffl_snn.learning.ed import orthonormal_projection, trial_ed_terms
 
 # Values given by the loss of the paper's authors, which adds 1e-6 to the denominator.
 CASES = json.loads((Path(__file__).parents[1] / "fixtures/ed.json").read_text())
@@ -65,3 +65,31 @@ def test_half_precision_dense_layers_and_columns_of_labels_change_nothing():
     with torch.autocast("cpu", torch.float16):
         actual = ed_terms(counts.half().flatten(2), labels=labels[:, None])
     assert actual == ed_terms(counts, labels=labels)
+
+
+def test_trial_terms_of_a_case_worked_by_hand():
+    # Channels of variance 1 and 4 on which the trials agree, and one of variance 1 that is noise.
+    first = torch.tensor([[1, 2, 1], [1, -2, -1], [-1, 2, -1], [-1, -2, 1]]).repeat(2, 1)
+    second = first.clone()
+    second[4:, 2] *= -1
+    ed_c, ed_d = trial_ed_terms(torch.stack([first, second]) + 7)
+    assert (ed_c, ed_d) == pytest.approx((1 + 1 / 6, 25 / 17))
+    ed_c, ed_d = trial_ed_terms(torch.stack([first, second]), torch.eye(3)[1:])
+    assert (ed_c, ed_d) == pytest.approx((1 + 1 / 5, 1))
+    assert trial_ed_terms(first[None]) == pytest.approx((1, 36 / 18))
+
+
+@pytest.mark.parametrize("trials", [2, 3, 5])
+def test_noise_raises_trial_ed_c_and_leaves_ed_d(trials):
+    rng = torch.Generator().manual_seed(0)
+    signal = torch.randn(200, 6, 10, 10, generator=rng) * (torch.arange(6) < 3)[:, None, None]
+    noisy = signal + torch.randn(trials, *signal.shape, generator=rng)
+    assert trial_ed_terms(noisy) == pytest.approx((1 + 6 / 9, 3), abs=0.05)
+
+
+def test_trial_terms_have_true_gradients_and_finite_ones_in_silence():
+    counts = torch.rand(2, 5, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    assert torch.autograd.gradcheck(trial_ed_terms, (counts + counts[0] * 3).requires_grad_())
+    silent = torch.zeros(2, 5, 3, requires_grad=True)
+    sum(term.log() for term in trial_ed_terms(silent)).backward()
+    assert silent.grad.isfinite().all()

@@ -20,6 +20,7 @@ from sffl_snn.model.network import make_network
 from sffl_snn.recipes import load_recipe, parse_settings
 from tiny import TINY, TINY_OPTIONS, tiny_data, train_tiny, weights
 
+PAPERS = {"learning.rule": "ed"}
 KINDS = ["spiking", "rate", "relu"]
 
 
@@ -43,7 +44,7 @@ def test_no_gradient_and_no_change_reaches_another_block(kind):
 def test_blocks_never_see_the_labels_unless_asked():
     data = tiny_data()
     shuffled = replace(data, train=Split(data.train.images, np.roll(data.train.labels, 1)))
-    for settings, same in [({}, True), ({"learning.group_by_label": True}, False)]:
+    for settings, same in [({}, True), (PAPERS | {"learning.group_by_label": True}, False)]:
         blocks = [weights(train_tiny(settings, data=each))[0] for each in (data, shuffled)]
         assert (blocks[0] == blocks[1]) == same
 
@@ -55,14 +56,91 @@ def test_both_engines_give_the_same_updates():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_training_raises_ed_d_and_classifies(kind):
-    settings = {"network.blocks": kind, "learning.updates": 40, "learning.projection": 7}
+def test_the_papers_loss_raises_ed_d_and_classifies(kind):
+    settings = PAPERS | {"network.blocks": kind, "learning.updates": 40, "learning.projection": 7}
+    settings |= {"network.separable": [False, True]}
     if kind == "relu":  # so narrow a ReLU block leaves the plateau at an ED of 2 only slowly
         settings |= {"learning.centred": True, "learning.rate": 0.1}
     run = train_tiny(settings | {"readout.epochs": 10, "input.whitening_size": 5})
     ed_d = [entry["ed_d"] for entry in run.metrics if entry["stage"] == "block 2"]
     assert np.mean(ed_d[-5:]) > 1.2 * ed_d[0] and not run.warnings
     assert run.evaluate(progress=False).accuracy > 0.6
+
+
+@pytest.mark.parametrize("kind", ["spiking", "rate"])
+def test_the_default_rule_makes_trials_agree_and_channels_differ(kind):
+    run = train_tiny({"network.blocks": kind, "learning.updates": 60})
+    untrained = train_tiny({"network.blocks": kind, "learning.updates": 0})
+    images = tiny_data().test.images
+    (c_before, d_before), (c_after, d_after) = (
+        sffl_snn.trial_ed_terms(each.with_settings(trials=2, steps=1).counts(images)[1])
+        for each in (untrained, run)
+    )
+    assert c_after < c_before - 0.05 and d_after > 1.1 * d_before and not run.warnings
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [({}, 1), ({"noise.phase": [0.5, 1]}, 6), (PAPERS, 6), ({"learning.steps": 2}, 2)],
+)
+def test_a_block_learns_in_one_step_where_that_samples_its_rate(settings, steps):
+    network = make_network(load_recipe("demo", TINY | settings), (1, 28, 28), make_engine())
+    assert BlockStage(network, None, 1).steps == steps
+
+
+def test_each_trials_gradient_goes_through_its_own_input():
+    network = train_tiny({"learning.updates": 0}).network
+    inputs = np.random.default_rng(0).integers(-20, 20, (4, 1, 1, 28, 28)).astype(np.int8)
+    block, seen = network.blocks[1], []
+    drive = block.drive
+    block.drive = lambda rates, pooled: seen.append(rates) or drive(rates, pooled)
+    spikes, _ = network.counts(inputs, trials=2, seed=0, learners=range(1, 2), steps=1)
+    assert not torch.equal(spikes[0], spikes[1])
+    assert torch.equal(seen[0], spikes.flatten(0, 1).float())
+
+
+def test_a_users_loss_trains_the_blocks_and_is_recorded(tmp_path):
+    def ours(counts):
+        ed_c, ed_d = sffl_snn.trial_ed_terms(counts)
+        return 0.5 * 3.0 * ed_c.log() - 0.5 * ed_d.log()
+
+    plain = {"learning.projection": "none"}
+    same = train_tiny(plain, tmp_path, loss=ours)
+    assert weights(same) == weights(train_tiny(plain))
+    assert weights(same) != weights(train_tiny(plain, loss=lambda counts: -counts.var()))
+    assert sffl_snn.load(tmp_path).recipe.learning.rule == "custom"
+    with pytest.raises(UserError, match="give its function"):
+        train_tiny({"learning.rule": "custom"})
+    for wrong in (lambda counts: counts.sum(0), lambda counts: counts.detach().sum(), len):
+        with pytest.raises(UserError, match="one number as a tensor"):
+            train_tiny(loss=wrong)
+
+
+def test_rate_blocks_give_an_image_the_same_counts_in_any_batch():
+    run, images = train_tiny({"network.blocks": "rate"}), tiny_data().test.images
+    forwards, backwards = run.features(images), run.features(images[:20][::-1])
+    assert np.mean(forwards[:20] != backwards[::-1]) < 1e-3  # floats may round otherwise
+    assert np.mean(forwards != run.features(images, seed=1)) > 0.1
+
+
+def test_a_small_class_counts_as_much_as_a_large_one():
+    data = sffl_snn.load_data("sample")
+    shirts, tops = (data.train.images[data.train.labels == label] for label in (6, 0))
+    images = np.concatenate([tops[:400], shirts[:20]])
+    test = data.test.take(np.isin(data.test.labels, (0, 6)))
+    pair = images, np.arange(420) // 400, test.images, test.labels // 6
+    result = train_tiny(data=sffl_snn.load_data(pair)).evaluate(progress=False)
+    assert np.mean(result.scores[result.labels == 1].argmax(1)) > 0.4 and result.accuracy > 0.65
+
+
+@pytest.mark.parametrize("kind", ["spiking", "rate"])
+def test_the_readout_is_fitted_under_the_test_noise(kind):
+    loud = {"network.blocks": kind, "noise.membrane": 1, "learning.updates": 0}
+    quiet = {"test.noise.scale": 0}
+    fitted, unfitted = train_tiny(loud | quiet), train_tiny(loud).with_settings(quiet)
+    assert weights(fitted)[0] == weights(unfitted)[0] and not fitted.noise_warning
+    better, worse = (run.evaluate(progress=False).accuracy for run in (fitted, unfitted))
+    assert better > worse + 0.1
 
 
 @pytest.mark.parametrize(
@@ -75,7 +153,7 @@ def test_training_raises_ed_d_and_classifies(kind):
     ],
 )
 def test_a_recipe_that_fails_is_told_so(settings, message, caplog):
-    run = train_tiny(settings | {"learning.projection": 7})
+    run = train_tiny(settings)
     assert message in " ".join(run.warnings) and message in caplog.text
 
 
@@ -145,7 +223,8 @@ def test_rate_weights_carry_into_a_spiking_network():
 
 
 @pytest.mark.parametrize(
-    ("setting", "expected"), [(5, [5, 5]), ([6, 99], [6, 16]), ("none", [None, None])]
+    ("setting", "expected"),
+    [("full", [8, 16]), (5, [5, 5]), ([6, 99], [6, 16]), ("none", [None, None])],
 )
 def test_projection_schemes(setting, expected):
     recipe = load_recipe("demo", TINY | {"learning.projection": setting})
@@ -188,6 +267,7 @@ def test_the_cache_loses_nothing(budget, slab, monkeypatch):
     monkeypatch.setattr(cache, "_SLAB", slab)
     store = cache.FeatureCache(torch.device("cpu"), budget)
     batches = [torch.tensor([[0.0, 1, top]]) for top in (255, 256, 0.5, 7)]
+    batches[0] = batches[0].byte()
     for key, features in enumerate(batches):
         store[key] = features
     assert all(torch.equal(store[key], features) for key, features in enumerate(batches))
@@ -201,8 +281,8 @@ def test_the_cache_takes_memory_only_as_it_fills():
     store.close()
 
 
-@pytest.mark.parametrize("grouped", ["false", "true"])
-def test_two_ranks_give_the_one_process_update(grouped, tmp_path):
+@pytest.mark.parametrize("rule", [{}, PAPERS, PAPERS | {"learning.group_by_label": True}])
+def test_two_ranks_give_the_one_process_update(rule, tmp_path):
     # Adam hides a gradient's scale, so the gradients themselves are compared.
     script = tmp_path / "update.py"
     script.write_text(f"""
@@ -221,7 +301,7 @@ Stage.update = recorded
 with ranks.joined("cpu"):
     settings = {{"learning.rate": 0, "readout.rate": 0, "readout.whitening": 0.8}}
     settings |= {{"learning.updates": 2, "learning.batch": 15, "readout.calibrated": True}}
-    train_tiny(settings | {{"learning.group_by_label": {grouped.title()}}})
+    train_tiny(settings | {rule})
     torch.save(gradients, f"{{sys.argv[1]}}.{{ranks.rank()}}")
 """)
     run([str(script), str(tmp_path / "one")])

@@ -21,17 +21,19 @@ def test_settings_win_over_when_tables_which_win_over_the_rest():
     assert load_recipe("paper", {"input.shift": 1}, colour=True).input.shift == 1
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-def test_best_never_flips_grey_images_which_may_be_writing(sparse):
-    assert not load_recipe("best", sparse=sparse).input.flip
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize("name", sorted(set(BUNDLED) - {"paper"}))
+def test_no_spiking_recipe_mirrors_unasked_and_all_calibrate(name, colour):
+    recipe = load_recipe(name, colour=colour, classes=100)
+    assert not recipe.input.flip and recipe.readout.calibrated
 
 
 def test_a_when_table_needs_all_of_its_conditions(tmp_path):
-    (tmp_path / "r.toml").write_text("[[when]]\ncolour = false\nsparse = true\nset.seed = 7")
+    (tmp_path / "r.toml").write_text("[[when]]\ncolour = false\nmin_classes = 5\nset.seed = 7")
     seeds = [
-        load_recipe(tmp_path / "r.toml", colour=colour, sparse=sparse).seed
+        load_recipe(tmp_path / "r.toml", colour=colour, classes=classes).seed
         for colour in (False, True)
-        for sparse in (False, True)
+        for classes in (4, 5)
     ]
     assert seeds == [0, 7, 0, 0]
 
@@ -62,6 +64,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
         ({"learning.rate": float("nan")}, "learning.rate cannot be nan"),
         ({"learning.projection": "all"}, "learning.projection cannot be 'all'"),
         ({"network.blocks": "rate", "noise.failure": 0.1}, "noise.failure needs spiking blocks"),
+        ({"learning.group_by_label": True}, "needs the paper's loss, learning.rule=ed"),
         ({"noise.scale": 100}, "noise of block 1 can reach"),
         ({"network.channels": 4096, "learning.batch": 4096, "learning.trials": 1024}, "GB"),
     ],
