@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sffl_snn.model.blocks import SpikingBlock as SpikingBlock
     from sffl_snn.model.neuron import NoisyLIF as NoisyLIF
     from sffl_snn.model.neuron import reset as reset
-    from sffl_snn.runs.folder import load as load
+    from sffl_snn.runs.deployed import load as load
     from sffl_snn.runs.run import Run as Run
     from sffl_snn.runs.simulation import simulate as simulate
     from sffl_snn.runs.training import train as train
@@ -34,7 +34,7 @@ _HOMES = {
     "UserError": "sffl_chip.errors",
     "ed_terms": "sffl_snn.learning.ed",
     "effective_dimensionality": "sffl_snn.learning.ed",
-    "load": "sffl_snn.runs.folder",
+    "load": "sffl_snn.runs.deployed",
     "load_data": "sffl_snn.data",
     "report": "sffl_snn.studies.report",
     "reset": "sffl_snn.model.neuron",

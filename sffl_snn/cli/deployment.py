@@ -3,17 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 import sffl_snn
 from sffl_snn.cli import options
 from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_line, emit, verification_line
 
-Network = Annotated[Path, Argument(metavar="RUN|FILE", help="A circuit file, or a run's folder.")]
-
 
 def export(
-    run: options.RunFolder,
+    run: options.Network,
     out: Annotated[Path, Option(help="The file to write.")],
     kind: Annotated[Literal["circuit", "nir"], Option("--format")] = "circuit",
     assignments: options.Assignments = None,
@@ -35,7 +33,7 @@ def export(
 
 
 def simulate(
-    network: Network,
+    network: options.Network,
     data: options.Data,
     limit: options.Limit = None,
     trials: options.Trials = None,
@@ -63,7 +61,7 @@ def simulate(
 
 
 def inspect(
-    network: Network,
+    network: options.Network,
     data: options.OptionalData = None,
     chip: Annotated[Path | None, Option(help="Your own chip's profile, as TOML.")] = None,
     limit: options.Limit = 200,

@@ -9,7 +9,7 @@ from typer import Argument, Option
 DATA_HELP = "sample, mnist, fashion-mnist, cifar10, cifar100, or a folder, .npz or CSV of your own."
 DEFAULT_DATA_DIR = Path("~/.cache/sffl-snn")
 
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run.")]
+Network = Annotated[Path, Argument(metavar="RUN|FILE", help="A run's folder, or a circuit file.")]
 Data = Annotated[str, Option(help=DATA_HELP)]
 OptionalData = Annotated[str | None, Option(help=f"{DATA_HELP} By default, the run's.")]
 Kind = Annotated[

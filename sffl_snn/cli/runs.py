@@ -82,7 +82,7 @@ def train(
 
 
 def evaluate(
-    run: options.RunFolder,
+    run: options.Network,
     data: options.OptionalData = None,
     limit: options.Limit = None,
     trials: options.Trials = None,
@@ -104,7 +104,7 @@ def evaluate(
 
 
 def predict(
-    run: options.RunFolder,
+    run: options.Network,
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files.")],
     trials: options.Trials = None,
     seed: options.Seed = 0,

@@ -1,8 +1,10 @@
 """One block's noise in physical units, and its rounding to a Circuit's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sffl_chip.circuit import Noise
+from sffl_chip.circuit import Layer, Noise
 from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.network import CERTAIN
 from sffl_chip.circuit.stream import BELL_REACH
@@ -29,7 +31,7 @@ class NoiseLevels:
         current = 3**0.5 * (self.membrane + self.shared) + BELL_REACH * self.gaussian
         return self.phase + max(current, 3**0.5 * self.threshold)
 
-    def rounded(self, threshold: int) -> Noise:
+    def rounded(self, threshold: int, input_limit: int = INPUT_LIMIT) -> Noise:
         reach = 3**0.5 * threshold  # of a uniform draw whose standard deviation is one threshold
         return Noise(
             phase=round(self.phase * threshold),
@@ -38,7 +40,7 @@ class NoiseLevels:
             threshold=round(self.threshold * reach),
             delay=round(self.delay * CERTAIN),
             failure=round(self.failure * CERTAIN),
-            quantum=min(round(self.input), INPUT_LIMIT),
+            quantum=min(round(self.input), input_limit),
             dropout=round(self.dropout * CERTAIN),
             gaussian=round(self.gaussian * BELL_REACH * threshold),
         )
@@ -59,3 +61,21 @@ def noise_levels(noise: NoiseSettings, block: int, input_levels: float) -> Noise
         input=scaled((noise.input * input_levels, 0)),
         dropout=min(scaled((noise.dropout, 0)), 1),
     )
+
+
+def noise_settings(layers: Sequence[Layer]) -> NoiseSettings:
+    """Those that give the layers' own noise, with `input` as a share of the largest input."""
+
+    def of(source: str) -> tuple[float, ...]:
+        whole = NoiseLevels(**{source: 2**20})  # so large that rounding leaves the unit exact
+        units = (getattr(whole.rounded(layer.threshold), source) / 2**20 for layer in layers)
+        return tuple(
+            getattr(layer.noise, source) / (unit or 1)
+            for layer, unit in zip(layers, units, strict=True)
+        )
+
+    sources = "phase", "membrane", "gaussian", "shared", "threshold", "delay", "failure"
+    own: dict[str, Any] = {source: of(source) for source in sources}
+    first = layers[0]
+    own |= {"input": first.noise.quantum / first.input.limit, "dropout": of("dropout")[0]}
+    return NoiseSettings.model_construct(**own)

@@ -61,10 +61,6 @@ class Network(nn.Module, ABC):
         the recipe's.
         """
 
-    def layers(self) -> tuple[Layer, ...]:
-        """The blocks as a Circuit's integer layers, if they are spiking."""
-        return ()
-
     def noise(self, block: int, settings: NoiseSettings | None = None) -> NoiseLevels:
         return noise_levels(settings or self.recipe.noise, block, self.recipe.input.levels)
 

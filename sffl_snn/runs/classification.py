@@ -7,11 +7,15 @@ import numpy as np
 
 from sffl_chip.circuit import Circuit
 from sffl_snn.data import Split
+from sffl_snn.runs.periphery import Periphery
 
 
-def count_seen(circuit: Circuit, test: Split) -> int | None:
-    """How many test images are copies of training images. Format 1 kept no record of those."""
-    if circuit.encoder.format_1:
+def count_seen(circuit: Circuit | Periphery, test: Split) -> int | None:
+    """How many test images are copies of training images.
+
+    Format 1 and converted circuits keep no record of those.
+    """
+    if circuit.encoder.format_1 or not len(circuit.seen):
         return None
     return int(np.isin(test.fingerprints(), circuit.seen).sum())
 

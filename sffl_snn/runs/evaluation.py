@@ -9,17 +9,18 @@ import numpy as np
 
 from sffl_chip.budget import Activity, synaptic_events
 from sffl_chip.circuit import Circuit
-from sffl_chip.circuit.noise import frame_of_step, presented_inputs
+from sffl_chip.circuit.noise import frame_of_step, shown_inputs
 from sffl_chip.circuit.stream import window_keys
 from sffl_snn.data import Split, load_test
 from sffl_snn.runs.classification import Classification
+from sffl_snn.runs.periphery import Periphery
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 def images_to_test(
-    circuit: Circuit, data: Any, data_dir: str | Path, trained_on: str = ""
+    circuit: Circuit | Periphery, data: Any, data_dir: str | Path, trained_on: str = ""
 ) -> Split:
     taken, classes, seen = circuit.encoder.format, circuit.classes, circuit.seen
     return load_test(data, taken, classes, data_dir=data_dir, trained_on=trained_on, seen=seen)
@@ -43,7 +44,7 @@ class ActivityMeter:
         self, inputs: np.ndarray, seed: int, counts: Sequence["Tensor"], fired: Sequence["Tensor"]
     ) -> None:
         steps, windows = self.circuit.steps, window_keys(inputs, seed, self.circuit.trials)
-        shown = presented_inputs(self.circuit.layers[0].noise, inputs, windows, steps)
+        shown = shown_inputs(self.circuit.layers[0], inputs, windows, steps)
         self._windows += windows.size
         self._inputs += np.count_nonzero(shown, (0, 1))[frame_of_step(shown.shape[2], steps)].sum(0)
         self._spikes += [int(spikes.sum()) for spikes in fired]

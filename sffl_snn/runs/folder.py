@@ -10,6 +10,7 @@ import filelock
 import numpy as np
 import torch
 
+from sffl_chip.circuit import Circuit
 from sffl_chip.circuit.file import pack, unpack
 from sffl_chip.errors import UserError, reading
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
@@ -17,6 +18,7 @@ from sffl_snn.engine import Engine, EngineName, make_engine
 from sffl_snn.model.network import make_network
 from sffl_snn.recipes import Recipe, load_recipe, recipe_text
 from sffl_snn.recipes.schema import NoiseSettings
+from sffl_snn.runs.periphery import Periphery
 from sffl_snn.runs.run import Run
 
 FORMAT_VERSION = 2
@@ -48,7 +50,9 @@ def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu")
 
 def as_run(saved: Saved, engine: Engine) -> Run:
     header, arrays = saved
-    recipe, trained = load_recipe(Recipe(), header["recipe"]), unpack(header["circuit"], arrays)
+    recipe = load_recipe(Recipe(), header["recipe"])
+    read = unpack if recipe.network.blocks == "spiking" else Periphery.unpack
+    trained = read(header["circuit"], arrays)
     network = make_network(recipe, trained.encoder.shape[1:], engine)
     network.load_state_dict(tensors_under("network", arrays))
     fitted = NoiseSettings(**header["fitted_noise"]) if "fitted_noise" in header else recipe.noise
@@ -58,7 +62,7 @@ def as_run(saved: Saved, engine: Engine) -> Run:
 
 def save(run: Run, path: Path, data: int) -> None:
     """`data` is a checksum of the training data."""
-    circuit, arrays = pack(run.trained)
+    circuit, arrays = pack(run.trained) if isinstance(run.trained, Circuit) else run.trained.pack()
     header = {
         "recipe": run.recipe.to_dict(),
         "circuit": circuit,

@@ -18,10 +18,11 @@ from sffl_snn.learning import ranks
 from sffl_snn.learning.local import LocalLoss
 from sffl_snn.learning.preparation import fit_encoder
 from sffl_snn.learning.stage import Examples
-from sffl_snn.model.network import Network, make_network
+from sffl_snn.model.network import Network, SpikingNetwork, make_network
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
 from sffl_snn.runs import folder
 from sffl_snn.runs.limits import check_apart, check_limits
+from sffl_snn.runs.periphery import Periphery
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.trainer import Trainer
 
@@ -90,8 +91,10 @@ def train(
         encoder = fit_encoder(data.train.images, recipe.input, data.format)
         trainer = Trainer(network, *_examples(recipe, data, encoder), loss)
         trainer.run(saved, save, progress)
-        layers, readout = network.layers(), trainer.rounded_readout()
-        trained = Circuit(encoder, layers, readout, data.classes, network.steps, seen=data.seen())
+        trained: Circuit | Periphery
+        trained = Periphery(encoder, trainer.rounded_readout(), data.classes, data.seen())
+        if isinstance(network, SpikingNetwork):
+            trained = Circuit(layers=network.layers(), steps=network.steps, **vars(trained))
         records = trainer.metrics, trainer.warnings, data.source
         run = Run(recipe, network, trained, *records, fitted_noise=recipe.test_noise)
         if path:

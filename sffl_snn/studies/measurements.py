@@ -49,7 +49,7 @@ def accuracy_of(scores: np.ndarray, labels: np.ndarray) -> float:
 def firing_rates(run: Run, evaluation: Evaluation) -> np.ndarray:
     """Spikes per neuron and step: [block]."""
     assert evaluation.meter
-    neurons = [math.prod(layer.shape) for layer in run.trained.layers]
+    neurons = [math.prod(layer.shape) for layer in run.circuit.layers]
     return np.divide(evaluation.meter.activity.spikes, neurons) / evaluation.steps
 
 

@@ -18,7 +18,8 @@ from sffl_chip.circuit.ranges import check_ranges
 from sffl_chip.errors import UserError
 from sffl_chip.storage import check_replaceable, load_arrays, save_arrays
 
-Header, Arrays = dict[str, Any], dict[str, np.ndarray]
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
 
 FORMAT_VERSION = 2
 _KINDS: dict[str, dict[str, type]] = {  # for each field of a Layer
@@ -52,7 +53,7 @@ def pack(circuit: Circuit) -> tuple[Header, Arrays]:
         "trials": circuit.trials,
         "encoder": encoder,
         "layers": [_pack_layer(layer, n, arrays) for n, layer in enumerate(circuit.layers)],
-        "readout": _pack_readout(circuit.readout, arrays),
+        "readout": pack_readout(circuit.readout, arrays),
     }
     return header, arrays | {"seen": circuit.seen}
 
@@ -67,7 +68,7 @@ def unpack(header: Header, arrays: Arrays) -> Circuit:
     return Circuit(
         Encoder.unpack(header["encoder"], arrays),
         layers,
-        _unpack_readout(header["readout"], layers, arrays),
+        unpack_readout(header["readout"], layers, arrays),
         tuple(header["classes"]),
         header["steps"],
         header["trials"],
@@ -111,7 +112,7 @@ def _unpack_layer(header: Header, index: int, arrays: Arrays) -> Layer:
     return Layer(**parts)
 
 
-def _pack_readout(readout: Readout, arrays: Arrays) -> Header:
+def pack_readout(readout: Readout, arrays: Arrays) -> Header:
     if isinstance(readout, SpikeCounts):
         return {"kind": "counts"}
     arrays |= {"readout.scale": readout.scale, "readout.bias": readout.bias}
@@ -119,7 +120,7 @@ def _pack_readout(readout: Readout, arrays: Arrays) -> Header:
     return {"kind": "linear", "score": readout.score, "layers": [tap.layer for tap in readout.taps]}
 
 
-def _unpack_readout(header: Header, layers: tuple[Layer, ...], arrays: Arrays) -> Readout:
+def unpack_readout(header: Header, layers: tuple[Layer, ...], arrays: Arrays) -> Readout:
     known = "kind", "score", "layers", "counts", "linear"
     _check_known("The readout", [header["kind"], *header], known)
     if header["kind"] == "counts":

@@ -1,0 +1,257 @@
+"""All that can be done with a finished network, whether a run or a circuit alone."""
+
+import logging
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from sffl_chip.circuit import Circuit
+from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
+from sffl_chip.circuit.network import Shape
+from sffl_chip.errors import UserError
+from sffl_chip.progress import progress_bar
+from sffl_snn.data import DATA_DIR, Split, as_images
+from sffl_snn.data.limits import check_memory
+from sffl_snn.engine import Engine, Response
+from sffl_snn.engine.readout import cell_sums, readout_sums
+from sffl_snn.model.levels import noise_levels
+from sffl_snn.recipes import Settings
+from sffl_snn.recipes.schema import NoiseSettings, TestSettings, of_block
+from sffl_snn.runs.classification import count_seen
+from sffl_snn.runs.evaluation import ActivityMeter, Evaluation, first_images
+from sffl_snn.runs.periphery import Periphery
+
+if TYPE_CHECKING:
+    import xarray
+    from typing_extensions import Self
+
+_VALUES_AT_ONCE = 2**22  # of the blocks' counts, on a CPU
+log = logging.getLogger("sffl_snn")
+
+
+class Prediction(NamedTuple):
+    label: str
+    confidence: float
+
+
+class Classifier(ABC):
+    """`images` arguments take files, PIL images, arrays or Datasets; `seed` is the noise's."""
+
+    trained: Circuit | Periphery
+
+    @property
+    @abstractmethod
+    def engine(self) -> Engine: ...
+
+    @property
+    @abstractmethod
+    def test(self) -> TestSettings: ...
+
+    @property
+    @abstractmethod
+    def test_noise(self) -> NoiseSettings:
+        """The network's own noise, with the changes that `test` asks for."""
+
+    @property
+    @abstractmethod
+    def steps(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def shapes(self) -> list[Shape]:
+        """Of the input, and of each layer's output."""
+
+    @cached_property
+    @abstractmethod
+    def circuit(self) -> Circuit:
+        """The integer network under the `test` settings."""
+
+    @abstractmethod
+    def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split: ...
+
+    @abstractmethod
+    def export(self, path: str | Path) -> None: ...
+
+    @abstractmethod
+    def _with_test(self, changes: Settings) -> "Self": ...
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.trained.classes
+
+    @property
+    def spiking(self) -> bool:
+        return isinstance(self.trained, Circuit)
+
+    @property
+    def noise_warning(self) -> str | None:
+        return None
+
+    def with_settings(
+        self,
+        settings: Settings | None = None,
+        *,
+        trials: int | None = None,
+        steps: int | None = None,
+    ) -> "Self":
+        """The same network under other `test.*` settings, such as {"test.noise.scale": 0}."""
+        named = {"test.trials": trials, "test.steps": steps}
+        changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+        if not changes:
+            return self
+        changed = self._with_test(changes)
+        for key in changes:
+            if key.partition(".")[0] != "test":
+                raise UserError(f"{key} is fixed by training; only test.* settings can change.")
+        asked = [key for key, value in changes.items() if "noise." in key and np.any(value)]
+        if asked and not changed.test_noise.scale:
+            log.warning(
+                "%s has no effect while the noise's scale is 0: set test.noise.scale.", asked[0]
+            )
+        return changed
+
+    def evaluate(
+        self,
+        data: Any = None,
+        *,
+        limit: int | None = None,
+        trials: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        data_dir: str | Path = DATA_DIR,
+        progress: bool = True,
+    ) -> Evaluation:
+        """On a `Split`, or on the test images of `data`: by default, a run's own."""
+        run = self.with_settings(trials=trials, steps=steps)
+        split = first_images(self.test_images(data, data_dir), limit)
+        if progress:
+            run.warn_of_noise()
+        meter = ActivityMeter(run.circuit) if self.spiking else None
+        started, readout = time.perf_counter(), self.trained.readout
+        sums = run._sums(split.images, seed, meter, progress)
+        return Evaluation(
+            split.labels,
+            readout.scores(sums, run.steps),
+            self.classes,
+            time.perf_counter() - started,
+            outputs=readout.outputs(sums, run.steps),
+            steps=run.steps,
+            meter=meter,
+            seen_in_training=count_seen(self.trained, split),
+            noise_warning=run.noise_warning,
+        )
+
+    def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
+        """Each image's class, with the softmax of its score."""
+        self.warn_of_noise()
+        readout = self.trained.readout
+        chances = softmax(readout.scores(self._sums(images, seed), self.steps), axis=1)
+        return [Prediction(self.classes[row.argmax()], float(row.max())) for row in chances]
+
+    def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
+        """What the readout sees, averaged over trials: float32 [image, feature]."""
+        taps = self.trained.readout.taps
+
+        def measure(_: np.ndarray, response: Response) -> list[np.ndarray]:
+            cells = [cell_sums(response.counts[tap.layer], tap.weight.shape[2:]) for tap in taps]
+            means = [part.mean(0, keepdim=True).flatten(2) for part in cells]
+            return [torch.cat(means, 2).cpu().numpy()]
+
+        return self._gather(images, seed, measure)[0][0]
+
+    def counts(self, images: Any, *, seed: int = 0) -> list[np.ndarray]:
+        """Each block's pooled spike counts, [trial, image, channel, y, x]."""
+        return self._gather(
+            images, seed, lambda _, response: [counts.cpu().numpy() for counts in response.counts]
+        )
+
+    def record(
+        self, images: Any, block: int = 1, *, trials: int | None = None, seed: int = 0
+    ) -> "xarray.Dataset":
+        """Spikes, membrane potentials and counts of a block, numbered from 1, with named axes."""
+        from sffl_snn.runs.recording import record
+
+        circuit = self.with_settings(trials=trials).circuit
+        return record(circuit, as_images(images, circuit.encoder.format), block, seed)
+
+    def warn_of_noise(self) -> None:
+        """Log `noise_warning`, if there is one."""
+        if warning := self.noise_warning:
+            log.warning("%s", warning)
+
+    def _sums(
+        self, images: Any, seed: int, meter: ActivityMeter | None = None, progress: bool = False
+    ) -> np.ndarray:
+        """The readout's integer sums, [trial, image, class]."""
+
+        def measure(inputs: np.ndarray, response: Response) -> list[np.ndarray]:
+            if meter:
+                meter.add(inputs, seed, response.counts, response.fired)
+            return [readout_sums(self.trained.readout, response.counts)]
+
+        return self._gather(images, seed, measure, progress)[0]
+
+    def _gather(
+        self,
+        images: Any,
+        seed: int,
+        measure: Callable[[np.ndarray, Response], list[np.ndarray]],
+        progress: bool = False,
+    ) -> list[np.ndarray]:
+        """Joins the arrays [trial, image, ...] that `measure` makes of each batch."""
+        images = as_images(images, self.trained.encoder.format)
+        if not len(images):
+            raise UserError("There are no images.")
+        wholes: list[np.ndarray] = []
+        done = 0
+        with progress_bar(total=len(images), desc="evaluate", unit="image", shown=progress) as bar:
+            for inputs, response in self._responses(images, seed):
+                parts = measure(inputs, response)
+                size = len(images) * sum(part[:, 0].nbytes for part in parts)
+                check_memory(f"The result for {len(images):,} images", size, "images or trials")
+                # Allocated once, since small arrays kept for each batch would pin the heap's gaps.
+                wholes = wholes or [
+                    np.empty((len(part), len(images), *part.shape[2:]), part.dtype)
+                    for part in parts
+                ]
+                for whole, part in zip(wholes, parts, strict=True):
+                    whole[:, done : done + len(inputs)] = part
+                done += len(inputs)
+                bar.update(len(inputs))
+        return wholes
+
+    def _responses(self, images: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, Response]]:
+        """Encoded inputs and the response to them, in batches of bounded memory."""
+        room = _VALUES_AT_ONCE * (1 if self.engine.device.type == "cpu" else 32)
+        size = max(2, room // (self.test.trials * sum(map(math.prod, self.shapes))))
+        for start in range(0, len(images), size):
+            inputs = self.trained.encoder(images[start : start + size])
+            yield inputs, self._respond(inputs, seed)
+
+    def _respond(self, inputs: np.ndarray, seed: int) -> Response:
+        layers, trials = self.circuit.layers, self.test.trials
+        return self.engine.run(layers, inputs, steps=self.steps, trials=trials, seed=seed)
+
+    def _under_test(self, circuit: Circuit, input_levels: float) -> Circuit:
+        """With the test's noise, window and mismatch. `input_levels` is the unit of noise.input."""
+        layers, mismatch = [], self.test.mismatch
+        for index, layer in enumerate(circuit.layers):
+            levels = noise_levels(self.test_noise, index, input_levels)
+            layers.append(replace(layer, noise=levels.rounded(layer.threshold, layer.input.limit)))
+        circuit = replace(circuit, layers=tuple(layers), steps=self.steps, trials=self.test.trials)
+        spreads = {
+            name: [of_block(getattr(mismatch, name), index) for index in range(len(layers))]
+            for name in ("thresholds", "weights", "dead")
+        }
+        if mismatch.weight_bits < 8:
+            circuit = with_weight_bits(circuit, mismatch.weight_bits)
+        return with_mismatch(circuit, **spreads, chip_seed=mismatch.chip_seed)
