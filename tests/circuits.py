@@ -8,6 +8,7 @@ import numpy as np
 from sffl_chip.circuit import (
     Circuit,
     Encoder,
+    Events,
     Graded,
     Layer,
     Neurons,
@@ -24,6 +25,7 @@ from sffl_chip.circuit import (
 )
 from sffl_chip.circuit.network import CERTAIN, DEAD
 from sffl_chip.circuit.ranges import BIAS_LIMIT, CURRENT_LIMIT, peak_current
+from sffl_chip.input_format import InputFormat
 
 reference_trace = partial(execute, trials=1, record=True)
 
@@ -133,6 +135,36 @@ def random_parts(seed, *, stock=False, widths=None):
     circuit = Circuit(encoder, tuple(layers), readout, classes, int(rng.integers(4, 10)))
     check_ranges(circuit)
     return circuit
+
+
+def random_event_circuit(seed, *, stock=False):
+    """Any mix of parts on delayed events, under a readout with time bins."""
+    rng = np.random.default_rng([seed, 3])
+    sensor = [(2, 7, 6), (1, 1, 11), (9, 1, 1)][seed % 3]
+    frames, delays = int(rng.integers(4, 8)), [(0,), (0, 1, 2), (1, 9)][seed // 3 % 3]
+    limit = int(rng.choice([1, 3, 8]))
+    read = InputFormat((frames, *sensor), "events", sensor=sensor, time_window=10)
+    taken, layers = Events((sensor[0] * len(delays), *sensor[1:]), limit, delays=delays), []
+    for out in rng.integers(2, 40, 2).tolist():
+        layers.append(_any_layer(rng, taken, out, stock, from_host=not layers))
+        taken = layers[-1].output
+    bins = (0, 1, 3)[: rng.integers(1, 4)]
+    rows = 3 * len(bins)
+    weights = (rng.integers(-128, 128, (rows, *each.output_shape), np.int8) for each in layers)
+    taps, usual = tuple(map(Tap, range(2), weights)), rng.normal(size=(len(bins), 3))
+    readout = Readout(taps, np.full(3, 0.01), np.zeros(3), "mean", bins, usual)
+    encoder, steps = Encoder.of_events(read, 1.0, limit), frames * int(rng.integers(1, 3))
+    circuit = Circuit(encoder, tuple(layers), readout, ("a", "b", "c"), steps)
+    check_ranges(circuit)
+    return circuit
+
+
+def random_recordings(circuit, count, frames=None):
+    """Sparse counts. The first recording is as dense as can be, the worst case for ranges."""
+    shape = count, frames or circuit.encoder.shape[0], *circuit.encoder.shape[1:]
+    counts = np.random.default_rng(0).geometric(0.55, shape).astype(np.uint8) - 1
+    counts[0] = 255
+    return counts
 
 
 def _any_layer(rng, taken, out, stock, from_host):

@@ -9,6 +9,7 @@ from sffl_chip.errors import UserError
 
 ImageShape = tuple[int, int, int, int]  # frames, channels, height, width
 Kind = Literal["images", "events"]
+Sensor = tuple[int, int, int]  # polarities, height, width
 Span = tuple[float, float]  # the values that become the bytes 0 and 255
 
 USUAL_SPANS = ((0, 1), (0, 255), (0, 65535))
@@ -28,6 +29,8 @@ class InputFormat:
     kind: Kind = "images"
     span: Span | None = None  # of the training values; None if they were bytes
     format_1: bool = False  # such networks learnt from images as their release read them
+    sensor: Sensor | None = None  # of the events, before any resizing
+    time_window: float | None = None  # a frame's length in units of the timestamps, if any came
 
     @classmethod
     def of(cls, given: "InputFormat | ImageShape") -> "InputFormat":

@@ -160,16 +160,23 @@ class ModuleEngine(Engine):
 
     @torch.no_grad()
     def _run(
-        self, layers: Sequence[Layer], shown: np.ndarray, keys: np.ndarray, steps: int, record: bool
+        self,
+        layers: Sequence[Layer],
+        shown: np.ndarray,
+        keys: np.ndarray,
+        edges: np.ndarray,
+        record: bool,
     ) -> Response:
         module = CircuitModule(layers).to(self.device)
-        response = Response.zeros(layers, len(keys), steps, record, self.device)
+        response = Response.zeros(layers, len(keys), edges, record, self.device)
+        counts = [each.unflatten(0, (len(keys), -1)) for each in response.counts]
+        steps, bins = int(edges[-1]), np.repeat(range(len(edges) - 1), np.diff(edges))
         chunk = max(1, _NEURONS_AT_ONCE[self.device.type] // max(each.bias.size for each in layers))
         for start in range(0, len(keys), chunk):
             part = slice(start, start + chunk)
             for step, outputs in enumerate(module.window(shown[part], keys[part], steps)):
                 for index, layer in enumerate(module.layers):
-                    response.counts[index][part] += outputs[index].short()
+                    counts[index][part, bins[step]] += outputs[index].short()
                     response.fired[index][part] += layer.spikes.sum((1, 2, 3)).long()
                     if record:
                         response.spikes[index][part, step] = layer.spikes

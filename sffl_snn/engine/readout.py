@@ -27,10 +27,11 @@ def cell_sums(counts: Tensor, grid: Sequence[int]) -> Tensor:
 
 
 def readout_sums(readout: Readout, counts: Sequence[Tensor]) -> np.ndarray:
-    """float64 [trial, image, class] from each layer's counts [trial, image, channel, y, x]."""
+    """float64 [trial, image, class] from each layer's `Response.counts`."""
     parts = []
     for tap in readout.taps:
-        features = cell_sums(counts[tap.layer], tap.weight.shape[2:]).flatten(-3)
-        weight = torch.as_tensor(tap.weight, device=features.device).movedim(1, -1).flatten(1)
+        features = cell_sums(counts[tap.layer], tap.weight.shape[2:]).flatten(2)
+        weight = torch.as_tensor(tap.weight, device=features.device).movedim(1, -1)
+        weight = weight.unflatten(0, (len(readout.bins), -1)).transpose(0, 1).flatten(1)
         parts.append(features.double() @ weight.double().T)  # exact, unlike float32
     return torch.stack(parts).sum(0).cpu().numpy()

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from sffl_chip.circuit import Circuit, check_ranges
-from sffl_chip.circuit.noise import presented_inputs
-from sffl_chip.circuit.stream import window_keys
+from sffl_chip.circuit.noise import input_keys, shown_inputs
 from sffl_chip.errors import UserError
 from sffl_snn.engine.modules import CircuitModule
 from sffl_snn.interop.extras import needs_extra
@@ -47,13 +46,16 @@ class CircuitModel(NeuroBenchModel):
     def __call__(self, batch: Tensor) -> Tensor:
         circuit, steps = self.circuit, self.circuit.steps
         inputs = circuit.encoder(batch.cpu().numpy())
-        windows = window_keys(inputs, self.seed, circuit.trials)
-        shown = np.concatenate(presented_inputs(circuit.layers[0].noise, inputs, windows, steps))
-        sums = sum(
-            linear(outputs[tap.layer].flatten(1).double()).cpu().numpy()
+        windows = input_keys(circuit.layers[0].input, inputs, self.seed, circuit.trials)
+        shown = np.concatenate(shown_inputs(circuit.layers[0], inputs, windows, steps))
+        taps = list(zip(circuit.readout.taps, self.taps, strict=True))
+        shares = [
+            sum(
+                linear(outputs[tap.layer].flatten(1).double()).cpu().numpy() for tap, linear in taps
+            )
             for outputs in self.layers.window(shown, windows.ravel(), steps)
-            for tap, linear in zip(circuit.readout.taps, self.taps, strict=True)
-        )
+        ]
+        sums = circuit.sums_of(np.array(shares))
         scores = circuit.readout.scores(np.reshape(sums, (*windows.shape, -1)), steps)
         return torch.as_tensor(scores.argmax(axis=1), device=batch.device)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from sffl_chip.budget.activity import taps_inside
 from sffl_chip.circuit import Circuit, Graded, Layer, Noise, check_ranges
-from sffl_chip.circuit.features import Feature, check_features
+from sffl_chip.circuit.features import Feature, check_features, check_timeless
 from sffl_chip.circuit.ranges import CURRENT_LIMIT
 from sffl_chip.errors import UserError
 from sffl_chip.storage import check_replaceable, write_atomically
@@ -39,6 +39,7 @@ def to_nir(circuit: Circuit) -> nir.NIRGraph:
     check_ranges(circuit)
     _check_quiet(circuit)
     check_features(circuit.layers, _LACKING, "our NIR export")
+    check_timeless(circuit, "our NIR export")
     nodes: dict[str, nir.NIRNode] = {"input": nir.Input(np.array(circuit.encoder.shape[1:]))}
     outputs = []
     for index, layer in enumerate(circuit.layers):

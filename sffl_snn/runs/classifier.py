@@ -4,21 +4,23 @@ import logging
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import softmax
 
-from sffl_chip.circuit import Circuit
+from sffl_chip.circuit import Circuit, Events
 from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
 from sffl_chip.circuit.network import Shape
+from sffl_chip.circuit.ranges import check_bins
 from sffl_chip.errors import UserError
 from sffl_chip.progress import progress_bar
+from sffl_chip.streaming import Stream
 from sffl_snn.data import DATA_DIR, Split, as_images
 from sffl_snn.data.limits import check_memory
 from sffl_snn.engine import Engine, Response
@@ -168,11 +170,62 @@ class Classifier(ABC):
 
         return self._gather(images, seed, measure)[0][0]
 
-    def counts(self, images: Any, *, seed: int = 0) -> list[np.ndarray]:
-        """Each block's pooled spike counts, [trial, image, channel, y, x]."""
+    def counts(self, images: Any, *, seed: int = 0, bins: Sequence[int] = (0,)) -> list[np.ndarray]:
+        """Each block's pooled spike counts, [trial, image, channel, y, x].
+
+        Several `bins`, the first frame of each, give [trial, image, bin, channel, y, x].
+        """
+        check_bins(bins, self.trained.encoder.shape[0] if self.spiking else 1)
         return self._gather(
-            images, seed, lambda _, response: [counts.cpu().numpy() for counts in response.counts]
+            images,
+            seed,
+            lambda _, response: [counts.cpu().numpy() for counts in response.counts],
+            bins=bins,
         )
+
+    def stream(
+        self, *, engine: Literal["fused", "lava"] = "fused", seed: int = 0, record: bool = False
+    ) -> Stream:
+        """Open a `Stream`, to feed one recording in chunks. Both engines run on the CPU."""
+        from sffl_chip.lava import LavaStream
+        from sffl_snn.engine.fused.engine import FusedEngine
+        from sffl_snn.engine.fused.streaming import FusedStream
+
+        if engine not in ("fused", "lava"):
+            raise UserError(f"No engine {engine!r} can stream; choose 'fused' or 'lava'.")
+        self.warn_of_noise()
+        if engine == "lava":
+            return LavaStream(self.circuit, seed=seed, record=record)
+        fused = self.engine if isinstance(self.engine, FusedEngine) else FusedEngine()
+        return FusedStream(self.circuit, fused, seed=seed, record=record)
+
+    def accuracy_over_time(
+        self,
+        data: Any = None,
+        *,
+        limit: int | None = None,
+        seed: int = 0,
+        data_dir: str | Path = DATA_DIR,
+    ) -> np.ndarray:
+        """The accuracy of a stream's running prediction after each frame, [frame].
+
+        The test recordings are those of `evaluate`, whose accuracy is the last entry.
+        """
+        circuit, split = self.circuit, first_images(self.test_images(data, data_dir), limit)
+        readout, frames = circuit.readout, circuit.encoder.shape[0]
+        if frames == 1 or not isinstance(circuit.layers[0].input, Events):
+            raise UserError("Accuracy over time needs a network for several frames of events.")
+        owners = np.searchsorted(readout.bins, range(frames), "right") - 1
+
+        def measure(_: np.ndarray, response: Response) -> list[np.ndarray]:
+            by_frame = zip(*(counts.unbind(2) for counts in response.counts), strict=True)
+            shares = map(readout_sums, (readout.during(own, own + 1) for own in owners), by_frame)
+            return list(np.cumsum(list(shares), axis=0))
+
+        sums = self._gather(split.images, seed, measure, bins=range(frames))
+        elapsed = np.arange(1, frames + 1) * circuit.steps // frames
+        scores = np.array(list(map(circuit.running_scores, sums, elapsed)))
+        return np.mean(scores.argmax(axis=2) == split.labels, axis=1)
 
     def record(
         self, images: Any, block: int = 1, *, trials: int | None = None, seed: int = 0
@@ -206,15 +259,20 @@ class Classifier(ABC):
         seed: int,
         measure: Callable[[np.ndarray, Response], list[np.ndarray]],
         progress: bool = False,
+        bins: Sequence[int] = (),
     ) -> list[np.ndarray]:
-        """Joins the arrays [trial, image, ...] that `measure` makes of each batch."""
+        """Joins the arrays [trial, image, ...] that `measure` makes of each batch.
+
+        The counts are in these time bins, or else in the readout's.
+        """
+        bins = bins if len(bins) else self.trained.readout.bins
         images = as_images(images, self.trained.encoder.format)
         if not len(images):
             raise UserError("There are no images.")
         wholes: list[np.ndarray] = []
         done = 0
         with progress_bar(total=len(images), desc="evaluate", unit="image", shown=progress) as bar:
-            for inputs, response in self._responses(images, seed):
+            for inputs, response in self._responses(images, seed, bins):
                 parts = measure(inputs, response)
                 size = len(images) * sum(part[:, 0].nbytes for part in parts)
                 check_memory(f"The result for {len(images):,} images", size, "images or trials")
@@ -229,17 +287,21 @@ class Classifier(ABC):
                 bar.update(len(inputs))
         return wholes
 
-    def _responses(self, images: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, Response]]:
+    def _responses(
+        self, images: np.ndarray, seed: int, bins: Sequence[int]
+    ) -> Iterator[tuple[np.ndarray, Response]]:
         """Encoded inputs and the response to them, in batches of bounded memory."""
         room = _VALUES_AT_ONCE * (1 if self.engine.device.type == "cpu" else 32)
-        size = max(2, room // (self.test.trials * sum(map(math.prod, self.shapes))))
+        size = max(2, room // (self.test.trials * len(bins) * sum(map(math.prod, self.shapes))))
         for start in range(0, len(images), size):
             inputs = self.trained.encoder(images[start : start + size])
-            yield inputs, self._respond(inputs, seed)
+            yield inputs, self._respond(inputs, seed, bins)
 
-    def _respond(self, inputs: np.ndarray, seed: int) -> Response:
+    def _respond(self, inputs: np.ndarray, seed: int, bins: Sequence[int]) -> Response:
         layers, trials = self.circuit.layers, self.test.trials
-        return self.engine.run(layers, inputs, steps=self.steps, trials=trials, seed=seed)
+        return self.engine.run(
+            layers, inputs, steps=self.steps, trials=trials, seed=seed, bins=bins
+        )
 
     def _under_test(self, circuit: Circuit, input_levels: float) -> Circuit:
         """With the test's noise, window and mismatch. `input_levels` is the unit of noise.input."""

@@ -9,8 +9,7 @@ import numpy as np
 
 from sffl_chip.budget import Activity, synaptic_events
 from sffl_chip.circuit import Circuit
-from sffl_chip.circuit.noise import frame_of_step, shown_inputs
-from sffl_chip.circuit.stream import window_keys
+from sffl_chip.circuit.noise import frame_of_step, input_keys, shown_inputs
 from sffl_snn.data import Split, load_test
 from sffl_snn.runs.classification import Classification
 from sffl_snn.runs.periphery import Periphery
@@ -36,20 +35,21 @@ class ActivityMeter:
 
     def __init__(self, circuit: Circuit) -> None:
         self.circuit, self._windows = circuit, 0
-        self._inputs = np.zeros(circuit.encoder.shape[1:])
+        self._inputs = np.zeros(circuit.layers[0].input.shape)
         self._spikes = np.zeros(len(circuit.layers))
         self._counts = [np.zeros(layer.output_shape) for layer in circuit.layers]
 
     def add(
         self, inputs: np.ndarray, seed: int, counts: Sequence["Tensor"], fired: Sequence["Tensor"]
     ) -> None:
-        steps, windows = self.circuit.steps, window_keys(inputs, seed, self.circuit.trials)
-        shown = shown_inputs(self.circuit.layers[0], inputs, windows, steps)
+        steps, first = self.circuit.steps, self.circuit.layers[0]
+        windows = input_keys(first.input, inputs, seed, self.circuit.trials)
+        shown = shown_inputs(first, inputs, windows, steps)
         self._windows += windows.size
         self._inputs += np.count_nonzero(shown, (0, 1))[frame_of_step(shown.shape[2], steps)].sum(0)
         self._spikes += [int(spikes.sum()) for spikes in fired]
         for total, part in zip(self._counts, counts, strict=True):
-            total += part.movedim(2, -1).float().sum((0, 1)).movedim(-1, 0).cpu().numpy()
+            total += part.movedim(-3, -1).flatten(0, -4).float().sum(0).movedim(-1, 0).cpu().numpy()
 
     @property
     def activity(self) -> Activity:

@@ -1,6 +1,7 @@
 """A network that was trained here."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -113,9 +114,9 @@ class Run(Classifier):
         check_noise(recipe)
         return replace(self, recipe=recipe)
 
-    def _respond(self, inputs: np.ndarray, seed: int) -> Response:
+    def _respond(self, inputs: np.ndarray, seed: int, bins: Sequence[int]) -> Response:
         if self.spiking:
-            return super()._respond(inputs, seed)
+            return super()._respond(inputs, seed, bins)
         counts = self.network.counts(
             inputs,
             trials=self.test.trials,

@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 import torch
 
-from circuits import assert_same_trace, random_circuit, random_images, random_parts, reference_trace
+from circuits import (
+    assert_same_trace,
+    random_circuit,
+    random_event_circuit,
+    random_images,
+    random_parts,
+    random_recordings,
+    reference_trace,
+)
 from sffl_chip.circuit import block_layer
 from sffl_chip.errors import UserError
 from sffl_snn.engine import make_engine
@@ -27,7 +35,7 @@ def engine(request):
 
 
 def check(engine, circuit, images=2, trials=1):
-    pixels = random_images(circuit, images)
+    pixels = (random_images if circuit.encoder.kernel.size else random_recordings)(circuit, images)
     trace = engine.trace(circuit, pixels, seed=5, trials=trials)
     assert_same_trace(trace, reference_trace(circuit, pixels, seed=5, trials=trials))
     return trace
@@ -41,6 +49,11 @@ def test_engines_match_the_definition_on_random_circuits(engine, seed):
 @pytest.mark.parametrize("seed", range(80))
 def test_engines_match_the_definition_on_any_mix_of_parts(engine, seed):
     check(engine, random_parts(seed), images=3, trials=2)
+
+
+@pytest.mark.parametrize("seed", range(27))
+def test_engines_match_the_definition_on_events_and_time_bins(engine, seed):
+    check(engine, random_event_circuit(seed), images=3, trials=2)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -136,10 +149,11 @@ def run_python(code, **environment):
 def test_the_gpu_kernels_match_the_definition_in_tritons_interpreter():
     code = """
 import torch
-from test_engines import check, random_circuit, random_parts
+from test_engines import check, random_circuit, random_event_circuit, random_parts
 from sffl_snn.engine.cuda.engine import CudaEngine
 wide = random_circuit(2, widths=[32, 136], size=(5, 4))
-for circuit in [*map(random_circuit, range(4)), wide, *map(random_parts, range(8))]:
+timed = map(random_event_circuit, (3, 4))
+for circuit in [*map(random_circuit, range(4)), wide, *map(random_parts, range(8)), *timed]:
     check(CudaEngine(torch.device("cpu")), circuit, trials=2)
 """
     run_python(code, TRITON_INTERPRET="1")

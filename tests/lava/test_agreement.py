@@ -7,7 +7,15 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from circuits import changed, random_circuit, random_images, random_parts, reference_trace
+from circuits import (
+    changed,
+    random_circuit,
+    random_event_circuit,
+    random_images,
+    random_parts,
+    random_recordings,
+    reference_trace,
+)
 from sffl_chip.circuit import Noise, Readout, SpikeCounts, Trace
 from sffl_chip.circuit.features import STOCK_LACKS, Feature, features
 from sffl_chip.circuit.parts import Reset
@@ -46,6 +54,13 @@ def test_stock_models_give_the_reference_spikes(seed):
 def test_any_mix_of_parts_gives_the_reference_spikes(stock, seed):
     circuit = random_parts(seed, stock=stock)
     assert_agrees(circuit, random_images(circuit, 2), seed=seed, trials=2, stock=stock)
+
+
+@pytest.mark.parametrize("stock", [False, True], ids=["fast", "stock"])
+def test_delayed_events_and_time_bins_give_the_reference_spikes(stock):
+    circuit = random_event_circuit(3, stock=stock)
+    assert len(circuit.readout.bins) > 1
+    assert_agrees(circuit, random_recordings(circuit, 3), seed=1, trials=2, stock=stock)
 
 
 @pytest.mark.parametrize("stock", [False, True])

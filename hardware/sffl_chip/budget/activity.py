@@ -35,7 +35,7 @@ class SynapticEvents:
 def synaptic_events(circuit: Circuit, activity: Activity) -> SynapticEvents:
     """Count each non-zero value that crosses a non-zero weight. Exact, at the borders too."""
     signals = (activity.inputs, *activity.counts)
-    shapes = [circuit.encoder.shape[1:], *(layer.output_shape for layer in circuit.layers)]
+    shapes = [circuit.layers[0].input.shape, *(layer.output_shape for layer in circuit.layers)]
     if [signal.shape for signal in signals] != shapes:
         raise UserError(
             f"The activity has inputs and counts of {[signal.shape for signal in signals]}, but "

@@ -79,7 +79,7 @@ def _layer_demand(layer: Layer, index: int) -> Demand:
 
 
 def _readout_demand(circuit: Circuit) -> Demand:
-    taps, classes = circuit.readout.taps, len(circuit.classes)
+    taps, classes = circuit.readout.taps, len(circuit.classes) * len(circuit.readout.bins)
     weights = np.concatenate([tap.weight.ravel() for tap in taps])
     parts, peak = 0, 0
     for tap in taps:

@@ -1,13 +1,13 @@
 """Pixels to the signed integers that enter the first layer."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat, Kind, Span
+from sffl_chip.input_format import InputFormat, Kind, Sensor, Span
 
 INPUT_LIMIT = 31
 KNEE = 16  # levels past this grow by `Encoder.tail` times as much
@@ -19,6 +19,7 @@ class Encoder:
     """Centres, whitens and rounds: clip(round((kernel ⋆ (pixels − mean)) · scale), ±limit).
 
     The filter is integer, so the result is the same on every machine and at every batch size.
+    Without a filter it is min(ceil(counts · scale), limit): events stay sparse, and none vanishes.
     """
 
     shape: tuple[int, int, int, int]  # frames, channels, height, width; still images have 1 frame
@@ -30,11 +31,19 @@ class Encoder:
     kind: Kind = "images"  # this and the rest are as in `InputFormat`
     span: Span | None = None
     format_1: bool = False
+    sensor: Sensor | None = None
+    time_window: float | None = None
+
+    @classmethod
+    def of_events(cls, taken: InputFormat, scale: float, limit: int) -> "Encoder":
+        """One without a filter."""
+        mean, kernel = np.zeros(0, np.uint8), np.zeros((0, 0, 1, 1), np.int16)
+        return cls(mean=mean, kernel=kernel, scale=scale, limit=limit, **asdict(taken))
 
     @property
     def format(self) -> InputFormat:
         """What `read_images` and `as_images` need, to give the bytes that training would."""
-        return InputFormat(self.shape, self.kind, self.span, self.format_1)
+        return InputFormat(*(getattr(self, field.name) for field in fields(InputFormat)))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """uint8 images to int8 inputs, both [image, frame, channel, y, x]."""
@@ -43,12 +52,19 @@ class Encoder:
                 f"The network takes uint8 images of (frames, channels, height, width) = "
                 f"{self.shape}, but these are {images.dtype} of {images.shape[1:]}."
             )
+        return self.encode(images)
+
+    def encode(self, images: np.ndarray) -> np.ndarray:
+        """The same for any number of frames, unchecked."""
         if self._changes_nothing:
             return np.minimum(images, self.limit).view(np.int8)
         inputs = np.empty(images.shape, np.int8)
         chunk = max(1, _PIXELS_AT_ONCE // int(np.prod(self.shape)))
         for start in range(0, len(images), chunk):
-            levels = self.filter(images[start : start + chunk]) * self.scale
+            part = images[start : start + chunk]
+            levels = (
+                self.filter(part) * self.scale if self.kernel.size else np.ceil(part * self.scale)
+            )
             if self.tail != 1:
                 near = levels.clip(-KNEE, KNEE)
                 levels = near + (levels - near) * self.tail

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 
 from sffl_chip.circuit.network import Circuit, Layer
+from sffl_chip.circuit.parts import Events
 from sffl_chip.errors import UserError
 
 
@@ -56,6 +57,16 @@ def check_features(
     ]
     if gaps:
         raise UserError(" ".join([*gaps, remedy]).strip())
+
+
+def check_timeless(circuit: Circuit, executor: str) -> None:
+    """Refuse time bins and delayed input, for an executor that has neither."""
+    taken = circuit.layers[0].input
+    if len(circuit.readout.bins) > 1 or (isinstance(taken, Events) and taken.delays != (0,)):
+        raise UserError(
+            f"The circuit has time bins or delayed input, which {executor} cannot express. Train "
+            "it with --set readout.time_bins=1 --set input.delays=0."
+        )
 
 
 def check_stock(circuit: Circuit) -> None:

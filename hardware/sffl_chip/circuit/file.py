@@ -13,7 +13,7 @@ import numpy as np
 
 from sffl_chip.circuit.encoding import Encoder
 from sffl_chip.circuit.network import Circuit, Layer, Readout, SpikeCounts, Tap, block_layer
-from sffl_chip.circuit.parts import Graded, Neurons, Noise, Pooling, Spikes, Synapses
+from sffl_chip.circuit.parts import Events, Graded, Neurons, Noise, Pooling, Spikes, Synapses
 from sffl_chip.circuit.ranges import check_ranges
 from sffl_chip.errors import UserError
 from sffl_chip.storage import check_replaceable, load_arrays, save_arrays
@@ -23,7 +23,7 @@ Arrays = dict[str, np.ndarray]
 
 FORMAT_VERSION = 2
 _KINDS: dict[str, dict[str, type]] = {  # for each field of a Layer
-    "input": {"graded": Graded, "spikes": Spikes},
+    "input": {"graded": Graded, "spikes": Spikes, "events": Events},
     "synapses": {"convolution": Synapses},
     "neurons": {"lif": Neurons},
     "pooling": {"or": Pooling, "sum": Pooling, "max_current": Pooling},
@@ -117,11 +117,15 @@ def pack_readout(readout: Readout, arrays: Arrays) -> Header:
         return {"kind": "counts"}
     arrays |= {"readout.scale": readout.scale, "readout.bias": readout.bias}
     arrays |= {f"readout.{index}.weight": tap.weight for index, tap in enumerate(readout.taps)}
-    return {"kind": "linear", "score": readout.score, "layers": [tap.layer for tap in readout.taps]}
+    if readout.usual is not None:
+        arrays["readout.usual"] = readout.usual
+    layers = [tap.layer for tap in readout.taps]
+    header: Header = {"kind": "linear", "score": readout.score, "layers": layers}
+    return header | ({"bins": readout.bins} if len(readout.bins) > 1 else {})
 
 
 def unpack_readout(header: Header, layers: tuple[Layer, ...], arrays: Arrays) -> Readout:
-    known = "kind", "score", "layers", "counts", "linear"
+    known = "kind", "score", "layers", "bins", "counts", "linear"
     _check_known("The readout", [header["kind"], *header], known)
     if header["kind"] == "counts":
         return SpikeCounts.of(layers)
@@ -129,7 +133,8 @@ def unpack_readout(header: Header, layers: tuple[Layer, ...], arrays: Arrays) ->
         Tap(layer, arrays[f"readout.{index}.weight"])
         for index, layer in enumerate(header["layers"])
     )
-    return Readout(taps, arrays["readout.scale"], arrays["readout.bias"], header["score"])
+    timing = tuple(header.get("bins", [0])), arrays.get("readout.usual")
+    return Readout(taps, arrays["readout.scale"], arrays["readout.bias"], header["score"], *timing)
 
 
 def _check_known(owner: str, names: Iterable[str], known: Iterable[str]) -> None:

@@ -1,7 +1,7 @@
 """The Circuit: plain integer arrays that describe a whole network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
@@ -93,7 +93,7 @@ class Tap:
     """The readout's weights on one layer's output. All positions in a grid cell share one."""
 
     layer: int
-    weight: np.ndarray  # int8 [class, channel, cell y, cell x]
+    weight: np.ndarray  # int8 [class, channel, cell y, cell x]; with time bins, [bin · class, ...]
 
     def spread(self, shape: Shape) -> np.ndarray:
         """One weight for each output position: [class, channel, y, x]."""
@@ -103,12 +103,23 @@ class Tap:
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """Y = scale · (weighted spikes of a window) / steps + bias, for each class."""
+    """Y = scale · (weighted spikes of a window) / steps + bias, for each class.
+
+    Each time bin has weights of its own. The last one lasts for as long as a stream does.
+    """
 
     taps: tuple[Tap, ...]
     scale: np.ndarray  # float64 [class]
     bias: np.ndarray  # float64 [class]
     score: Score = "square"
+    bins: tuple[int, ...] = (0,)  # the first frame of each
+    usual: np.ndarray | None = None  # float64 [bin, class]: a step's mean share of the sums
+
+    def during(self, first: int, stop: int) -> "Readout":
+        """With the weights of only these time bins, to sum a chunk of a stream."""
+        rows = slice(first * len(self.bias), stop * len(self.bias))
+        taps = tuple(Tap(tap.layer, tap.weight[rows]) for tap in self.taps)
+        return replace(self, taps=taps, bins=self.bins[first:stop], usual=None)
 
     def outputs(self, sums: np.ndarray, steps: int) -> np.ndarray:
         """Y from integer sums, both [trial, image, class]."""
@@ -145,6 +156,36 @@ class Circuit:
     trials: int = 1  # the default for inference
     # Hashes of the training images, so that no test on data without a test split counts them.
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def bin_steps(self, first: int, steps: int) -> np.ndarray:
+        """How many of `steps` steps, from step `first` on, lie in each time bin."""
+        starts = first_steps(self.readout.bins, self.encoder.shape[0], self.steps)
+        return np.diff(np.clip(starts - first, 0, steps), append=steps)
+
+    def sums_of(self, shares: np.ndarray, first: int = 0) -> np.ndarray:
+        """int64 [..., class] from the taps' outputs [step, ..., bin · class], from step `first`."""
+        bins = len(self.readout.bins)
+        own = np.repeat(np.arange(bins), self.bin_steps(first, len(shares)))
+        by_bin = shares.reshape(*shares.shape[:-1], bins, len(self.classes))
+        return by_bin[np.arange(len(shares)), ..., own, :].sum(0, dtype=np.int64)
+
+    def running_scores(self, sums: np.ndarray, elapsed: int) -> np.ndarray:
+        """Logits [image, class] from the sums [trial, image, class] of the first `elapsed` steps.
+
+        The window's other steps count as they did on average in training. Past the window's end,
+        the sums are scaled back to its length.
+        """
+        share = self.steps / max(elapsed, self.steps)
+        sums = sums * share
+        if self.readout.usual is not None:
+            missing = self.bin_steps(0, self.steps) - share * self.bin_steps(0, elapsed)
+            sums = sums + missing @ self.readout.usual
+        return self.readout.scores(sums, self.steps)
+
+
+def first_steps(chosen: Sequence[int], frames: int, steps: int) -> np.ndarray:
+    """The step at which each chosen frame begins, in a window of so many frames and steps."""
+    return -(-np.array(chosen) * steps // frames)
 
 
 def block_layer(

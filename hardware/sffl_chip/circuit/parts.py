@@ -33,6 +33,19 @@ class Spikes:
     dtype: ClassVar[type] = np.bool_
 
 
+@dataclass(frozen=True)
+class Events(Graded):
+    """A sensor's numbers of events in each frame: graded spikes, and mostly none.
+
+    The synapses see each frame once for each of the `delays`, so `shape` has that many times the
+    sensor's channels. The noise does not depend on frames that are still to come.
+    """
+
+    limit: int = 1
+    signed: bool = False
+    delays: tuple[int, ...] = (0,)  # in frames
+
+
 Input = Graded | Spikes
 
 

@@ -1,5 +1,6 @@
 """Checks that Lava computes a circuit as we do: it wraps and truncates without a word."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -7,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sffl_chip.circuit.network import CERTAIN, DEAD, FULL_LEAK, Circuit, Layer
-from sffl_chip.circuit.parts import Graded, PoolingKind, Reset
+from sffl_chip.circuit.parts import Events, Graded, Input, PoolingKind, Reset
 from sffl_chip.errors import UserError
 
 WEIGHT_LIMIT = 127
 GRADED_LIMIT = 127  # of an input value
+EVENT_LIMIT = 8  # of the events of one input in one frame
 BIAS_LIMIT = 2**12 - 1  # 13 bits with the sign
 SUM_LIMIT = 2**24 - 1  # before the synapses' shift: the integers that float32 holds
 CURRENT_LIMIT = 2**17 - 1  # Lava's current wraps past this; also the largest threshold
@@ -49,15 +51,14 @@ def check_ranges(circuit: Circuit) -> None:
     _within("The circuit", "number of trials", circuit.trials, 1, MAX_TRIALS)
     for index, layer in enumerate(circuit.layers):
         name, before = f"Layer {index + 1}", circuit.layers[:index]
-        given = (
-            before[-1].output if before else replace(layer.input, shape=circuit.encoder.shape[1:])
-        )
+        given = before[-1].output if before else _from_the_host(circuit)
         if layer.input != given:
             raise UserError(f"{name} takes {layer.input}, but is given {given}.")
         if before and (layer.noise.quantum or layer.noise.dropout):
             raise UserError(f"{name} has input noise, which only the host's input can have.")
         check_layer(layer, name)
         _within(name, "largest count", layer.output.limit * circuit.steps, 1, COUNT_LIMIT)
+    check_bins(bins := circuit.readout.bins, circuit.encoder.shape[0])
     for tap in circuit.readout.taps:
         _within("The readout", "layer", tap.layer + 1, 1, len(circuit.layers))
         name = f"The readout of layer {tap.layer + 1}"
@@ -65,9 +66,31 @@ def check_ranges(circuit: Circuit) -> None:
         lowest, highest = (channels, 1, 1), (channels, height, width)
         for axis, *bounds in zip(tap.weight.shape[1:], lowest, highest, strict=True):
             _within(name, "weight axis", axis, *bounds)
-        classes = len(circuit.classes)
-        _within(name, "number of classes", len(tap.weight), classes, classes)
+        rows = len(circuit.classes) * len(bins)
+        _within(
+            name, "number of classes" + " times bins" * (len(bins) > 1), len(tap.weight), rows, rows
+        )
         _within(name, "weight", tap.weight, -WEIGHT_LIMIT - 1, WEIGHT_LIMIT)
+
+
+def check_bins(bins: Sequence[int], frames: int) -> None:
+    if not len(bins) or bins[0] != 0 or np.any(np.diff(bins, append=frames) < 1):
+        raise UserError(f"The time bins start at {bins}; they must rise from 0 to below {frames}.")
+
+
+def _from_the_host(circuit: Circuit) -> Input:
+    """The input that the encoder gives to the first layer."""
+    taken, (frames, channels, height, width) = circuit.layers[0].input, circuit.encoder.shape
+    if not isinstance(taken, Events):
+        return replace(taken, shape=(channels, height, width))
+    if circuit.steps % frames:
+        raise UserError(
+            f"A window of {circuit.steps} steps would give the {frames} frames of events unequal "
+            f"weights. Make it a multiple of {frames}."
+        )
+    _within("The input", "number of events in a frame", taken.limit, 1, EVENT_LIMIT)
+    _within("The input", "delay", taken.delays, 0, MAX_STEPS)
+    return replace(taken, shape=(channels * len(taken.delays), height, width), signed=False)
 
 
 def check_layer(layer: Layer, name: str = "The layer") -> None:

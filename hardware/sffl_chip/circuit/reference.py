@@ -9,9 +9,15 @@ import numpy as np
 
 from sffl_chip.circuit.dynamics import Membrane, convolve, fire, pool, transmit
 from sffl_chip.circuit.network import Circuit, Layer
-from sffl_chip.circuit.noise import frame_of_step, noise_current, shown_inputs, threshold_jitter
+from sffl_chip.circuit.noise import (
+    frame_of_step,
+    input_keys,
+    noise_current,
+    shown_inputs,
+    threshold_jitter,
+)
 from sffl_chip.circuit.ranges import check_ranges
-from sffl_chip.circuit.stream import neuron_table, step_keys, window_keys
+from sffl_chip.circuit.stream import neuron_table, step_keys
 from sffl_chip.circuit.trace import Trace
 from sffl_chip.errors import UserError
 
@@ -45,7 +51,7 @@ def run_window(
     layers: Sequence[Layer], inputs: np.ndarray, *, steps: int, trials: int, seed: int
 ) -> Iterator[list[State]]:
     """Each layer's state [trial, image, ...] after each step, for encoded inputs."""
-    windows = window_keys(inputs, seed, trials)
+    windows = input_keys(layers[0].input, inputs, seed, trials)
     shown = shown_inputs(layers[0], inputs, windows, steps)
     keys = [step_keys(windows, index, steps) for index in range(len(layers))]
     states = [State.at_rest() for _ in layers]
@@ -88,17 +94,22 @@ def _execute_chunk(
 ) -> list[np.ndarray]:
     """The readout's sums, then each layer's recorded spikes and outputs."""
     layers, steps, trials = circuit.layers, circuit.steps, circuit.trials
-    counts = [np.zeros((trials, len(images), *layer.output_shape), np.int32) for layer in layers]
+    bins, classes = len(circuit.readout.bins), len(circuit.classes)
+    counts = [
+        np.zeros((bins, trials, len(images), *each.output_shape), np.int32) for each in layers
+    ]
     history = []
-    for states in run_window(
-        layers, circuit.encoder(images), steps=steps, trials=trials, seed=seed
+    window = run_window(layers, circuit.encoder(images), steps=steps, trials=trials, seed=seed)
+    for own, states in zip(
+        np.repeat(range(bins), circuit.bin_steps(0, steps)), window, strict=True
     ):
         for count, state in zip(counts, states, strict=True):
-            count += state.output
+            count[own] += state.output
         if record:
             history.append([each for s in states for each in (s.membrane.spikes, s.output)])
-    sums = np.zeros((trials, len(images), len(circuit.classes)), np.int64)
+    sums = np.zeros((trials, len(images), classes), np.int64)
     for tap in circuit.readout.taps:
         weight = tap.spread(layers[tap.layer].output_shape).astype(np.int64)
-        sums += np.tensordot(counts[tap.layer], weight, axes=((2, 3, 4), (1, 2, 3)))
+        by_bin = weight.reshape(bins, classes, *weight.shape[1:])
+        sums += np.tensordot(counts[tap.layer], by_bin, axes=((0, 3, 4, 5), (0, 2, 3, 4)))
     return [sums, *(np.stack(each, axis=2) for each in zip(*history, strict=True))]

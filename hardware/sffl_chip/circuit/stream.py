@@ -40,10 +40,10 @@ def window_keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
     return _absorb(_absorb(seeded, images), np.arange(trials)[:, None])
 
 
-def step_keys(windows: np.ndarray, layer: int, steps: int) -> np.ndarray:
-    """uint32 [..., source, step] for window keys [...]."""
+def step_keys(windows: np.ndarray, layer: int, steps: int, first: int = 0) -> np.ndarray:
+    """uint32 [..., source, step] for window keys [...], from step `first` on."""
     sources = _absorb(_absorb(windows[..., None], layer), np.arange(len(Source)))
-    return _absorb(sources[..., None], np.arange(steps))
+    return _absorb(sources[..., None], np.arange(first, first + steps))
 
 
 @lru_cache(maxsize=32)

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -20,54 +21,24 @@ from sffl_chip.lava.compat import use_anonymous_memory
 from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2SimCfg
 
+from sffl_chip.circuit import Trace
 from sffl_chip.lava.processes.graph import Outlet, build_graph
-from sffl_chip.lava.protocol import Job, Window
+from sffl_chip.lava.protocol import Chunk, Job, StreamJob, Window
 
 _SLOTS = 2  # in each channel. Lava's 64 would only push the arrays out of the cache.
 _MAX_LANES = 32
 _NEURONS_AT_ONCE = 2**20  # over all lanes
 _SPIKES_AT_ONCE = 2**25  # over all lanes and the steps of a round
+_ENDLESS = 2**31 - 1  # steps
 
 
-class Host:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        circuit, windows = job.circuit, len(job.keys)
-        neurons = sum(math.prod(layer.shape) for layer in circuit.layers)
-        room = min(_NEURONS_AT_ONCE, _SPIKES_AT_ONCE // circuit.steps) // neurons
-        rounds = windows if job.stock else math.ceil(windows / min(max(room, 1), _MAX_LANES))
-        self.lanes = math.ceil(windows / rounds)
-        keys = job.keys if job.stock else np.resize(job.keys, (rounds, self.lanes))
-        self.graph = build_graph(circuit, keys, stock=job.stock)
-        self.root = self.graph.input.process
-        self.steps = rounds * circuit.steps + self.graph.latency
+class _Driver:
+    root: Any  # any process of the graph
 
     def workers(self) -> list[Any]:
         """The operating system's processes that Lava has started so far."""
         infrastructure = self.root.runtime and self.root.runtime._messaging_infrastructure
         return list(infrastructure.actors) if infrastructure else []
-
-    def run(
-        self, inputs: Iterator[np.ndarray], on_error: Callable[[Exception], None]
-    ) -> Iterator[Window]:
-        """A `Window` for each of the `inputs` [step, x, y, channel], which another thread feeds."""
-        graph = self.graph
-        feeds = [(graph.input, self._input_steps(inputs)), *graph.noise]
-        recorded = (graph.spikes, graph.outputs) if self.job.record else ([], [])
-        outlets = [*graph.taps, *chain(*recorded)]
-        self._compile([port for port, _ in feeds], [outlet.port for outlet in outlets])
-        started = time.perf_counter()
-        self.root.run(RunSteps(self.steps, blocking=False))
-        threading.Thread(target=self._feed, args=[feeds, on_error], daemon=True).start()
-        for window in islice(self._collect(outlets), len(self.job.keys)):
-            arrays = {
-                outlet: np.array(values, outlet.dtype).reshape(-1, *outlet.shape)
-                for outlet, values in window.items()
-            }
-            shares = [arrays[tap] for tap in graph.taps]
-            sums = np.concatenate(shares, dtype=np.int64).sum(axis=0)
-            spikes, outputs = (tuple(arrays[outlet] for outlet in group) for group in recorded)
-            yield Window(sums, spikes, outputs, time.perf_counter() - started)
 
     def _compile(self, in_ports: list[Any], out_ports: list[Any]) -> None:
         use_anonymous_memory()
@@ -81,6 +52,42 @@ class Host:
             # channel into the same port is int32.
             executable.proc_builders[port.process].py_ports[port.name].d_type = np.int32
         self.root.create_runtime(executable=executable)
+
+
+class Host(_Driver):
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        circuit, windows = job.circuit, len(job.keys)
+        neurons = sum(math.prod(layer.shape) for layer in circuit.layers)
+        room = min(_NEURONS_AT_ONCE, _SPIKES_AT_ONCE // circuit.steps) // neurons
+        rounds = windows if job.stock else math.ceil(windows / min(max(room, 1), _MAX_LANES))
+        self.lanes = math.ceil(windows / rounds)
+        keys = job.keys if job.stock else np.resize(job.keys, (rounds, self.lanes))
+        self.graph = build_graph(circuit, keys, stock=job.stock)
+        self.root = self.graph.input.process
+        self.steps = rounds * circuit.steps + self.graph.latency
+
+    def run(
+        self, inputs: Iterator[np.ndarray], on_error: Callable[[Exception], None]
+    ) -> Iterator[Window]:
+        """A `Window` for each of the `inputs` [step, x, y, channel], which another thread feeds."""
+        graph, circuit = self.graph, self.job.circuit
+        feeds = [(graph.input, self._input_steps(inputs)), *graph.noise]
+        recorded = (graph.spikes, graph.outputs) if self.job.record else ([], [])
+        outlets = [*graph.taps, *chain(*recorded)]
+        self._compile([port for port, _ in feeds], [outlet.port for outlet in outlets])
+        started = time.perf_counter()
+        self.root.run(RunSteps(self.steps, blocking=False))
+        threading.Thread(target=self._feed, args=[feeds, on_error], daemon=True).start()
+        for window in islice(self._collect(outlets), len(self.job.keys)):
+            arrays = {
+                outlet: np.array(values, outlet.dtype).reshape(-1, *outlet.shape)
+                for outlet, values in window.items()
+            }
+            shares = (arrays[tap].reshape(circuit.steps, -1, *tap.shape) for tap in graph.taps)
+            sums = sum(circuit.sums_of(parts).sum(0) for parts in shares)
+            spikes, outputs = (tuple(arrays[outlet] for outlet in group) for group in recorded)
+            yield Window(sums, spikes, outputs, time.perf_counter() - started)
 
     def _input_steps(self, inputs: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         """Spare lanes, and the steps in which the last round drains, get zeros."""
@@ -115,3 +122,42 @@ class Host:
                 finished = rounds.pop(done - 1)
                 for lane in range(self.lanes):
                     yield {outlet: [step[lane] for step in finished[outlet]] for outlet in outlets}
+
+
+class StreamHost(_Driver):
+    """One window without end, with a lane for each trial. Lava waits for the next chunk."""
+
+    def __init__(self, job: StreamJob) -> None:
+        self.job = job
+        self.graph = build_graph(replace(job.circuit, steps=_ENDLESS), job.keys[None], stock=False)
+        self.root = self.graph.input.process
+
+    def run(
+        self, chunks: Iterator[Chunk], on_error: Callable[[Exception], None]
+    ) -> Iterator[Trace]:
+        """For each chunk, the steps that have by then come out of every outlet."""
+        graph, circuit, trials = self.graph, self.job.circuit, len(self.job.keys)
+        recorded = (graph.spikes, graph.outputs) if self.job.record else ([], [])
+        early: dict[Outlet, list[np.ndarray]] = {each: [] for each in chain(graph.taps, *recorded)}
+        self._compile([graph.input], [outlet.port for outlet in early])
+        self.root.run(RunSteps(_ENDLESS, blocking=False))
+        now = done = 0
+        for chunk in chunks:
+            for inputs in chunk.inputs:
+                graph.input.external_pipe_csp_send_port.send(inputs.reshape(graph.input.shape))
+                for outlet, values in early.items():
+                    value = outlet.port.external_pipe_csp_recv_port.recv()
+                    values += [value] * (now >= outlet.delay)
+                now += 1
+            steps, ready = max(now - graph.latency, 0) - done, {}
+            for outlet, values in early.items():
+                shape = steps, trials, 1, *outlet.shape
+                ready[outlet] = np.array(values[:steps], outlet.dtype).reshape(shape)
+                del values[:steps]
+            spikes, outputs = (
+                tuple(ready[outlet].transpose(1, 2, 0, 5, 4, 3) for outlet in group)
+                for group in recorded
+            )
+            sums = np.sum([circuit.sums_of(ready[tap], done) for tap in graph.taps], axis=0)
+            yield Trace(sums, spikes, outputs)
+            done += steps

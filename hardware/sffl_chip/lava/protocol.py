@@ -1,6 +1,7 @@
 """What passes between the caller and the child that runs Lava.
 
 Down go one `Job` and then each window's input. Up come one `Window` for each, or an exception.
+A stream sends a `StreamJob` and then `Chunk`s, and gets a `Trace` for each.
 """
 
 import errno
@@ -19,6 +20,18 @@ class Job:
     keys: np.ndarray  # uint32 [window]: each one's key to the noise stream
     stock: bool
     record: bool
+
+
+@dataclass(frozen=True, eq=False)
+class StreamJob:
+    circuit: Circuit
+    keys: np.ndarray  # uint32 [trial]
+    record: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    inputs: np.ndarray  # int8 [step, trial, x, y, channel]
 
 
 @dataclass(frozen=True, eq=False)

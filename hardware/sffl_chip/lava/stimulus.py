@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from sffl_chip.circuit import Circuit
-from sffl_chip.circuit.noise import frame_of_step, shown_inputs
-from sffl_chip.circuit.stream import window_keys
+from sffl_chip.circuit.noise import frame_of_step, input_keys, shown_inputs
 
 _PIXELS_AT_ONCE = 2**18
 
 
 def noise_keys(circuit: Circuit, images: np.ndarray, seed: int = 0, trials: int = 1) -> np.ndarray:
     """uint32 [image, trial] for uint8 images [image, frame, channel, y, x]."""
-    chunks = [window_keys(inputs, seed, trials).T for inputs in _encoded(circuit, images)]
+    taken = circuit.layers[0].input
+    chunks = [input_keys(taken, inputs, seed, trials).T for inputs in _encoded(circuit, images)]
     return np.concatenate(chunks)
 
 

@@ -89,6 +89,7 @@ class _Sender(threading.Thread):
             try:
                 for message in self.messages:
                     pipe.write(pickle.dumps(message))
+                    pipe.flush()
             except BrokenPipeError:
                 pass  # the child has ended, and its reply says why
             except Exception as error:

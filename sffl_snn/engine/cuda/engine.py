@@ -36,8 +36,14 @@ class CudaEngine(Engine):
         self._loaded: WeakKeyDictionary[Layer, _DeviceLayer] = WeakKeyDictionary()
 
     def _run(
-        self, layers: Sequence[Layer], shown: np.ndarray, keys: np.ndarray, steps: int, record: bool
+        self,
+        layers: Sequence[Layer],
+        shown: np.ndarray,
+        keys: np.ndarray,
+        edges: np.ndarray,
+        record: bool,
     ) -> Response:
+        steps = int(edges[-1])
         updates = steps * max(shown[0, 0].size, *(prod(layer.current_shape) for layer in layers))
         if updates > _INDEX_LIMIT:
             raise UserError(
@@ -47,7 +53,8 @@ class CudaEngine(Engine):
         for layer in layers:
             if layer not in self._loaded:
                 self._loaded[layer] = _DeviceLayer(layer, self.device)
-        response = Response.zeros(layers, len(keys), steps, record, self.device)
+        response = Response.zeros(layers, len(keys), edges, record, self.device)
+        counts = [each.unflatten(0, (len(keys), -1)) for each in response.counts]
         inputs = torch.as_tensor(shown, device=self.device).movedim(2, -1).contiguous()
         stream = np.stack([step_keys(keys, index, steps) for index in range(len(layers))])
         layer_keys = as_bits(stream).to(self.device)
@@ -59,7 +66,8 @@ class CudaEngine(Engine):
                 loaded, now = self._loaded[layer], layer_keys[index, part]
                 spikes = loaded.fire(loaded.convolve(signal), now, response.fired[index][part])
                 outputs = loaded.send(spikes, now)
-                response.counts[index][part] = outputs.sum(1, dtype=torch.int16).movedim(-1, 1)
+                for own, during in enumerate(outputs.split(np.diff(edges).tolist(), 1)):
+                    counts[index][part, own] = during.sum(1, dtype=torch.int16).movedim(-1, 1)
                 if record:
                     response.spikes[index][part] = spikes.movedim(-1, 2)
                     response.outputs[index][part] = outputs.movedim(-1, 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from math import prod
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,22 @@ from sffl_snn.engine.fused.plan import Mode, Plan, make_plan, mode_of
 _UPDATES_A_CHUNK, _LARGEST_CHUNK = 2**20, 32
 
 
+@dataclass
+class Carried:
+    """What the layers keep between the chunks of a stream."""
+
+    step: int = 0  # the next one
+    states: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # by layer
+
+    def state(self, index: int, plan: Plan, windows: int) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's potentials [window, y, x, channel], and its delayed spikes as bits."""
+        if index not in self.states:
+            height, width, channels = plan.sent_table.shape
+            late = np.zeros((windows, height, width, channels // 8), np.uint8)
+            self.states[index] = np.zeros((windows, *plan.table.shape), np.int32), late
+        return self.states[index]
+
+
 class FusedEngine(Engine):
     device = torch.device("cpu")
 
@@ -27,14 +44,36 @@ class FusedEngine(Engine):
         self._plans: WeakKeyDictionary[Layer, dict[Mode, Plan]] = WeakKeyDictionary()
 
     def _run(
-        self, layers: Sequence[Layer], shown: np.ndarray, keys: np.ndarray, steps: int, record: bool
+        self,
+        layers: Sequence[Layer],
+        shown: np.ndarray,
+        keys: np.ndarray,
+        edges: np.ndarray,
+        record: bool,
     ) -> Response:
-        modes = [mode_of(layers[0])] + [Mode.EVENTS] * (len(layers) - 1)
-        stages = [
-            _Stage(layer, mode, self._plan(layer, mode), _keys(layer, keys, index, steps), record)
-            for index, (layer, mode) in enumerate(zip(layers, modes, strict=True))
-        ]
-        inputs = host_input(layers[0], modes[0], shown, steps)
+        return self.resume(None, layers, shown, keys, edges, record)
+
+    def resume(
+        self,
+        carried: Carried | None,
+        layers: Sequence[Layer],
+        shown: np.ndarray,
+        keys: np.ndarray,
+        edges: np.ndarray,
+        record: bool,
+    ) -> Response:
+        """`_run` from a stream's state, which it moves on; or from rest, keeping none."""
+        steps, streams = int(edges[-1]), len(keys) if carried else 0
+        carried, stages = carried or Carried(), []
+        for index, layer in enumerate(layers):
+            mode = Mode.EVENTS if index else mode_of(layer)
+            plan = self._plan(layer, mode)
+            plan = plan._replace(phase=0) if carried.step else plan
+            own_keys = _keys(layer, keys, index, steps, carried.step)
+            state = carried.state(index, plan, streams)
+            stages.append(_Stage(layer, mode, plan, own_keys, edges, state, record))
+        carried.step += steps
+        inputs = host_input(layers[0], stages[0].mode, shown, steps)
         threads = min(torch.get_num_threads(), len(keys))
         updates = steps * sum(prod(layer.shape) for layer in layers)
         chunk = max(1, min(_UPDATES_A_CHUNK // updates, _LARGEST_CHUNK, len(keys) // threads))
@@ -67,16 +106,24 @@ class _Stage:
     """One layer's noise and results for all windows."""
 
     def __init__(
-        self, layer: Layer, mode: Mode, plan: Plan, keys: np.ndarray, record: bool
+        self,
+        layer: Layer,
+        mode: Mode,
+        plan: Plan,
+        keys: np.ndarray,
+        edges: np.ndarray,
+        state: tuple[np.ndarray, np.ndarray],
+        record: bool,
     ) -> None:
         windows, _, steps = keys.shape
         self.layer, self.mode, self.plan, self.keys, self.record = layer, mode, plan, keys, record
+        self.edges, self.bins, (self.potentials, self.late) = edges, len(edges) - 1, state
         self.summing = layer.pools("sum")
         reduces = bool(layer.synapses.shift or layer.pools("max_current"))
         lanes = plan.bias.shape[-1] // len(plan.weight)
         self.fire = neuron_kernel(lanes, int(Mode.EVENTS if mode.listed else mode), reduces)
         self.shared = shared_current(layer.noise, keys[:, Source.SHARED])
-        self.counts = np.empty((windows, *plan.sent_table.shape), np.int16)
+        self.counts = np.empty((windows * self.bins, *plan.sent_table.shape), np.int16)
         self.fired = np.zeros(windows, np.int64)
         self.spikes, self.sent = (
             np.empty((windows * record, height, width, steps, channels // 8), np.uint8)
@@ -86,11 +133,14 @@ class _Stage:
     def run(self, part: slice, signal: np.ndarray, scratch: "_Scratch") -> np.ndarray:
         """A chunk of windows, from the layer's input to the next one's."""
         plan, keys, windows = self.plan, self.keys[part], len(signal)
-        source = scratch.events.of(signal) if self.mode.listed else (signal, signal)
+        listed = scratch.events.of_counts if self.mode == Mode.COUNTS else scratch.events.of
+        source = listed(signal) if self.mode.listed else (signal, signal)
         spikes, sent = scratch.spikes[:windows], scratch.sent[:windows]
-        self.fire(plan, *source, keys, self.shared[part], spikes, self.fired[part])
+        self.fire(
+            plan, *source, keys, self.shared[part], spikes, self.fired[part], self.potentials[part]
+        )
         pool(plan, *scratch.words, windows)
-        send(plan, keys, sent, self.counts[part])
+        send(plan, keys, sent, self.edges, self.counts[part.start * self.bins :], self.late[part])
         if self.record:
             self.spikes[part], self.sent[part] = spikes, sent
         if not self.summing:
@@ -128,10 +178,10 @@ def _on_threads(work: Callable[[], None], threads: int) -> None:
             job.result()
 
 
-def _keys(layer: Layer, windows: np.ndarray, index: int, steps: int) -> np.ndarray:
+def _keys(layer: Layer, windows: np.ndarray, index: int, steps: int, first: int) -> np.ndarray:
     if layer.noise == Noise():
         return np.zeros((len(windows), len(Source), steps), np.uint32)
-    return step_keys(windows, index, steps)
+    return step_keys(windows, index, steps, first)
 
 
 def _unpacked(bits: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from numba import int16, int32, njit, uint32
 
 from sffl_chip.circuit.network import CERTAIN, FULL_LEAK, STATE_LIMIT, STATE_SHIFT
-from sffl_chip.circuit.ranges import SUM_LIMIT
+from sffl_chip.circuit.ranges import EVENT_LIMIT, SUM_LIMIT
 from sffl_chip.circuit.stream import BELL_BITS, BELL_CENTRE, DRAW_BITS, GOLDEN, MULTIPLIERS, Source
 from sffl_snn.engine.fused.lanes import (
     at_least,
@@ -114,6 +114,24 @@ def list_events(spikes: Array, used: int, events: Array, starts: Array) -> None:
                     store(events, end, places + 8 * (x * used + index))
                     end += count_bits(byte)
             marks[step, width] = end
+
+
+@_kernel
+def list_counts(counts: Array, events: Array, starts: Array) -> None:
+    """The same for numbers of events [window, step, channel, y, x]. Each event is listed."""
+    windows, steps, channels, height, width = counts.shape
+    end = 0
+    for window, y, step in np.ndindex(windows, height, steps):
+        marks, first = (
+            starts[window, y, step],
+            ((window * steps + step) * channels * height + y) * width,
+        )
+        for x in range(width):
+            marks[x] = end
+            for channel in range(channels):
+                store(events, end, zeros(uint32, EVENT_LIMIT) + (x * channels + channel))
+                end += item(counts, first + channel * height * width + x)
+        marks[width] = end
 
 
 @_inlined
@@ -220,11 +238,13 @@ def neuron_kernel(lanes: int, mode: int, reduces: bool) -> Callable[..., None]:
         shared: Array,
         spikes: Array,
         fired: Array,
+        carried: Array,
     ) -> None:
         """`source` is an event list, or frames [window, frame, y, x, channel] with their padding.
 
         Keys are [window, source, step] and `shared` is a current [window, step]. Each window's
-        number of spikes is added to `fired`.
+        number of spikes is added to `fired`. In a stream, `carried` [window, y, x, channel] has the
+        potentials before and after; otherwise it is empty.
         """
         (height, width, channels), (windows, steps) = plan.bias.shape, shared.shape
         mismatched, none = plan.thresholds.size > channels, zeros(int32, lanes)
@@ -237,6 +257,8 @@ def neuron_kernel(lanes: int, mode: int, reduces: bool) -> Callable[..., None]:
             bias = convert(load(plan.bias, neuron, lanes), int32) - plan.membrane
             limit = load(plan.thresholds, neuron if mismatched else channel, lanes) << STATE_SHIFT
             potential = drive = none
+            if carried.size:
+                potential = load(carried, first * channels + channel, lanes)
             frame = count = 0
             for step in range(steps):
                 if mode == _EVENTS or step * frames >= frame * steps:
@@ -266,6 +288,8 @@ def neuron_kernel(lanes: int, mode: int, reduces: bool) -> Callable[..., None]:
                 store(spikes, (first * steps + step) * channels + channel >> 3, spike)
                 count += count_bits(spike)
             fired[window] += count
+            if carried.size:
+                store(carried, first * channels + channel, potential)
 
     return fire
 
@@ -287,26 +311,38 @@ def pool(plan: Plan, spikes: Array, outputs: Array, windows: int) -> None:
 
 
 @_kernel
-def send(plan: Plan, all_keys: Array, outputs: Array, counts: Array) -> None:
-    """Applies transmission noise to `outputs`, and counts them: int16 [window, y, x, channel]."""
-    windows, height, width, steps, size = outputs.shape
+def send(
+    plan: Plan, all_keys: Array, outputs: Array, edges: Array, counts: Array, carried: Array
+) -> None:
+    """Applies transmission noise to `outputs`, and counts them between the steps in `edges`.
+
+    `counts` are int16 [window · bin, y, x, channel]. In a stream, `carried` [window, y, x, byte]
+    has the delayed spikes before and after.
+    """
+    (windows, height, width, steps, size), bins = outputs.shape, len(edges) - 1
     for window, position in np.ndindex(windows, height * width):
         keys, first = all_keys[window], window * height * width + position
         for byte in range(0, size, 4):
-            count = zeros(int16, 32)
-            late = count > 0
-            for step in range(steps):
-                place = (first * steps + step) * size + byte
-                spike = load_bits(outputs, place, 32)
-                if plan.failure or plan.delay:
-                    table = load(plan.sent_table, (position * size + byte) * 8, 32)
-                    if plan.failure:
-                        key = item(keys, _FAILURE * steps + step)
-                        spike &= _draw(table, key, CERTAIN) > plan.failure - 1
-                    if plan.delay:
-                        key = item(keys, _DELAY * steps + step)
-                        held = spike & (_draw(table, key, CERTAIN) < plan.delay)
-                        spike, late = spike ^ held | late, held
-                    store(outputs, place, spike)
-                count = where(spike, count + 1, count)
-            store(counts, (first * size + byte) * 8, count)
+            late = zeros(int16, 32) > 0
+            if carried.size:
+                late = load_bits(carried, first * size + byte, 32)
+            for own in range(bins):
+                count = zeros(int16, 32)
+                for step in range(item(edges, own), item(edges, own + 1)):
+                    place = (first * steps + step) * size + byte
+                    spike = load_bits(outputs, place, 32)
+                    if plan.failure or plan.delay:
+                        table = load(plan.sent_table, (position * size + byte) * 8, 32)
+                        if plan.failure:
+                            key = item(keys, _FAILURE * steps + step)
+                            spike &= _draw(table, key, CERTAIN) > plan.failure - 1
+                        if plan.delay:
+                            key = item(keys, _DELAY * steps + step)
+                            held = spike & (_draw(table, key, CERTAIN) < plan.delay)
+                            spike, late = spike ^ held | late, held
+                        store(outputs, place, spike)
+                    count = where(spike, count + 1, count)
+                at = (window * bins + own) * height * width + position
+                store(counts, (at * size + byte) * 8, count)
+            if carried.size:
+                store(carried, first * size + byte, late)

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 import torch
 
-from sffl_chip.circuit import Graded, Layer, Pooling, Synapses
+from sffl_chip.circuit import Events, Graded, Layer, Pooling, Synapses
 from sffl_chip.circuit.network import DEAD, FULL_LEAK, Shape
 from sffl_chip.circuit.parts import Reset
 from sffl_chip.circuit.ranges import weight_reach
@@ -29,11 +29,12 @@ class Mode(IntEnum):
     DENSE = 2  # the same, for a kernel too large to widen to 32 bits; zeros are skipped
     LOOKUP = 3  # the host's spikes, where a kernel's row sees at most 8: a table holds its sums
     HOST_EVENTS = 4  # the host's other spikes: as EVENTS, but flattened for a dense layer
+    COUNTS = 5  # the host's numbers of events: the same, with a row of weights for each event
 
     @property
     def listed(self) -> bool:
         """Whether it reads a list of events."""
-        return self in (Mode.EVENTS, Mode.HOST_EVENTS)
+        return self in (Mode.EVENTS, Mode.HOST_EVENTS, Mode.COUNTS)
 
 
 class Plan(NamedTuple):
@@ -66,6 +67,8 @@ class Plan(NamedTuple):
 
 def mode_of(layer: Layer) -> Mode:
     """For a layer that the host feeds."""
+    if isinstance(layer.input, Events):
+        return Mode.COUNTS
     if isinstance(layer.input, Graded):
         return Mode.DENSE if layer.dense else Mode.FRAMES
     narrow = layer.weight[0, :, 0].size <= 8 and not layer.dense
@@ -76,7 +79,10 @@ def make_plan(layer: Layer, mode: Mode = Mode.EVENTS) -> Plan:
     synapses, neurons, noise, out = layer.synapses, layer.neurons, layer.noise, len(layer.weight)
     if layer.dense and mode != Mode.EVENTS:
         synapses = Synapses.dense(layer.weight, (layer.weight[0].size, 1, 1), synapses.shift)
-    if mode.listed:  # a sum of spikes arrives as that many copies of the channels
+    repeats = layer.input.limit if mode == Mode.COUNTS else 1  # of one input in a list
+    if (
+        mode.listed and mode != Mode.COUNTS
+    ):  # a sum of spikes arrives as that many copies of the channels
         whole_bytes = _padded(synapses.weight, -(-synapses.weight.shape[1] // 8) * 8, axis=1)
         synapses = replace(synapses, weight=np.tile(whole_bytes, (1, layer.input.limit, 1, 1)))
     # A narrow group costs more for each lane, so a wide one may waste a little.
@@ -88,14 +94,14 @@ def make_plan(layer: Layer, mode: Mode = Mode.EVENTS) -> Plan:
     thresholds = neurons.thresholds
     if thresholds is None:
         thresholds = np.full((out, 1, 1), neurons.threshold)
-    safe = not mode.listed or weight_reach(synapses.weight) <= _INT16_MAX
+    safe = not mode.listed or repeats * weight_reach(synapses.weight) <= _INT16_MAX
     return Plan(
         _laid_out(weight, mode),
         _channels_last(neurons.bias, padded, np.int16),
         _channels_last(thresholds, padded, np.int32, DEAD),
         _table(layer.shape, padded),
         _table(layer.sent_shape, padded),
-        synapses.weight[0].size if safe else _INT16_MAX // 128,
+        repeats * synapses.weight[0].size if safe else _INT16_MAX // 128,
         *synapses.stride,
         *synapses.padding,
         synapses.shift,

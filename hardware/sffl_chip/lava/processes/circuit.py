@@ -17,7 +17,7 @@ class CircuitProcess(AbstractProcess):
 
     `a_out` [class] gives each step's share of the readout's sums, `latency` steps later. `keys`
     from `stimulus.noise_keys` give the noise of every other executor; without them, each window
-    has noise of its own.
+    has noise of its own. With time bins it is [bin · class], for `Circuit.sums_of`.
     """
 
     def __init__(self, circuit: Circuit, keys: Keys = FRESH_KEYS) -> None:
@@ -26,7 +26,7 @@ class CircuitProcess(AbstractProcess):
         self.graph = build_graph(circuit, keys, stock=False)
         self.latency = self.graph.latency + 1
         self.s_in = InPort(circuit.layers[0].input.shape[::-1])
-        self.a_out = OutPort((len(circuit.classes),))
+        self.a_out = OutPort(self.graph.taps[0].shape)
 
 
 @implements(proc=CircuitProcess, protocol=LoihiProtocol)

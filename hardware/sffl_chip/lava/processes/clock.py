@@ -10,6 +10,7 @@ from sffl_chip.circuit.stream import Source, neuron_table, step_keys
 
 Keys = np.ndarray | Sequence[int]  # [window], or [round, lane] to run windows side by side
 FRESH_KEYS = range(2**32)
+_STEPS_AT_ONCE = 256  # a stream is one window, too long to hold all its keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +30,10 @@ class Clock:
         yield from repeat((0, np.zeros((*self.lanes, len(Source)), np.uint32)), self.delay)
         while True:
             for key in self.keys:
-                keys = step_keys(np.array(key, np.uint32), self.layer, self.steps)
-                yield from enumerate(np.moveaxis(keys, -1, 0))
+                for first in range(0, self.steps, _STEPS_AT_ONCE):
+                    steps = min(self.steps - first, _STEPS_AT_ONCE)
+                    keys = step_keys(np.array(key, np.uint32), self.layer, steps, first)
+                    yield from enumerate(np.moveaxis(keys, -1, 0), first)
 
 
 def port_table(shape: tuple[int, ...]) -> np.ndarray:

@@ -43,7 +43,7 @@ class Graph:
     input: Any = None  # an InPort
     spikes: list[Outlet] = field(default_factory=list)  # for each layer
     outputs: list[Outlet] = field(default_factory=list)
-    # Each step's share of the readout's sums: [class], or [part · class] from stock processes.
+    # Each step's share of the readout's sums: [bin · class], in parts from stock processes.
     taps: list[Outlet] = field(default_factory=list)
     # Stock neurons have no noise: the InPorts that the host must feed, and each step's current.
     noise: list[tuple[Any, Iterator[np.ndarray]]] = field(default_factory=list)

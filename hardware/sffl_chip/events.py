@@ -1,0 +1,133 @@
+"""Recordings to frames that count their events, the same way in training, tests and streams.
+
+A recording is frames, or raw events as Tonic has them: a structured array with the fields `t` and
+`x`, and `y` and `p` if the sensor has rows and polarities.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sffl_chip.errors import UserError
+from sffl_chip.input_format import InputFormat
+
+MAX_COUNT = 255
+
+
+def is_raw(recording: Any) -> bool:
+    return isinstance(recording, np.ndarray) and bool(recording.dtype.names)
+
+
+def not_counts(values: np.ndarray) -> np.ndarray:
+    """The values that cannot be numbers of events."""
+    if values.dtype.kind != "f":
+        return values[values < 0]
+    return values[~np.isfinite(values) | (values < 0) | (values != np.rint(values))]
+
+
+def field(events: np.ndarray, key: str, name: str) -> np.ndarray:
+    """One field of raw events, as int64 or float64. A missing `y` or `p` is 0."""
+    fields = events.dtype.names or ()
+    if events.ndim != 1 or not {"t", "x"} <= set(fields):
+        raise UserError(
+            f"{name} has events of shape {events.shape} with the fields {', '.join(fields)}. A "
+            "recording is one row of events with the fields t and x, and y and p if it has any."
+        )
+    if key not in fields:
+        return np.zeros(len(events), np.int64)
+    values = events[key]
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise UserError(f"{name} has an event whose {key} is NaN or infinite.")
+    return values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
+
+
+def frame_numbers(times: np.ndarray, onset: float, taken: InputFormat, name: str) -> np.ndarray:
+    """The frame that each timestamp falls in. Frame 0 starts at `onset`."""
+    if taken.time_window is None:
+        raise UserError(
+            f"{name} has raw events, but the network was trained on frames, whose length in time "
+            "it does not know. Make frames of them as for training."
+        )
+    return np.floor((times - onset) / taken.time_window).astype(np.int64)
+
+
+def input_numbers(events: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
+    """The place of each raw event in a flattened frame [channel, y, x]."""
+    polarities, height, width = sensor = taken.sensor or taken.shape[1:]
+    p, y, x = (np.floor(field(events, key, name)).astype(np.int64) for key in "pyx")
+    if polarities == 1 and len(p) and p.min() == p.max():
+        p = p * 0  # Tonic's cochleas give 1
+    elif polarities == 2:
+        p = np.where(p == -1, 0, p)
+    for key, values, size in zip("pyx", (p, y, x), sensor, strict=True):
+        if len(values) and not 0 <= values.min() <= values.max() < size:
+            worst = values.min() if values.min() < 0 else values.max()
+            raise UserError(
+                f"{name} has an event at {key} = {worst}, off the sensor, whose (width, height, "
+                f"polarities) are {sensor[::-1]}. If it is larger, train with input.sensor_size."
+            )
+    if _unordered(taken):
+        return (p * height + y) * width + x
+    rows, columns = taken.shape[2:]
+    return (p * rows + y * rows // height) * columns + x * columns // width
+
+
+def count_events(
+    numbers: np.ndarray, places: np.ndarray, frames: int, taken: InputFormat
+) -> np.ndarray:
+    """[frame, channel, y, x] from `frame_numbers` and `input_numbers`. Others are left out."""
+    size, inside = math.prod(taken.shape[1:]), (numbers >= 0) & (numbers < frames)
+    counts = np.bincount((numbers * size + places)[inside], minlength=frames * size)
+    return counts.reshape(frames, *taken.shape[1:])
+
+
+def frame_axes(frames: np.ndarray, name: str) -> np.ndarray:
+    """[frame, polarity, y, x] from that, [frame, polarity, x] or [frame, neuron]."""
+    if frames.dtype.kind not in "buif" or not 2 <= frames.ndim <= 4:
+        raise UserError(
+            f"{name} has a recording of type {frames.dtype} and shape {frames.shape}. Give raw "
+            "events, or counts as [step, neuron], [time, polarity, x] or [time, polarity, y, x]."
+        )
+    return np.expand_dims(frames, {2: (1, 2), 3: (2,), 4: ()}[frames.ndim])
+
+
+def fit_frames(frames: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
+    """Counts [frame, polarity, y, x] in the network's [frame, channel, y, x]."""
+    if (wrong := not_counts(frames)).size:
+        raise UserError(
+            f"{name} has the value {wrong[0]:g} in its event frames; a count of events is a whole "
+            "number from 0 up."
+        )
+    channels, height, width = shape = taken.shape[1:]
+    if not frames.any():  # Tonic gives an empty recording other axes
+        return np.zeros((len(frames), *shape), np.uint8)
+    if _unordered(taken) and frames[0].size == channels:
+        return frames.reshape(-1, *shape)
+    if _unordered(taken) or frames.shape[1] != channels:
+        given, kind = (
+            (frames[0].size, "neuron") if _unordered(taken) else (len(frames[0]), "channel")
+        )
+        raise UserError(f"{name} has frames of {given} {kind}(s), where {channels} are needed.")
+    if frames.shape[2:] == (height, width):
+        return frames
+    return (
+        _bins(frames.shape[2], height) @ frames.astype(np.float32) @ _bins(frames.shape[3], width).T
+    )
+
+
+def as_bytes(counts: np.ndarray, taken: InputFormat) -> np.ndarray:
+    """uint8, rounded up so that no event vanishes."""
+    if taken.span:
+        counts = np.ceil(counts.astype(np.float32) * MAX_COUNT / taken.span[1])
+    return np.minimum(counts, np.uint8(MAX_COUNT)).astype(np.uint8)
+
+
+def _unordered(taken: InputFormat) -> bool:
+    """Whether each of the sensor's inputs is a channel."""
+    return taken.sensor is not None and taken.shape[1:] == (math.prod(taken.sensor), 1, 1)
+
+
+def _bins(old: int, new: int) -> np.ndarray:
+    """[new, old]: 1 where an old pixel's events land."""
+    return (np.arange(old) * new // old == np.arange(new)[:, None]).astype(np.float32)
