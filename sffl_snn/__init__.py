@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sffl_chip.errors import UserError as UserError
+    from sffl_snn.conversion import convert as convert
     from sffl_snn.data import load_data as load_data
     from sffl_snn.learning.ed import ed_terms as ed_terms
     from sffl_snn.learning.ed import effective_dimensionality as effective_dimensionality
@@ -32,6 +33,7 @@ _HOMES = {
     "Run": "sffl_snn.runs.run",
     "SpikingBlock": "sffl_snn.model.blocks",
     "UserError": "sffl_chip.errors",
+    "convert": "sffl_snn.conversion",
     "ed_terms": "sffl_snn.learning.ed",
     "effective_dimensionality": "sffl_snn.learning.ed",
     "load": "sffl_snn.runs.deployed",

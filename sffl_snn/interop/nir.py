@@ -1,4 +1,4 @@
-"""A circuit as a NIR graph of Conv2d, SumPool2d, IF, Flatten and Linear nodes.
+"""A circuit as a NIR graph of Conv2d, SumPool2d, IF and Flatten nodes.
 
 The graph takes one step of encoded input, and gives that step's share of the readout's sums.
 What NIR has no node for travels as metadata: the encoder and the scoring.
@@ -14,14 +14,18 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.budget.activity import taps_inside
-from sffl_chip.circuit import Circuit, Graded, Layer, Noise, check_ranges
+from sffl_chip.circuit import Circuit, Encoder, Graded, Layer, Noise, check_ranges
 from sffl_chip.circuit.features import Feature, check_features, check_timeless
+from sffl_chip.circuit.network import Shape
+from sffl_chip.circuit.noise import frame_of_step
 from sffl_chip.circuit.ranges import CURRENT_LIMIT
 from sffl_chip.errors import UserError
 from sffl_chip.storage import check_replaceable, write_atomically
+from sffl_snn.data import as_images
 from sffl_snn.interop.extras import needs_extra
 
 with needs_extra("nir"):
+    import h5py
     import nir
 
 _LACKING = set(Feature) - {Feature.OWN_THRESHOLDS}
@@ -32,6 +36,9 @@ def export_nir(circuit: Circuit, path: str | Path) -> None:
     path, content = Path(path).expanduser(), io.BytesIO()
     check_replaceable(path, "NIR", nir.read)
     nir.write(content, to_nir(circuit))
+    with h5py.File(content, "r+") as file:  # Sinabs needs an older nir, which refuses this key
+        for node in file["node/nodes"].values():
+            node.pop("v_reset", None)  # zero is its default
     write_atomically(path, content.getvalue())
 
 
@@ -48,32 +55,47 @@ def to_nir(circuit: Circuit) -> nir.NIRGraph:
         nodes |= {f"layer{index + 1}_{part}": node for part, node in parts.items()}
         outputs.append(list(nodes)[-1])
     edges = list(pairwise(nodes))
+    # Sinabs has no Linear node and NIRTorch drops an Affine's bias, so a tap is a convolution.
+    classes = len(circuit.classes)
     for index, tap in enumerate(circuit.readout.taps, 1):
         shape = circuit.layers[tap.layer].output_shape
-        weight = tap.spread(shape).reshape(len(tap.weight), -1)
         branch = {
-            f"tap{index}_flatten": nir.Flatten({"input": np.array(shape)}, start_dim=-3),
-            f"tap{index}_weights": nir.Linear(weight.astype(np.float32)),
+            f"tap{index}_conv": _covering(tap.spread(shape)),
+            f"tap{index}_weights": nir.Flatten({"input": np.array([classes, 1, 1])}, start_dim=-3),
         }
         nodes |= branch
         edges += pairwise([outputs[tap.layer], *branch, "sums"])
     # Edges into one node add up, but importers leave those into an Output apart.
-    nodes["sums"] = nir.Linear(np.eye(len(circuit.classes), dtype=np.float32))
-    nodes["output"] = nir.Output(np.array([len(circuit.classes)]))
+    nodes["sums"] = nir.Flatten({"input": np.array([classes])}, start_dim=-1)
+    nodes["output"] = nir.Output(np.array([classes]))
     return nir.NIRGraph(nodes, [*edges, ("sums", "output")], _metadata(circuit))
+
+
+def encode(graph: nir.NIRGraph, images: Any) -> np.ndarray:
+    """The input of a graph that we exported, float32 [step, image, channel, y, x].
+
+    `images` are files, Pillow images or arrays, as `predict` takes them.
+    """
+    if "encoder" not in graph.metadata:
+        raise UserError("This graph has no encoder in its metadata, so sffl-snn did not write it.")
+    saved = dict(graph.metadata["encoder"])
+    arrays = {f"encoder.{name}": saved.pop(name) for name in ("mean", "kernel")}
+    encoder = Encoder.unpack({key: np.asarray(saved[key]).tolist() for key in saved}, arrays)
+    inputs = encoder(as_images(images, encoder.format)).swapaxes(0, 1)
+    return inputs[frame_of_step(len(inputs), graph.metadata["steps"])].astype(np.float32)
 
 
 def _synapses(layer: Layer) -> dict[str, nir.NIRNode]:
     """NIR's bias is per channel. One that varies with position comes from a plane of ones."""
     kernel = _bias_kernel(layer.bias)
     if kernel.shape[-1] == 1:
-        return {"conv": _conv(layer, layer.weight, bias=kernel.ravel())}
+        return {"conv": _conv(layer.shape, layer.weight, bias=kernel.ravel())}
     channels, size = layer.weight.shape[1], max(layer.weight.shape[-1], kernel.shape[-1])
     identity = np.eye(channels + 1)
     weight = np.concatenate([_widen(layer.weight, size), _widen(kernel[:, None], size)], axis=1)
     return {
-        "ones": _conv(layer, identity[:, :channels, None, None], bias=identity[-1]),
-        "conv": _conv(layer, weight),
+        "ones": _conv(layer.shape, identity[:, :channels, None, None], bias=identity[-1]),
+        "conv": _conv(layer.shape, weight),
     }
 
 
@@ -99,27 +121,27 @@ def _bias_kernel(bias: np.ndarray) -> np.ndarray:
 
 def _neurons(layer: Layer) -> dict[str, nir.NIRNode]:
     threshold = layer.neurons.own_threshold
-    reachable = np.where(threshold > CURRENT_LIMIT, np.inf, threshold)
+    reachable = np.where(threshold > CURRENT_LIMIT, np.inf, threshold + 0.5)  # so > and ≥ agree
     nodes = {"neurons": _integrate_and_fire(layer.shape, reachable)}
     if (pooling := layer.pooling) is None:
         return nodes
     if any(pooling.padding):  # importers drop a SumPool2d's padding, and fail on groups
         weight = np.eye(layer.shape[0])[..., None, None] * np.ones(pooling.size)
-        nodes["sum"] = _conv(layer, weight, stride=pooling.stride, padding=pooling.padding)
+        nodes["sum"] = _conv(layer.shape, weight, stride=pooling.stride, padding=pooling.padding)
     else:
         nodes["sum"] = nir.SumPool2d(*np.array([pooling.size, pooling.stride, (0, 0)]))
     return nodes | {"or": _integrate_and_fire(layer.output_shape, 0.5)}
 
 
 def _conv(
-    layer: Layer,
+    taken: Shape,
     weight: np.ndarray,
     bias: np.ndarray | float = 0,
     stride: int | tuple[int, int] = 1,
     padding: tuple[int, int] | None = None,
 ) -> nir.Conv2d:
     return nir.Conv2d(
-        input_shape=layer.shape[1:],
+        input_shape=taken[1:],
         weight=weight.astype(np.float32),
         stride=stride,
         padding=padding or weight.shape[-1] // 2,
@@ -127,6 +149,16 @@ def _conv(
         groups=1,
         bias=np.full(len(weight), bias, np.float32),
     )
+
+
+def _covering(weight: np.ndarray) -> nir.Conv2d:
+    """A matrix [out, channel, y, x] as a convolution with one position. NIR takes it for square."""
+    _, channels, height, width = weight.shape
+    side = max(height, width)
+    top, left = (side - height + 1) // 2, (side - width + 1) // 2
+    square = np.zeros((len(weight), channels, side, side))
+    square[..., top : top + height, left : left + width] = weight
+    return _conv((channels, height, width), square, stride=2, padding=(top, left))
 
 
 def _widen(weight: np.ndarray, size: int) -> np.ndarray:
@@ -182,6 +214,6 @@ def _metadata(circuit: Circuit) -> dict[str, Any]:
         "steps": circuit.steps,
         "trials": circuit.trials,
         "classes": json.dumps(circuit.classes),
-        "encoder": asdict(encoder) | {"span": encoder.span or (0, 255)},
+        "encoder": {key: value for key, value in asdict(encoder).items() if value is not None},
         "readout": {"scale": readout.scale, "bias": readout.bias, "score": readout.score},
     }

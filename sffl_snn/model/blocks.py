@@ -1,14 +1,16 @@
 """Convolutional blocks: normalise, convolve, respond, pool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sffl_chip.circuit.network import pool_padding
+from sffl_chip.circuit.parts import Input, Pooling
 from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 from sffl_snn.model.neuron import noisy_window
+from sffl_snn.model.quantise import FloatLayer
 from sffl_snn.model.response import WINDOWS, Response
 
 Total = Callable[[Tensor], Tensor]  # sums a tensor over the processes that share a batch
@@ -67,15 +69,15 @@ class Block(nn.Module):
         """On spikes this is an OR."""
         if self.pool == 1:
             return activity
-        return F.max_pool2d(activity, self.pool, 2, self._pool_padding(activity))
+        return F.max_pool2d(activity, self.pool, 2, self._pool_padding(activity.shape))
 
     def mean_pool(self, activity: Tensor) -> Tensor:
         if self.pool == 1:
             return activity
-        return F.avg_pool2d(activity, self.pool, 2, self._pool_padding(activity))
+        return F.avg_pool2d(activity, self.pool, 2, self._pool_padding(activity.shape))
 
-    def _pool_padding(self, activity: Tensor) -> list[int]:
-        return [pool_padding(size, self.pool) for size in activity.shape[-2:]]
+    def _pool_padding(self, shape: Sequence[int]) -> list[int]:
+        return [pool_padding(size, self.pool) for size in shape[-2:]]
 
     def _channel_mean(self, values: Tensor, squared: bool = False) -> Tensor:
         places = values.movedim(1, -1).flatten(0, 2).to(self.mean.dtype)  # even under autocast
@@ -153,12 +155,37 @@ class NeuronBlock(Block):
         current = self.max_pool(current) if pooled else current
         return (current * self.gains(power)[:, None, None]).add_(self.offset)
 
+    @torch.no_grad()
+    def folded(self, taken: Input) -> FloatLayer:
+        """Its normalisation, convolutions and gain as one layer, for that input."""
+        scale = self.gains(self.power)[:, None] * inverse_spread(self.variance)
+        weight = self.kernel() * scale[:, :, None, None]
+        reach, (top, left) = weight.shape[-1] // 2, self._pool_padding(taken.shape)
+        pooling = Pooling("or", (self.pool, self.pool), (2, 2), (top, left))
+        return FloatLayer(
+            taken,
+            weight,
+            self.offset,
+            self.mean,
+            padding=(reach, reach),
+            leak=self.leak,
+            pooling=pooling if self.pool > 1 else None,
+        )
+
 
 class SpikingBlock(NeuronBlock):
     """Spikes in, spikes out. Gradients flow through time, by snnTorch's surrogate."""
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """One window, [step, image, channel, y, x] in and out. A still image has no step axis."""
+    def forward(self, inputs: Tensor, counts: Tensor | None = None, steps: int = 0) -> Tensor:
+        """One window, [step, image, channel, y, x] in and out. A still image has no step axis.
+
+        Training runs the window on an engine, and gives the `counts` of its `steps` steps with
+        the mean inputs, both [trial, image, channel, y, x]. It gets those counts back, with the
+        gradient of a smooth firing rate.
+        """
+        if counts is not None:
+            drive = self.drive(inputs.flatten(0, 1), pooled=True).unflatten(0, inputs.shape[:2])
+            return with_rate_gradient(counts, drive, steps or self.steps)
         if inputs.ndim == 4:
             drives = self.drive(inputs).expand(self.steps, -1, -1, -1, -1)
         else:
@@ -170,14 +197,17 @@ class SpikingBlock(NeuronBlock):
 class RateBlock(NeuronBlock):
     """A `SpikingBlock` without time steps: each count is drawn as the spiking neuron's would be."""
 
-    def forward(self, rates: Tensor) -> Tensor:
-        """Spikes per step, [image, channel, y, x] in and out."""
-        drive = self.drive(rates)
-        response = Response(self.steps, 1 - self.leak, self.phase, self.membrane)
-        return self.respond(drive, response, torch.randint_like(drive, WINDOWS, dtype=torch.int32))
+    def forward(
+        self, rates: Tensor, response: Response | None = None, draws: Tensor | None = None
+    ) -> Tensor:
+        """Spikes per step, [image, channel, y, x] in and out.
 
-    def respond(self, drive: Tensor, response: Response, draws: Tensor) -> Tensor:
-        """The pooled rates at a drive, given a random draw for each neuron."""
+        Training gives the neurons' `response`, and each one's random draw.
+        """
+        drive = self.drive(rates)
+        response = response or Response(self.steps, 1 - self.leak, self.phase, self.membrane)
+        if draws is None:
+            draws = torch.randint_like(drive, WINDOWS, dtype=torch.int32)
         silent = 1 - response.counts(drive.detach(), draws) / response.steps
         # The OR of independent spike trains is silent when all of them are.
         pooled = 1 - (self.mean_pool(silent.clamp(min=1e-9).log()) * self.pool**2).exp()

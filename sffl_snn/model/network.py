@@ -8,20 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Layer
+from sffl_chip.circuit import Graded, Layer, Spikes
 from sffl_chip.circuit.network import Shape, pooled_size
 from sffl_chip.circuit.noise import presented_inputs
+from sffl_chip.circuit.parts import Input
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys, window_keys
 from sffl_snn.engine import Engine
 from sffl_snn.engine.stream import as_bits, draw
 from sffl_snn.model.blocks import (
     Block,
-    NeuronBlock,
     RateBlock,
     ReluBlock,
     SpikingBlock,
 )
-from sffl_snn.model.gradients import with_rate_gradient
 from sffl_snn.model.levels import NoiseLevels, noise_levels
 from sffl_snn.model.quantise import quantise
 from sffl_snn.model.response import WINDOWS, Response
@@ -102,6 +101,7 @@ class SpikingNetwork(Network):
 
     def __init__(self, recipe: Recipe, shape: Shape, engine: Engine) -> None:
         super().__init__(recipe, shape, engine)
+        self.input: Input = Graded(shape)
         self._rounded: dict[int, dict[NoiseLevels, Layer]] = {}  # a frozen block is rounded once
 
     def layers(self) -> tuple[Layer, ...]:
@@ -110,7 +110,8 @@ class SpikingNetwork(Network):
     def layer(self, index: int, noise: NoiseSettings | None = None) -> Layer:
         rounded, levels = self._rounded.setdefault(index, {}), self.noise(index, noise)
         if levels not in rounded:
-            layer = quantise(self.blocks[index], self.shapes[index][1:], graded=index == 0)
+            taken = Spikes(self.shapes[index]) if index else self.input
+            layer = quantise(self.blocks[index].folded(taken))
             rounded[levels] = replace(layer, noise=levels.rounded(layer.threshold))
         return rounded[levels]
 
@@ -134,9 +135,8 @@ class SpikingNetwork(Network):
                 rates = counts[index - 1] / steps
             if not self.recipe.learning.per_trial:
                 rates = rates.mean(0, keepdim=True)
-            block: NeuronBlock = self.blocks[index].train()
-            drive = block.drive(rates.flatten(0, 1), pooled=True).unflatten(0, rates.shape[:2])
-            counts[index] = with_rate_gradient(counts[index], drive, steps)
+            block: SpikingBlock = self.blocks[index].train()
+            counts[index] = block(rates, counts[index], steps)
             block.eval()
             del self._rounded[index]
         return counts
@@ -163,9 +163,9 @@ class RateNetwork(Network):
             with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
                 block.train(learning)
                 if isinstance(block, RateBlock):
-                    levels, drive = self.noise(index, noise), block.drive(signal)
+                    levels, neurons = self.noise(index, noise), (block.channels, *signal.shape[2:])
                     response = Response(steps, 1 - block.leak, levels.phase, levels.membrane)
-                    signal = block.respond(drive, response, _draws(windows, index, drive))
+                    signal = block(signal, response, _draws(windows, index, neurons, signal.device))
                 else:
                     signal = block(signal)
             block.eval()
@@ -173,11 +173,11 @@ class RateNetwork(Network):
         return counts
 
 
-def _draws(windows: np.ndarray, block: int, drive: Tensor) -> Tensor:
-    """One for each drive, from the circuits' noise stream, so that no batch affects them."""
+def _draws(windows: np.ndarray, block: int, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """[window, *shape] from the circuits' noise stream, so that no batch affects them."""
     keys = as_bits(step_keys(windows.ravel(), block, 1)[:, Source.PHASE, 0])
-    table = as_bits(neuron_table(tuple(drive.shape[1:])))
-    return draw(table.to(drive.device), keys.to(drive.device), WINDOWS)
+    table = as_bits(neuron_table(shape))
+    return draw(table.to(device), keys.to(device), WINDOWS)
 
 
 def make_network(recipe: Recipe, shape: Shape, engine: Engine) -> Network:

@@ -1,57 +1,79 @@
-"""Folds a block's normalisation, convolutions and gain into one integer Layer."""
+"""From float weights to an integer Layer: the one rounding, for training and for `convert`."""
+
+import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sffl_chip.circuit import Layer, block_layer
-from sffl_chip.circuit.encoding import INPUT_LIMIT
+from sffl_chip.circuit import Layer, Neurons, Pooling, Synapses
 from sffl_chip.circuit.network import FULL_LEAK
-from sffl_chip.circuit.ranges import BIAS_LIMIT, PORT_LIMIT, WEIGHT_LIMIT
-from sffl_snn.model.blocks import NeuronBlock, inverse_spread
+from sffl_chip.circuit.parts import Input, Pair, Reset
+from sffl_chip.circuit.ranges import BIAS_LIMIT, PORT_LIMIT, SUM_LIMIT, WEIGHT_LIMIT
 
 MAX_THRESHOLD = 2**13
 # Thresholds of current kept free for noise. They are fixed, so that noise changes no weight.
 NOISE_ROOM = 4  # within what Lava's simulator computes
 _PORT_ROOM = 2  # within the 16 bits of a chip's neuron input
+_MAX_SHIFT = SUM_LIMIT.bit_length() - PORT_LIMIT.bit_length()
+
+
+@dataclass(frozen=True, eq=False)
+class FloatLayer:
+    """A layer whose current, in thresholds, is weight ⋆ (input − centre) + bias."""
+
+    input: Input
+    weight: Tensor  # [out, in, y, x]
+    bias: Tensor | float  # for all neurons, or [channel, y, x]
+    centre: Tensor | None = None  # [in], subtracted before the input is padded with zeros
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    leak: float = 0.0  # the share of the potential that is lost at each step
+    reset: Reset = "zero"
+    pooling: Pooling | None = None
+
+    def centre_current(self, weight: Tensor) -> Tensor:
+        """[channel, y, x] for an input at the centre: smaller where the kernel leaves the image."""
+        if self.centre is None:
+            return weight.new_zeros(())
+        kernel = (weight * self.centre[:, None, None]).sum(1, keepdim=True).double()
+        ones = kernel.new_ones(1, *self.input.shape[1:])
+        return F.conv2d(ones, kernel, stride=self.stride, padding=self.padding)
 
 
 @torch.no_grad()
-def quantise(block: NeuronBlock, size: tuple[int, int], graded: bool) -> Layer:
+def quantise(layer: FloatLayer, shifted: bool = False) -> Layer:
     """Without noise, at the largest threshold that keeps weights, bias and current in range.
 
     The current is bounded for every possible input, so no image can overflow a chip's neuron.
+    With `shifted`, the synapses may divide their sums, so that the weights keep all 8 bits.
     """
-    scale = block.gains(block.power)[:, None] * inverse_spread(block.variance)
-    weight = block.kernel() * scale[:, :, None, None]
-
-    excitation, inhibition = weight.clamp(min=0).sum((1, 2, 3)), weight.clamp(max=0).sum((1, 2, 3))
-    peak = INPUT_LIMIT * (excitation - inhibition) if graded else excitation.maximum(-inhibition)
+    weight, taken = layer.weight, layer.input
+    up, down = weight.clamp(min=0).sum((1, 2, 3)), -weight.clamp(max=0).sum((1, 2, 3))
+    peak = taken.limit * (up + down if taken.signed else up.maximum(down))
     # Rounding can at most double a weight, and moves it by at most a half.
-    slack = min(0.5 * weight[0].numel() * (INPUT_LIMIT if graded else 1), PORT_LIMIT / 2)
-    bias = block.offset - _mean_current(weight, block.mean, size)
-    room = torch.stack([
+    slack = min(0.5 * weight[0].numel() * taken.limit, PORT_LIMIT / 2)
+    finest, *rooms = torch.stack([
         WEIGHT_LIMIT / weight.abs().max(),
         (PORT_LIMIT - slack) / (peak.max() + _PORT_ROOM),
-        0.95 * BIAS_LIMIT / bias.abs().max(),
-    ])  # fmt: skip
-    largest = min(float(room.min()), MAX_THRESHOLD)
+        0.95 * BIAS_LIMIT / (layer.bias - layer.centre_current(weight)).abs().max(),
+    ]).tolist()  # fmt: skip
+    room = min(*rooms, MAX_THRESHOLD)
+    shift = math.ceil(min(math.log2(max(finest / room, 1)), _MAX_SHIFT)) if shifted else 0
+    largest = min(finest / 2**shift, room)
     threshold = max(int(largest), 1)  # below 1 only on a constant input, where the gain must give
 
-    weight = (weight * min(threshold, largest)).round_()
-    # From the rounded weights, so that their errors do not add up to a shift.
-    bias = block.offset * threshold - _mean_current(weight, block.mean, size)
-    return block_layer(
-        weight.to(torch.int8).contiguous().cpu().numpy(),
-        bias.round_().clamp_(-BIAS_LIMIT, BIAS_LIMIT).short().contiguous().cpu().numpy(),
-        threshold,
-        leak=round(block.leak * FULL_LEAK),
-        pool=block.pool,
-        graded=graded,
+    weight = (weight * (min(threshold, largest) * 2**shift)).round_()
+    # From the rounded weights, so that their errors do not add up to an offset.
+    bias = layer.bias * threshold - layer.centre_current(weight) / 2**shift
+    bias += (1 - 2**-shift) / 2  # what the shift rounds away, on average
+    bias = bias.round_().clamp_(-BIAS_LIMIT, BIAS_LIMIT)
+    levels = weight.to(torch.int8).contiguous().cpu().numpy()
+    leak = round(layer.leak * FULL_LEAK)
+    return Layer(
+        taken,
+        Synapses(levels, layer.stride, layer.padding, shift),
+        Neurons(bias.short().contiguous().cpu().numpy(), threshold, leak, layer.reset),
+        layer.pooling,
     )
-
-
-def _mean_current(weight: Tensor, mean: Tensor, size: tuple[int, int]) -> Tensor:
-    """[channel, y, x] under the mean input, which is smaller where the kernel leaves the image."""
-    kernel = (weight * mean[:, None, None]).sum(1, keepdim=True).double()
-    return F.conv2d(kernel.new_ones(1, *size), kernel, padding=kernel.shape[-1] // 2)

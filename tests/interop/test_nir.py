@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import h5py
 import nir
 import nirtorch
 import norse.torch
@@ -13,10 +14,9 @@ import torch
 import sffl_snn
 from circuits import changed, random_circuit, random_images, reference_trace
 from sffl_chip.circuit import Encoder, Graded, Noise
-from sffl_chip.circuit.noise import frame_of_step
 from sffl_chip.errors import UserError
 from sffl_snn.cli import main
-from sffl_snn.interop.nir import export_nir, to_nir
+from sffl_snn.interop.nir import encode, export_nir, to_nir
 from tiny import tiny_data, train_tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.load is being deprecated")
@@ -39,12 +39,7 @@ def read_back(circuit, folder):
 
 
 def steps_of(graph, images):
-    """The input of each step, from the graph's metadata alone."""
-    shape, mean, kernel, scale = map(
-        graph.metadata["encoder"].get, ("shape", "mean", "kernel", "scale")
-    )
-    inputs = torch.tensor(Encoder(tuple(shape), mean, kernel, scale)(images)).float()
-    return [inputs[:, frame] for frame in frame_of_step(shape[0], graph.metadata["steps"])]
+    return torch.tensor(encode(graph, images))
 
 
 def nirtorch_sums(graph, images):
@@ -79,6 +74,39 @@ def test_nirtorch_gives_the_same_sums(seed, tmp_path):
     circuit = exportable(seed, noisy=False, widths=[4, 5, 6])
     images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
     assert np.array_equal(nirtorch_sums(graph, images), reference_trace(circuit, images).sums[0])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_sinabs_gives_the_same_sums(seed, tmp_path):
+    """Sinabs asks for an older nir than ours, so CI installs it without its dependencies."""
+    sinabs = pytest.importorskip("sinabs")
+    circuit = exportable(seed)
+    images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
+    inputs = steps_of(graph, images).transpose(0, 1)
+    model = sinabs.from_nir(graph, batch_size=3)
+    for layer in model.modules():
+        if isinstance(layer, sinabs.layers.IAF):
+            layer.spike_fn, layer.min_v_mem = sinabs.activation.SingleSpike, None
+            layer.reset_fn = sinabs.activation.MembraneReset()
+    _, state = model(inputs.flatten(0, 1))
+    shares = sum(value for name, value in state.cache.items() if name.endswith("_weights"))
+    sums = shares.unflatten(0, inputs.shape[:2]).sum(1)
+    assert np.array_equal(sums.detach(), reference_trace(circuit, images).sums[0])
+
+
+def test_the_file_holds_only_what_older_readers_know(tmp_path):
+    graph = read_back(exportable(0), tmp_path)
+    assert not any(isinstance(node, nir.Linear) for node in graph.nodes.values())
+    with h5py.File(tmp_path / "circuit.nir") as file:
+        assert not any("v_reset" in node for node in file["node/nodes"].values())
+
+
+def test_the_helper_encodes_as_the_circuit_does(tmp_path):
+    circuit = exportable(0)
+    circuit = replace(circuit, encoder=replace(circuit.encoder, tail=0.25, span=(-40.0, 11.0)))
+    images = random_images(circuit, 2)
+    inputs = encode(read_back(circuit, tmp_path), images / 5 - 40)
+    assert np.array_equal(inputs, [circuit.encoder(images)[:, 0]] * circuit.steps)
 
 
 def test_a_noisy_run_is_refused_and_the_command_named_gives_one_that_keeps_its_accuracy(tmp_path):

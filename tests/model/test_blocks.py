@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from sffl_chip.circuit import block_layer
+from sffl_chip.circuit import Graded, Spikes, block_layer
 from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.ranges import check_layer, peak_current
 from sffl_snn import RateBlock, SpikingBlock, ed_terms
@@ -33,7 +33,7 @@ def test_gain_control_sets_each_channels_drive():
 def test_folding_and_rounding_keep_the_drive_at_the_borders_too(separable):
     spikes = (torch.rand(32, 5, 7, 6, generator=torch.Generator().manual_seed(0)) < 0.3).float()
     block = calibrated(SpikingBlock, spikes, separable=separable)
-    layer = quantise(block, (7, 6), graded=False)
+    layer = quantise(block.folded(Spikes((5, 7, 6))))
     rounded = (convolve(layer.synapses, spikes.numpy()) + layer.bias) / layer.threshold
     assert np.abs(layer.weight).max() >= 126
     np.testing.assert_allclose(rounded, block.drive(spikes).detach(), atol=0.03)
@@ -44,7 +44,8 @@ def test_folding_and_rounding_keep_the_drive_at_the_borders_too(separable):
 @pytest.mark.parametrize("graded", [False, True])
 def test_any_block_rounds_to_a_layer_within_lavas_ranges(kernel, spread, graded):
     inputs = torch.randn(8, 3 if graded else 200, 6, 6) * spread + 3
-    layer = quantise(calibrated(SpikingBlock, inputs, kernel=kernel), (6, 6), graded)
+    taken = (Graded if graded else Spikes)(inputs.shape[1:])
+    layer = quantise(calibrated(SpikingBlock, inputs, kernel=kernel).folded(taken))
     loudest = NoiseLevels(phase=1, membrane=1.7).rounded(layer.threshold)
     check_layer(replace(layer, noise=loudest))
     usual = NoiseLevels(phase=1, membrane=0.5).rounded(layer.threshold)
