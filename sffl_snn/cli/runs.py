@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
@@ -33,7 +33,7 @@ def demo(
 
 
 def train(
-    recipe: Annotated[str, Argument(help="demo, quick, best, paper, or a TOML file.")],
+    recipe: Annotated[str, Argument(help="demo, quick, best, plastic, paper, or a TOML file.")],
     data: options.Data,
     out: Annotated[Path, Option(help="The run's folder.")],
     kind: options.Kind = None,
@@ -49,7 +49,10 @@ def train(
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the folder's run.")] = False,
-    engine: options.Engine = "fused",
+    engine: Annotated[
+        Literal["fused", "snntorch", "lava"],
+        Option(help="All give the same weights. Only the recipe plastic learns in Lava."),
+    ] = "fused",
     device: options.Device = "cpu",
     data_dir: options.DataDir = DEFAULT_DATA_DIR,
     as_json: options.Json = False,

@@ -9,7 +9,10 @@ import sffl_snn
 from sffl_snn.cli import options
 from sffl_snn.cli.options import DEFAULT_DATA_DIR, emit
 
-NAMES = "noise-level, noise-source, budget, robustness, uncertainty, correlations, sweep or paper."
+NAMES = (
+    "noise-level, noise-source, budget, robustness, adaptation, uncertainty, correlations, sweep "
+    "or paper."
+)
 
 
 def study(
@@ -17,7 +20,10 @@ def study(
     data: options.Data,
     out: Annotated[Path, Option(help="A folder, which studies can share. Work in it is reused.")],
     recipe: Annotated[
-        str | None, Option(help="A name or a file. Default: demo; for paper, paper-spiking.")
+        str | None,
+        Option(
+            help="Name or file. Default: demo; for paper, paper-spiking; for adaptation, plastic."
+        ),
     ] = None,
     kind: options.Kind = None,
     seeds: Annotated[int, Option(help="How many seeds.")] = 3,

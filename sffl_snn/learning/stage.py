@@ -1,7 +1,6 @@
 """Training is a list of stages, each a run of updates under one optimiser."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,7 +32,7 @@ class Examples:
         return len(self.inputs)
 
 
-class Stage(ABC):
+class Stage:
     """An update depends only on the weights, the optimiser's state and the update's number."""
 
     name: str
@@ -48,11 +47,31 @@ class Stage(ABC):
         """Of all the examples, on the network's device."""
         return torch.as_tensor(self.examples.labels.copy(), device=self.network.engine.device)
 
-    def begin(self) -> None:  # noqa: B027
+    def begin(self) -> None:
         """Before the first update."""
 
-    def end(self) -> None:  # noqa: B027
+    def end(self) -> None:
         """After the last update."""
+
+    def close(self) -> None:
+        """When the updates stop, for whatever reason."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What a checkpoint needs besides the weights."""
+        return {
+            f"optimiser/{parameter}/{name}": tensor.cpu().numpy()
+            for parameter, tensors in self.optimiser.state_dict()["state"].items()
+            for name, tensor in tensors.items()
+        }
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """In place of `begin`, from a checkpoint's arrays."""
+        saved = self.optimiser.state_dict()
+        for key, array in arrays.items():
+            if key.startswith("optimiser/"):
+                _, parameter, name = key.split("/")
+                saved["state"].setdefault(int(parameter), {})[name] = torch.tensor(array)
+        self.optimiser.load_state_dict(saved)
 
     def diagnose(self, history: Sequence[Mapping[str, Any]]) -> str | None:
         """What went wrong, if anything, from the metrics of all updates so far."""
@@ -74,9 +93,9 @@ class Stage(ABC):
     def schedule(self, number: float) -> float:
         return (1 + math.cos(math.pi * number / self.length)) / 2
 
-    @abstractmethod
     def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss over all ranks' images, and what to report."""
+        """The loss over all ranks' images, and what to report. `update` descends it."""
+        raise NotImplementedError
 
     def rate_groups(self, learners: range) -> list[dict[str, Any]]:
         """These blocks' weights with their peak rates, for an optimiser."""

@@ -158,8 +158,7 @@ class NeuronBlock(Block):
     @torch.no_grad()
     def folded(self, taken: Input) -> FloatLayer:
         """Its normalisation, convolutions and gain as one layer, for that input."""
-        scale = self.gains(self.power)[:, None] * inverse_spread(self.variance)
-        weight = self.kernel() * scale[:, :, None, None]
+        weight = self.kernel() * self._scale()
         reach, (top, left) = weight.shape[-1] // 2, self._pool_padding(taken.shape)
         pooling = Pooling("or", (self.pool, self.pool), (2, 2), (top, left))
         return FloatLayer(
@@ -171,6 +170,15 @@ class NeuronBlock(Block):
             leak=self.leak,
             pooling=pooling if self.pool > 1 else None,
         )
+
+    @torch.no_grad()
+    def unfold(self, weight: Tensor, centre: Tensor) -> None:
+        """Take the kernel and the mean input for which `folded` gives these. Not if separable."""
+        self.spatial.weight.copy_(weight.to(self.mean) / self._scale())
+        self.mean.copy_(centre)
+
+    def _scale(self) -> Tensor:
+        return (self.gains(self.power)[:, None] * inverse_spread(self.variance))[:, :, None, None]
 
 
 class SpikingBlock(NeuronBlock):

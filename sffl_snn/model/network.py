@@ -115,6 +115,11 @@ class SpikingNetwork(Network):
             rounded[levels] = replace(layer, noise=levels.rounded(layer.threshold))
         return rounded[levels]
 
+    def unfold(self, index: int, weight: Tensor, centre: Tensor) -> None:
+        """Give a block the kernel, in thresholds, and the mean input that it learnt elsewhere."""
+        self.blocks[index].unfold(weight, centre)
+        self._rounded.pop(index, None)
+
     def counts(
         self,
         inputs: np.ndarray,

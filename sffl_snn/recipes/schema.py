@@ -90,7 +90,7 @@ class MismatchSettings(Table):
 
 
 class LearningSettings(Table):
-    rule: Literal["trial_ed", "ed", "backprop", "custom"] = "trial_ed"
+    rule: Literal["trial_ed", "ed", "plastic", "backprop", "custom"] = "trial_ed"
     updates: Annotated[int, Field(ge=0)] = 200  # of each block, in each round
     rounds: Count = 1
     batch: Annotated[int, Field(ge=2, le=4096)] = 16
@@ -103,17 +103,20 @@ class LearningSettings(Table):
     projection: PerBlock[Count | Literal["full", "random", "none"]] = ("full",)
     centred: bool = False
     group_by_label: bool = False
+    lateral: bool = True  # the plastic rule's lateral weights
 
     @model_validator(mode="after")
     def _check_rule(self) -> "LearningSettings":
         if self.group_by_label and self.per_trial:
             raise ValueError("learning.group_by_label needs the paper's loss, learning.rule=ed")
+        if not self.lateral and self.rule != "plastic":
+            raise ValueError("only learning.rule=plastic has lateral weights to turn off")
         return self
 
     @property
     def per_trial(self) -> bool:
         """Whether each trial's gradient goes through its own input, and not through their mean."""
-        return self.rule in ("trial_ed", "custom")
+        return self.rule in ("trial_ed", "plastic", "custom")
 
 
 class ReadoutSettings(Table):
@@ -160,6 +163,21 @@ class Recipe(Table):
                 raise ValueError(f"noise.{source} needs spiking blocks")
         if self.test.mismatch != MismatchSettings():
             raise ValueError("test.mismatch needs spiking blocks")
+        return self
+
+    @model_validator(mode="after")
+    def _check_plastic(self) -> "Recipe":
+        network, learning = self.network, self.learning
+        needs = {
+            "network.blocks=spiking": network.blocks == "spiking",
+            "network.separable=false": not any(network.separable),
+            "learning.trials=2": learning.trials == 2,
+            "learning.projection=full": set(learning.projection) <= {"full", "none"},
+            "learning.steps of at most network.steps": (learning.steps or 1) <= network.steps,
+        }
+        unmet = [need for need, met in needs.items() if not met]
+        if learning.rule == "plastic" and learning.updates and unmet:
+            raise ValueError(f"learning.rule=plastic needs {' and '.join(unmet)}")
         return self
 
     @property

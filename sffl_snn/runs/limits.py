@@ -7,6 +7,7 @@ import torch
 
 from sffl_chip.circuit.network import pooled_size
 from sffl_chip.errors import UserError
+from sffl_chip.lava import require_lava
 from sffl_snn.data import Data
 from sffl_snn.learning import ranks
 from sffl_snn.model.levels import noise_levels
@@ -25,6 +26,8 @@ def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
             f"The data has {frames} frames an image, but a window has {steps} steps. Set "
             f"network.steps to at least {frames}."
         )
+    if recipe.learning.rule == "plastic" and ranks.world_size() > 1:
+        raise UserError("The local rule learns in one process: train it without torchrun.")
     labelled = recipe.readout.labels or len(data.train.labelled())
     if min(recipe.learning.batch, recipe.readout.batch, labelled) < ranks.world_size():
         raise UserError(f"A batch needs an image for each of the {ranks.world_size()} processes.")
@@ -43,6 +46,15 @@ def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
             f"{memory / 1e9:.0f} GB of this {device.type.upper()}. Lower learning.batch, the "
             "trials, network.channels or input.size."
         )
+
+
+def check_lava(recipe: Recipe) -> None:
+    if recipe.learning.rule != "plastic":
+        raise UserError(
+            f"Only the local rule can learn inside Lava, and learning.rule is "
+            f"{recipe.learning.rule!r}. Use the recipe plastic, or --set learning.rule=plastic."
+        )
+    require_lava()
 
 
 def check_noise(recipe: Recipe) -> None:

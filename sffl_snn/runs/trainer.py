@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 from torch import nn
@@ -12,6 +13,7 @@ from sffl_chip.progress import progress_bar
 from sffl_snn.learning import ranks
 from sffl_snn.learning.confidence import CalibratedReadoutStage, make_judge
 from sffl_snn.learning.local import BlockStage, LocalLoss
+from sffl_snn.learning.plastic import PlasticStage
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.learning.supervised import BackpropStage, ReadoutStage
 from sffl_snn.model.network import Network
@@ -29,10 +31,11 @@ class Trainer:
         everything: Examples,
         labelled: Examples,
         loss: LocalLoss | None = None,
+        in_lava: bool = False,
     ) -> None:
         recipe = network.recipe
         self.network, self.everything, self.labelled = network, everything, labelled
-        self.loss = loss
+        self.loss, self.in_lava = loss, in_lava
         self.readout = LinearReadout(network.shapes[1:], labelled.classes, recipe.readout)
         self.readout.to(network.engine.device)
         self.modules: dict[str, nn.Module] = {"network": network, "readout": self.readout}
@@ -61,15 +64,16 @@ class Trainer:
                 continue
             start = first_update if index == first_stage else 0
             if resumed and start:
-                _restore_optimiser(stage, resumed)
+                stage.restore(resumed[1])
             else:
                 stage.begin()
             saved_at = time.monotonic()
             updates = range(start, stage.length)
             shown = progress and bool(updates) and ranks.rank() == 0
-            with progress_bar(
+            bar = progress_bar(
                 updates, desc=stage.name, total=stage.length, initial=start, shown=shown
-            ) as bar:
+            )
+            with bar, closing(stage):
                 for number in bar:
                     metrics = stage.update(number)
                     self.metrics.append({"stage": stage.name, "update": number, **metrics})
@@ -90,6 +94,8 @@ class Trainer:
         network, learning = self.network, self.network.recipe.learning
         if learning.rule == "backprop":
             yield BackpropStage(network, self.labelled, self.readout)
+        elif learning.rule == "plastic":
+            yield PlasticStage(network, self.everything, self.in_lava)
         else:
             examples = self.labelled if learning.group_by_label else self.everything
             for round_ in range(learning.rounds):
@@ -102,18 +108,9 @@ class Trainer:
         for name, module in self.modules.items():
             arrays |= arrays_under(name, module.state_dict())
         if stage:
-            for parameter, state in stage.optimiser.state_dict()["state"].items():
-                arrays |= arrays_under(f"optimiser/{parameter}", state)
+            arrays |= stage.state()
         header = {"position": (index, update), "metrics": self.metrics, "warnings": self.warnings}
         return header, arrays
-
-
-def _restore_optimiser(stage: Stage, checkpoint: Saved) -> None:
-    saved = stage.optimiser.state_dict()
-    for group in saved["param_groups"]:
-        for parameter in group["params"]:
-            saved["state"][parameter] = tensors_under(f"optimiser/{parameter}", checkpoint[1])
-    stage.optimiser.load_state_dict(saved)
 
 
 def _summary(metrics: dict[str, float]) -> str:

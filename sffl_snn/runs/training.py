@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import Network, SpikingNetwork, make_network
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
 from sffl_snn.runs import folder
-from sffl_snn.runs.limits import check_apart, check_limits
+from sffl_snn.runs.limits import check_apart, check_lava, check_limits
 from sffl_snn.runs.periphery import Periphery
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.trainer import Trainer
@@ -39,7 +39,7 @@ def train(
     start: Run | str | Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    engine: EngineName = "fused",
+    engine: EngineName | Literal["lava"] = "fused",
     device: str = "cpu",
     data_dir: str | Path = DATA_DIR,
     progress: bool = True,
@@ -49,7 +49,8 @@ def train(
     `recipe` is a bundled name, a TOML file or a `Recipe`, and `settings` replace its keys, as in
     {"noise.membrane": 0.2, "seed": 1}. `data` and `kind` are as `load_data` takes them. With
     `out` the run is checkpointed and saved in that folder. `start` is a run whose kernels the
-    blocks begin with, even if its blocks are of another kind.
+    blocks begin with, even if its blocks are of another kind. With `engine="lava"`, the blocks of
+    a plastic recipe learn as Lava processes, and the fused engine does the rest.
 
     `loss` replaces the recipe's rule with your own. It gets one block's counts, as floats
     [trial, image, channel, y, x], and gives the scalar tensor to minimise.
@@ -59,7 +60,7 @@ def train(
     out = None if out is None else Path(out).expanduser()
     if out and not resume:
         _check_inputs_survive(out, recipe, start)
-    executor = make_engine(engine, device)
+    executor = make_engine("fused" if engine == "lava" else engine, device)
     size = load_recipe(recipe, settings).input.size
     data = load_data(data, data_dir=data_dir, size=size, kind=kind)
     recipe = load_recipe(recipe, settings, **data.traits())
@@ -70,6 +71,8 @@ def train(
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
     check_limits(recipe, data, executor.device)
+    if engine == "lava":
+        check_lava(recipe)
     if out:
         check_apart(out, data)
     network = make_network(recipe, data.shape[1:], executor)
@@ -89,7 +92,7 @@ def train(
                 folder.save_checkpoint(path, checkpoint, recipe, fingerprint)
 
         encoder = fit_encoder(data.train.images, recipe.input, data.format)
-        trainer = Trainer(network, *_examples(recipe, data, encoder), loss)
+        trainer = Trainer(network, *_examples(recipe, data, encoder), loss, engine == "lava")
         trainer.run(saved, save, progress)
         trained: Circuit | Periphery
         trained = Periphery(encoder, trainer.rounded_readout(), data.classes, data.seen())

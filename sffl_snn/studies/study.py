@@ -75,7 +75,8 @@ def study(
     """Run a study in the folder `out`, without repeating what it already holds: docs/studies.md.
 
     `data` and `kind` are as `load_data` takes them. The recipe is `demo` unless given, or
-    `paper-spiking` for the study of the paper. The seeds count up from the recipe's.
+    `paper-spiking` for the study of the paper, `plastic` for adaptation.
+    The seeds count up from the recipe's.
     `validation` training images replace the test images, of which `limit` are used. `scheduler`
     is the address of a Dask cluster.
     """
@@ -84,7 +85,7 @@ def study(
     if jobs < 1:
         raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
     check_unedited()
-    recipe = recipe or ("paper-spiking" if name == "paper" else "demo")
+    recipe = recipe or {"paper": "paper-spiking", "adaptation": "plastic"}.get(name, "demo")
     if name == "paper":
         settings = {"learning.rule": "ed", **(settings or {})}
     started, store = time.perf_counter(), Store(Path(out).expanduser())

@@ -44,6 +44,7 @@ MEASURES = {
     "noise_correlation": Measure("mean noise correlation", "r", -1, 1),
     "output_variance": Measure("variance of Y across trials"),
     "probe_accuracy": Measure("probe accuracy", "%", most=1),
+    "recovered": Measure("share of the loss won back", "%", -math.inf),
     "share_correct": Measure("share of correct predictions", "%", most=1),
     "single_trial_accuracy": Measure("accuracy of one trial", "%", most=1),
     "steps": Measure("steps × trials per image"),

@@ -202,3 +202,17 @@ def test_blocks_are_measured_on_a_single_test_image_of_each_class():
     run = sffl_snn.train(load_recipe(RECIPE, {"learning.updates": 0}), DATA, progress=False)
     tests = {each.test for each in representation.measure_blocks(run, DATA.subset(None, 10))}
     assert tests == {"dimensionality", "probe"}  # too few responses for a covariance
+
+
+def test_adaptation_compares_each_way_with_the_same_faulty_circuit(out, monkeypatch):
+    monkeypatch.setattr("sffl_snn.studies.designs.adaptation.IMAGES", 32)
+    values = values_of("adaptation", out)
+    run = network(out, values, "homeostasis")
+    chip = run.with_settings({"test.mismatch.thresholds": 0.3})
+    for test, circuit in (("no fault", run), ("threshold mismatch", chip)):
+        accuracy = circuit.evaluate(DATA.test, progress=False).accuracy
+        assert pick(values, "no adaptation", test=test) == [accuracy]
+    (clean,), (before,) = (pick(values, "no adaptation", test=t) for t in ("no fault", "contrast"))
+    (after,) = pick(values, "homeostasis", test="contrast")
+    share = (after - before) / (clean - before)
+    assert pick(values, "homeostasis", "recovered", test="contrast") == [pytest.approx(share)]

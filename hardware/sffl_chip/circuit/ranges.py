@@ -27,12 +27,16 @@ MAX_STEPS = 4096
 MAX_TRIALS = 1024
 
 
-def weight_reach(weight: np.ndarray, signed: bool = False) -> int:
-    """The largest |sum| of any kernel [out, ...] over inputs of 0 or 1, and −1 too if `signed`."""
+def kernel_reaches(weight: np.ndarray, signed: bool = False) -> np.ndarray:
+    """The largest |sum| of each kernel [out, ...] over inputs of 0 or 1, and −1 too if `signed`."""
     flat = weight.reshape(len(weight), -1)
     up = np.maximum(flat, 0).sum(1, dtype=np.int64)
     down = up - flat.sum(1, dtype=np.int64)
-    return int((up + down if signed else np.maximum(up, down)).max())
+    return up + down if signed else np.maximum(up, down)
+
+
+def weight_reach(weight: np.ndarray, signed: bool = False) -> int:
+    return int(kernel_reaches(weight, signed).max())
 
 
 def peak_sum(layer: Layer) -> int:

@@ -29,6 +29,7 @@ class Source(IntEnum):
     QUANTUM = 6
     DROPOUT = 7
     GAUSSIAN = 8
+    ROUNDING = 9  # of weights that learn
 
 
 def window_keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:

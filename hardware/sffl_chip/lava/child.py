@@ -16,7 +16,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from sffl_chip.lava.protocol import LavaFailed, StreamJob, describe_exit, explain
+from sffl_chip.lava.protocol import LavaFailed, describe_exit, explain
 
 _WATCH_SECONDS = 0.1
 _DESCRIPTORS = 4096
@@ -32,11 +32,11 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     try:
-        from sffl_chip.lava.host import Host, StreamHost  # imports Lava, which may fail too
+        from sffl_chip.lava.host import HOSTS  # imports Lava, which may fail too
 
         messages = _messages()
         job = next(messages)
-        host = StreamHost(job) if isinstance(job, StreamJob) else Host(job)
+        host = HOSTS[type(job)](job)
         watchdog.workers = host.workers
         for window in host.run(messages, on_error=watchdog.fail):
             watchdog.reply(window)

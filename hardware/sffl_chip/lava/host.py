@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, repeat
+from itertools import chain, islice, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,9 @@ from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2SimCfg
 
 from sffl_chip.circuit import Trace
+from sffl_chip.lava.processes import Clock, PlasticBlock
 from sffl_chip.lava.processes.graph import Outlet, build_graph
-from sffl_chip.lava.protocol import Chunk, Job, StreamJob, Window
+from sffl_chip.lava.protocol import Chunk, Job, Lesson, StreamJob, Window
 
 _SLOTS = 2  # in each channel. Lava's 64 would only push the arrays out of the cache.
 _MAX_LANES = 32
@@ -161,3 +162,32 @@ class StreamHost(_Driver):
             sums = np.sum([circuit.sums_of(ready[tap], done) for tap in graph.taps], axis=0)
             yield Trace(sums, spikes, outputs)
             done += steps
+
+
+class LearningHost(_Driver):
+    """A chain of plastic blocks, with a lane for each window of a batch."""
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson = lesson
+        self.blocks = [
+            PlasticBlock(layer, Clock(lesson.steps, lesson.keys, index), reports=True)
+            for index, layer in enumerate(lesson.layers)
+        ]
+        for before, after in pairwise(self.blocks):
+            before.s_out.connect(after.s_in)
+        self.root = self.blocks[0]
+
+    def run(
+        self, batches: Iterator[np.ndarray], on_error: Callable[[Exception], None]
+    ) -> Iterator[list[np.ndarray]]:
+        """The blocks' flat states after each of the `batches` [step, window, x, y, channel]."""
+        updates, reports = len(self.lesson.keys), [block.state_out for block in self.blocks]
+        self._compile([self.root.s_in], reports)
+        self.root.run(RunSteps(updates * self.lesson.steps, blocking=False))
+        for batch in islice(batches, updates):
+            for inputs in batch:
+                self.root.s_in.external_pipe_csp_send_port.send(inputs)
+            yield [port.external_pipe_csp_recv_port.recv() for port in reports]
+
+
+HOSTS: dict[type, Any] = {Job: Host, StreamJob: StreamHost, Lesson: LearningHost}

@@ -2,6 +2,7 @@
 
 Down go one `Job` and then each window's input. Up come one `Window` for each, or an exception.
 A stream sends a `StreamJob` and then `Chunk`s, and gets a `Trace` for each.
+Learning sends a `Lesson` and then each batch's input, and gets the layers' states after each.
 """
 
 import errno
@@ -12,6 +13,7 @@ import numpy as np
 
 from sffl_chip.circuit import Circuit
 from sffl_chip.errors import UserError
+from sffl_chip.plasticity import PlasticLayer
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,13 @@ class StreamJob:
 @dataclass(frozen=True, eq=False)
 class Chunk:
     inputs: np.ndarray  # int8 [step, trial, x, y, channel]
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    layers: tuple[PlasticLayer, ...]
+    steps: int
+    keys: np.ndarray  # uint32 [update, window]
 
 
 @dataclass(frozen=True, eq=False)

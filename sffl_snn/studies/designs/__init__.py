@@ -8,6 +8,7 @@ from sffl_chip.errors import UserError
 from sffl_snn.recipes import Recipe
 from sffl_snn.studies.design import Design
 from sffl_snn.studies.designs import (
+    adaptation,
     budget,
     correlations,
     noise_level,
@@ -23,6 +24,7 @@ DESIGNS: dict[str, Callable[..., Design]] = {
     "noise-source": noise_source.design,
     "budget": budget.design,
     "robustness": robustness.design,
+    "adaptation": adaptation.design,
     "uncertainty": uncertainty.design,
     "correlations": correlations.design,
     "sweep": sweep.design,

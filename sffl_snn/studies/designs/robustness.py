@@ -38,6 +38,7 @@ _FAULTS = {
 _CORRUPTIONS: dict[str, Callable[[np.ndarray, float, np.random.Generator], np.ndarray]] = {
     "pixel noise": lambda x, level, rng: x + 255 * level * rng.standard_normal(x.shape, "f"),
     "blur": lambda x, level, rng: gaussian_filter(x, (0, 0, 0, level, level)),
+    "contrast": lambda x, level, rng: level * x + (1 - level) * x.mean((1, 3, 4), keepdims=True),
 }
 
 

@@ -7,5 +7,6 @@ import sffl_chip.lava.compat  # noqa: F401
 from sffl_chip.lava.processes.circuit import CircuitProcess
 from sffl_chip.lava.processes.clock import Clock
 from sffl_chip.lava.processes.neuron import NoisyLIF
+from sffl_chip.lava.processes.plastic import PlasticBlock
 
-__all__ = ["CircuitProcess", "Clock", "NoisyLIF"]
+__all__ = ["CircuitProcess", "Clock", "NoisyLIF", "PlasticBlock"]

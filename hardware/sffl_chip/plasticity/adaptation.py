@@ -1,0 +1,99 @@
+"""A deployed circuit goes on learning from the stream that it sees."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sffl_chip.circuit import Circuit, check_ranges
+from sffl_chip.errors import UserError
+from sffl_chip.plasticity.chain import Recorder, learn_batch, record_in_numpy
+from sffl_chip.plasticity.homeostasis import Setpoints
+from sffl_chip.plasticity.layer import PlasticLayer
+from sffl_chip.plasticity.readout import PlasticReadout
+from sffl_chip.plasticity.rule import Rule
+
+HOMEOSTASIS = Rule(updates=125, rate=0, trimming=0.2)
+NO_LABEL = -1
+
+
+class Adaptation:
+    """The layers learn from every image, and the readout from those that have labels.
+
+    `setpoints` come from `measure_setpoints`. The default `rule` is homeostasis alone; give it a
+    `rate` to add the ED rule. `seed` is the noise's, and `record` may be a faster executor.
+    """
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        setpoints: Sequence[Setpoints],
+        rule: Rule = HOMEOSTASIS,
+        *,
+        seed: int = 0,
+        record: Recorder = record_in_numpy,
+    ) -> None:
+        check_ranges(circuit)
+        if len(setpoints) != len(circuit.layers):
+            raise UserError(
+                f"There are setpoints for {len(setpoints)} layers, but the circuit has "
+                f"{len(circuit.layers)}."
+            )
+        self._first, self._rule, self._seed, self._record = circuit, rule, seed, record
+        pairs = zip(circuit.layers, setpoints, strict=True)
+        self._chain = [PlasticLayer.of(*pair, rule) for pair in pairs]
+        self._readout: PlasticReadout | None = None
+        self._waiting = np.empty((0, *circuit.encoder.shape), np.uint8), np.empty(0, np.int64)
+
+    @property
+    def circuit(self) -> Circuit:
+        """As it is now: an ordinary circuit, to run or to save."""
+        readout = (self._readout or self._first).readout
+        return replace(self._first, layers=tuple(p.layer for p in self._chain), readout=readout)
+
+    def learn(self, images: np.ndarray, labels: ArrayLike | None = None) -> None:
+        """The stream's next uint8 images [image, frame, channel, y, x], in chunks of any size.
+
+        `labels` are indices into `circuit.classes`, with −1 for an image that has none. Images
+        that do not fill a batch wait for the next call.
+        """
+        self._first.encoder(images[:0])  # refuses another shape or type
+        labels = self._checked(labels, len(images))
+        if self._readout is None and (labels != NO_LABEL).any():
+            self._readout = PlasticReadout(self._first, self._rule)
+        images, labels = map(np.concatenate, zip(self._waiting, (images, labels), strict=True))
+        size = self._rule.batch
+        whole = len(images) // size * size
+        for start in range(0, whole, size):
+            self._update(images[start : start + size], labels[start : start + size])
+        self._waiting = images[whole:].copy(), labels[whole:].copy()
+
+    def restart(self) -> None:
+        """Learn at full speed again, from what has been learnt: for when the stream has changed."""
+        zero = np.zeros(1, np.int64)
+        self._chain = [replace(p, state=p.state._replace(updates=zero)) for p in self._chain]
+        if self._readout:
+            self._readout.updates = 0
+
+    def _update(self, images: np.ndarray, labels: np.ndarray) -> None:
+        inputs, steps = self._first.encoder(images), self._first.steps
+        self._chain, windows = learn_batch(self._chain, inputs, steps, self._seed, self._record)
+        self._seed = (self._seed + 1) % 2**64  # an image that comes again gets new noise
+        if self._readout and (labels != NO_LABEL).any():
+            self._readout.learn(windows, labels)
+
+    def _checked(self, labels: ArrayLike | None, images: int) -> np.ndarray:
+        if labels is None:
+            return np.full(images, NO_LABEL)
+        given, last = np.asarray(labels), len(self._first.classes) - 1
+        if given.shape != (images,):
+            raise UserError(f"There are {images} images, but labels of shape {given.shape}.")
+        if images and (
+            given.dtype.kind not in "iu" or given.min() < NO_LABEL or given.max() > last
+        ):
+            raise UserError(
+                f"Labels are integers from 0 to {last}, in the order of circuit.classes, or −1 for "
+                "an image that has none."
+            )
+        return given.astype(np.int64)

@@ -1,0 +1,92 @@
+"""A delta rule for the readout: each weight moves by its class's error times its own input."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sffl_chip.circuit import Circuit, Readout, SpikeCounts
+from sffl_chip.circuit.network import grid_cells
+from sffl_chip.circuit.ranges import WEIGHT_LIMIT
+from sffl_chip.errors import UserError
+from sffl_chip.plasticity.fixed import SHARE, TAG, divide, product
+from sffl_chip.plasticity.layer import Windows
+from sffl_chip.plasticity.rule import Rule
+
+_RATE = 1.0  # the change in an image's own score, for an error of one
+_BIAS_RATE = 0.02  # the same, for the score of every image
+
+
+class PlasticReadout:
+    """Its synapses have 16 bits. Its errors, scale and bias are the host's floats."""
+
+    def __init__(self, circuit: Circuit, rule: Rule) -> None:
+        readout = circuit.readout
+        if isinstance(readout, SpikeCounts):
+            raise UserError(
+                "This circuit counts its last layer's spikes: it has no readout to fit."
+            )
+        self.circuit, self.rule, self.updates = circuit, rule, 0
+        classes = len(circuit.classes)
+        by_bin = [tap.weight.reshape(len(readout.bins), classes, -1) for tap in readout.taps]
+        weight = np.concatenate(by_bin, axis=-1).swapaxes(0, 1).reshape(classes, -1)
+        self.synapses = weight.astype(np.int64) * TAG  # [class, feature]
+        self.usual = np.zeros(self.synapses.shape[1])  # a running mean of each feature
+        self.readout: Readout = readout
+
+    def learn(self, windows: Sequence[Windows], labels: np.ndarray) -> None:
+        """From each layer's windows, and each image's class, or −1 if it has none."""
+        readout, steps, known = self.readout, self.circuit.steps, labels >= 0
+        features = self._features(windows)[:, known]
+        before = divide(self.synapses, TAG)
+        sums = product(features.reshape(-1, before.shape[1]), before.T)
+        sums = sums.reshape(*features.shape[:2], -1)
+        scores = readout.scores(sums, steps)
+        chances = np.exp(scores - scores.max(1, keepdims=True))
+        errors = np.eye(len(before))[labels[known]] - chances / chances.sum(1, keepdims=True)
+
+        # The error in units of Y. Where Y² is the score, its slope is 2 · Y.
+        if readout.score == "square":
+            outputs = readout.outputs(sums, steps)
+            errors *= outputs.mean(0) / max(2 * np.mean(outputs**2), 1e-12)
+        means = features.mean(0)
+        self.usual += (means.mean(0) - self.usual) / min(self.updates + 1, 128)
+        centred, unit = means - self.usual, readout.scale / steps
+        speed = self.rule.annealed(1, self.updates) / SHARE
+        power = np.maximum(np.sum(centred**2, axis=1, keepdims=True), 1)
+        changes = errors.T @ (centred / power) * (_RATE * speed * TAG / unit[:, None])
+        limit = WEIGHT_LIMIT * TAG
+        self.synapses = np.rint(self.synapses + changes).clip(-limit, limit).astype(np.int64)
+        readout = self._with_weights(divide(self.synapses, TAG), before)
+        self.readout = replace(readout, bias=readout.bias + _BIAS_RATE * speed * errors.sum(0))
+        self.updates += 1
+
+    def _features(self, windows: Sequence[Windows]) -> np.ndarray:
+        """[trial, image, bin · cell]: the spikes in each time bin and each cell of each tap."""
+        parts, lengths = [], self.circuit.bin_steps(0, self.circuit.steps)
+        for tap in self.readout.taps:
+            by_bin = np.split(np.asarray(windows[tap.layer].outputs), np.cumsum(lengths)[:-1], 2)
+            counts = np.stack([part.sum(2, dtype=np.int32) for part in by_bin], 2)
+            for axis in (-2, -1):
+                cells = grid_cells(counts.shape[axis], tap.weight.shape[axis])
+                members = np.eye(tap.weight.shape[axis], dtype=np.float32)[cells]
+                counts = (counts.swapaxes(axis, -1).astype(np.float32) @ members).swapaxes(axis, -1)
+            parts.append(counts.reshape(*counts.shape[:3], -1))
+        return np.concatenate(parts, axis=-1).reshape(*counts.shape[:2], -1)
+
+    def _with_weights(self, weight: np.ndarray, before: np.ndarray) -> Readout:
+        """Its bias cancels what the change does to the usual input's sums."""
+        readout, steps = self.readout, self.circuit.steps
+        shape = len(weight), len(readout.bins), -1
+        by_bin = weight.reshape(shape).swapaxes(0, 1).astype(np.int8)
+        parts = np.split(by_bin, np.cumsum([tap.weight[0].size for tap in readout.taps])[:-1], -1)
+        taps = tuple(
+            replace(tap, weight=part.reshape(tap.weight.shape))
+            for tap, part in zip(readout.taps, parts, strict=True)
+        )
+        moved = ((weight - before) * self.usual).reshape(shape).sum(2).T  # [bin, class]
+        usual = readout.usual
+        if usual is not None:
+            usual = usual + moved / self.circuit.bin_steps(0, steps)[:, None]
+        bias = readout.bias - readout.scale / steps * moved.sum(0)
+        return replace(readout, taps=taps, bias=bias, usual=usual)

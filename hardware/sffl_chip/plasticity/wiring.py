@@ -1,0 +1,64 @@
+"""Which values meet where. Arrays here are [..., y, x, channel], so that products are fast."""
+
+from functools import reduce
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sffl_chip.circuit import Layer, Pooling, Synapses
+from sffl_chip.circuit.dynamics import pool
+from sffl_chip.plasticity.fixed import TRACE, divide, product
+
+
+def count(values: np.ndarray) -> np.ndarray:
+    """int32 [trial, image, y, x, channel] from [trial, image, step, channel, y, x]."""
+    return np.ascontiguousarray(np.moveaxis(values, 3, -1).sum(2, dtype=np.int32))
+
+
+def seen_by(sliding: Synapses | Pooling, values: np.ndarray) -> np.ndarray:
+    """What each output position sees: [..., y, x, row, column, channel]."""
+    if any(sliding.padding):
+        margins = [(pad, pad) for pad in sliding.padding]
+        values = np.pad(values, [(0, 0)] * (values.ndim - 3) + margins + [(0, 0)])
+    down, across = sliding.stride
+    seen = sliding_window_view(values, sliding.size, axis=(-3, -2))  # type: ignore[call-overload]
+    return np.moveaxis(seen[..., ::down, ::across, :, :, :], -3, -1)
+
+
+def gather(pooling: Pooling | None, values: np.ndarray) -> np.ndarray:
+    """The sum of each pooling window."""
+    if pooling is None:
+        return values
+    seen = seen_by(pooling, values)
+    return reduce(np.add, (seen[..., y, x, :] for y, x in np.ndindex(pooling.size)))
+
+
+def scatter(pooling: Pooling | None, values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """The transpose of `gather`: each of size [y, x] places adds the windows that it lies in."""
+    if pooling is None:
+        return values
+    (top, left), (down, across), (rows, columns) = (
+        pooling.padding,
+        pooling.stride,
+        values.shape[-3:-1],
+    )
+    height, width = size
+    padded = (*values.shape[:-3], height + 2 * top, width + 2 * left, values.shape[-1])
+    total = np.zeros(padded, values.dtype)
+    for y, x in np.ndindex(pooling.size):
+        total[..., y : y + rows * down : down, x : x + columns * across : across, :] += values
+    return total[..., top : top + height, left : left + width, :]
+
+
+def inside(layer: Layer) -> np.ndarray:
+    """[position, place in the kernel]: 1 where that place lies on the input, 0 on its padding."""
+    ones = np.ones((*layer.input.shape[1:], 1), np.int8)
+    return seen_by(layer.synapses, ones).reshape(-1, layer.weight[0, 0].size)
+
+
+def mean_current(layer: Layer, input_means: np.ndarray, unit: int) -> np.ndarray:
+    """[channel, y, x] in units of 1 / `unit`, if each input channel stood at its trace."""
+    by_place = np.einsum("oiyx,i->oyx", layer.weight, input_means).reshape(len(layer.weight), -1)
+    by_place = divide(by_place, TRACE // unit << layer.synapses.shift)
+    current = product(by_place, inside(layer).T).reshape(layer.current_shape)
+    return pool(layer.pools("max_current"), current)

@@ -1,0 +1,203 @@
+"""The local rule's arithmetic, its stability, and the adaptation of a deployed circuit."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from circuits import changed, random_circuit, random_images, random_parts
+from sffl_chip.circuit import (
+    Circuit,
+    Encoder,
+    Noise,
+    Pooling,
+    Readout,
+    SpikeCounts,
+    Tap,
+    block_layer,
+    check_ranges,
+    execute,
+)
+from sffl_chip.circuit.dynamics import convolve
+from sffl_chip.circuit.mismatch import with_mismatch
+from sffl_chip.circuit.ranges import PORT_LIMIT, peak_current
+from sffl_chip.errors import UserError
+from sffl_chip.plasticity import HOMEOSTASIS, Adaptation, Rule, measure_setpoints
+from sffl_chip.plasticity.fixed import SHARE, TAG, TRACE, product, round_at_random
+from sffl_chip.plasticity.wiring import gather, mean_current, scatter
+
+QUICK = replace(HOMEOSTASIS, updates=60)
+
+
+def small_circuit(frames=1, bins=(0,)):
+    """Four channels on 6 × 6 pixels, and a readout that knows nothing."""
+    rng = np.random.default_rng(0)
+    weight = rng.integers(-40, 41, (4, 1, 3, 3), np.int8)
+    bias, noise = np.full((4, 6, 6), -300, np.int16), Noise(phase=1500, membrane=200)
+    layer = block_layer(weight, bias, 1500, noise=noise, graded=True)
+    encoder = Encoder((frames, 1, 6, 6), np.uint8([128]), np.ones((1, 1, 1, 1), np.int16), 0.2)
+    tap = Tap(0, np.zeros((2 * len(bins), 4, 3, 3), np.int8))
+    readout = Readout((tap,), np.full(2, 0.02), np.full(2, 4.0), bins=bins)
+    return Circuit(encoder, (layer,), readout, ("a", "b"), 4)
+
+
+CIRCUIT = small_circuit()
+IMAGES = random_images(CIRCUIT, 481)[1:]
+SETPOINTS = measure_setpoints(CIRCUIT, IMAGES)
+
+
+def adapted(circuit, images, labels=None, rule=QUICK, setpoints=SETPOINTS):
+    adaptation = Adaptation(circuit, setpoints, rule)
+    adaptation.learn(images, labels)
+    return adaptation.circuit
+
+
+def rates(circuit, images):
+    return execute(circuit, images, trials=2, seed=5, record=True).spikes[0].mean((0, 1, 2))
+
+
+def arrays(circuit):
+    layers = [(layer.weight.tolist(), layer.bias.tolist()) for layer in circuit.layers]
+    return layers, circuit.readout.taps[0].weight.tolist(), circuit.readout.bias.tolist()
+
+
+@pytest.mark.parametrize("largest", [63, 64, 127, 2**20])
+def test_products_are_exact_on_both_sides_of_float32s_range(largest):
+    rng = np.random.default_rng(largest)
+    left, right = rng.integers(largest - 1, largest + 1, (2, 3, 4096))
+    np.testing.assert_array_equal(product(-left, right.T), -left @ right.T)
+
+
+@pytest.mark.parametrize("value", [-2.75, 0.01, 3.0])
+def test_stochastic_rounding_has_no_bias(value):
+    rounded = round_at_random(np.full(40_000, round(value * SHARE)), np.uint32(7))
+    assert set(rounded.tolist()) == {np.floor(value), np.ceil(value)}
+    assert rounded.mean() == pytest.approx(value, abs=4 * (value % 1 / 40_000) ** 0.5)
+
+
+def test_errors_return_through_the_pool_that_the_spikes_came_through():
+    rng, pooling = np.random.default_rng(0), Pooling("or", (3, 4), (2, 1), (1, 2))
+    spikes = rng.integers(9, size=(2, 7, 6, 3))
+    errors = rng.integers(-9, 9, gather(pooling, spikes).shape)
+    assert np.vdot(gather(pooling, spikes), errors) == np.vdot(
+        spikes, scatter(pooling, errors, (7, 6))
+    )
+
+
+def test_the_mean_current_is_that_of_a_constant_input_at_the_borders_too():
+    layer = random_circuit(1, size=(6, 7)).layers[0]
+    means = np.arange(layer.input.shape[0]) - 5
+    expected = convolve(layer.synapses, np.broadcast_to(means[:, None, None], layer.input.shape))
+    np.testing.assert_array_equal(mean_current(layer, means * TRACE, TAG), expected * TAG)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_setting_and_no_input_takes_a_circuit_out_of_its_ranges(seed):
+    circuit = random_parts(seed // 2) if seed % 2 else random_circuit(seed)
+    hebbian = not any(layer.pools("max_current") for layer in circuit.layers)
+    images = random_images(circuit, 24, seed)
+    images[8:12], images[12:16] = 0, 255
+    setpoints = measure_setpoints(circuit, images[:8])
+    if seed % 3:  # rates that are out of reach, so that the kernels grow for ever
+        setpoints = [each._replace(rates=np.full_like(each.rates, TRACE)) for each in setpoints]
+    rule = Rule(batch=1, steps=3, rate=10 * hebbian, alpha=seed % 3 / 2, scaling=0.25, trimming=1)
+    adaptation = Adaptation(circuit, setpoints, rule)
+    fitted = [peak_current(layer) <= PORT_LIMIT for layer in adaptation.circuit.layers]
+    for image in images:
+        adaptation.learn(image[None])
+        check_ranges(now := adaptation.circuit)
+        for layer, fits in zip(now.layers, fitted, strict=True):
+            assert peak_current(layer) <= PORT_LIMIT or not fits
+    assert arrays(now)[0] != arrays(Adaptation(circuit, setpoints, rule).circuit)[0]
+
+
+def test_making_room_for_growth_leaves_the_rates():
+    full = replace(
+        CIRCUIT, layers=(changed(CIRCUIT.layers[0], weight=CIRCUIT.layers[0].weight * 3),)
+    )
+    roomy = Adaptation(full, measure_setpoints(full, IMAGES[:16])).circuit
+    assert abs(roomy.layers[0].weight).max() <= 64 < abs(full.layers[0].weight).max()
+    np.testing.assert_allclose(rates(roomy, IMAGES), rates(full, IMAGES), atol=0.01)
+
+
+def test_scaling_makes_up_for_lower_contrast_and_the_bias_for_more_light():
+    faint, wanted = IMAGES // 2 + 90, rates(CIRCUIT, IMAGES)
+    after = adapted(CIRCUIT, faint, rule=replace(QUICK, scaling=0.25))
+    error, left = (abs(rates(each, faint) - wanted).mean() for each in (CIRCUIT, after))
+    assert left < error / 4
+    before, now = (np.std(c.layers[0].weight) / c.layers[0].threshold for c in (CIRCUIT, after))
+    assert now / before == pytest.approx(2, rel=0.15)
+
+
+def test_trimming_evens_out_mismatched_thresholds():
+    chip, wanted = with_mismatch(CIRCUIT, thresholds=0.3), rates(CIRCUIT, IMAGES)
+    scaled, trimmed = (adapted(chip, IMAGES, rule=replace(QUICK, trimming=t)) for t in (0, 0.5))
+    without, left = (abs(rates(each, IMAGES) - wanted).mean() for each in (scaled, trimmed))
+    assert left < without / 3
+
+
+def test_kernels_survive_a_long_silence():
+    adaptation = Adaptation(CIRCUIT, SETPOINTS, QUICK)
+    adaptation.learn(np.full_like(IMAGES, 128))
+    assert abs(adaptation.circuit.layers[0].weight).max() > 120
+    adaptation.restart()
+    adaptation.learn(IMAGES)
+    before, now = (
+        c.layers[0].weight / c.layers[0].threshold for c in (CIRCUIT, adaptation.circuit)
+    )
+    assert np.linalg.norm(now - before) < 0.1 * np.linalg.norm(before)
+
+
+def test_chunks_of_any_size_give_the_same_circuit():
+    rule, labels = replace(QUICK, rate=0.1), np.arange(50) % 3 - 1
+    adaptation = Adaptation(CIRCUIT, SETPOINTS, rule)
+    for part in np.split(np.arange(50), [1, 1, 12, 16, 41]):
+        adaptation.learn(IMAGES[part], labels[part])
+    assert arrays(adaptation.circuit) == arrays(adapted(CIRCUIT, IMAGES[:50], labels, rule))
+    assert arrays(adaptation.circuit) != arrays(adapted(CIRCUIT, IMAGES[:47], labels[:47], rule))
+
+
+@pytest.mark.parametrize("score", ["square", "mean"])
+@pytest.mark.parametrize("bins", [(0,), (0, 1)])
+def test_the_delta_rule_learns_where_or_when_a_pattern_comes(score, bins):
+    circuit = small_circuit(len(bins), bins)
+    circuit = replace(circuit, readout=replace(circuit.readout, score=score))
+    images, labels = random_images(circuit, 300), np.arange(300) % 2
+    if len(bins) > 1:
+        images[np.arange(300), labels] = 128
+    else:
+        images[labels == 0, ..., :3], images[labels == 1, ..., 3:] = 128, 128
+    setpoints = measure_setpoints(circuit, images[:200])
+    assert adapted(circuit, images[:16], [-1] * 16, QUICK, setpoints).readout is circuit.readout
+    after = adapted(circuit, images[:200], labels[:200], QUICK, setpoints)
+    scores = after.readout.scores(execute(after, images[200:]).sums, after.steps)
+    assert np.mean(scores.argmax(1) == labels[200:]) > 0.9
+
+
+def test_mistakes_are_named():
+    learn, layer = Adaptation(CIRCUIT, SETPOINTS).learn, CIRCUIT.layers[0]
+    counting = replace(CIRCUIT, readout=SpikeCounts.of([layer]), classes=tuple(map(str, range(36))))
+    largest = changed(layer, pooling=Pooling("max_current", (1, 1), (1, 1)))
+    mistakes = {
+        "8 images, but labels of shape": lambda: learn(IMAGES[:8], [0, 1]),
+        "integers from 0 to 1": lambda: learn(IMAGES[:1], [2]),
+        "order of circuit.classes": lambda: learn(IMAGES[:1], ["a"]),
+        "takes uint8 images": lambda: learn(IMAGES[:1] / 255),
+        "setpoints for 2 layers": lambda: Adaptation(CIRCUIT, SETPOINTS * 2),
+        "The setpoints are for": lambda: Adaptation(random_circuit(0, widths=[3]), SETPOINTS),
+        "no images": lambda: measure_setpoints(CIRCUIT, IMAGES[:0]),
+        "compares 5 steps": lambda: adapted(CIRCUIT, IMAGES, rule=Rule(steps=5)),
+        "rate is -1": lambda: Rule(rate=-1),
+        "no readout": lambda: adapted(counting, IMAGES[:1], [0]),
+        "max pooling": lambda: Adaptation(replace(CIRCUIT, layers=(largest,)), SETPOINTS, Rule()),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(UserError, match=message):
+            mistake()
+
+
+def test_it_needs_neither_torch_nor_lava():
+    code = "import sys, sffl_chip.plasticity; assert not {'torch', 'lava'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
