@@ -14,6 +14,8 @@ MULTIPLES = {  # of the images, steps and trials
 
 _FORMATS = {
     "images_per_second": lambda value: f"{value:10,.{1 if value >= 10 else 3}f} images/s",
+    "peer_images_per_second": lambda value: f"snnTorch {value:,.0f} images/s",
+    "same_class": lambda value: f"the same class for {value:.1%}",
     "seconds": lambda value: f"{value:10.3f} s",
     "events_per_second": lambda value: f"{value / 1e9:8,.3f} G events/s",
     "additions_per_second": lambda value: f"{value / 1e9:.0f} G additions/s from L1",
@@ -47,6 +49,9 @@ def ratios(results: Figures) -> dict[str, float]:
     for peer in (EAGER, JELLY):
         sides = figure("training", FUSED), figure("training", peer)
         pairs[f"training against BPTT in {peer}"] = sides
+    for label in results.get("converted", ()):
+        sides = figure("converted", label), figure("converted", label, "peer_images_per_second")
+        pairs[f"converted {label} against snnTorch"] = sides
     for label in list(MULTIPLES)[1:]:
         sides = figure("scaling", label, "seconds"), figure("scaling", USUAL, "seconds")
         pairs[f"time at {label}"] = sides

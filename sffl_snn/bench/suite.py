@@ -14,6 +14,7 @@ from llvmlite.binding import get_host_cpu_name
 
 from sffl_chip.errors import UserError
 from sffl_snn.bench.children import Children
+from sffl_snn.bench.converted import TUTORIALS, measure_converted
 from sffl_snn.bench.inference import (
     EAGER,
     ENGINES,
@@ -33,7 +34,7 @@ from sffl_snn.engine import make_engine
 from sffl_snn.runs.training import train
 
 SIZES = {"quick": {}, "paper": {"network.channels": [96, 384, 1536]}}  # changes to `quick`
-PARTS = ("inference", "training", "memory", "scaling", "limit", "lava")
+PARTS = ("inference", "training", "memory", "scaling", "limit", "converted", "lava")
 CONTESTANTS = (*ENGINES, *PEERS, OUR_LAVA, STOCK_LAVA)
 
 _BRIEFLY = {"images": 512, "learning.updates": 20, "readout.epochs": 1}
@@ -54,8 +55,8 @@ def bench(
 ) -> Figures:
     """Measure `parts` on networks of `sizes`, by default all of both, or on a saved `run`.
 
-    Memory, scaling and stock Lava are measured on the first network only. `without` names
-    contestants to leave out, and `show` gets each line of the report as soon as it is known.
+    Memory, scaling, converted networks and stock Lava are measured with the first network only.
+    `without` names contestants to leave out, and `show` gets each line as soon as it is known.
     """
     started, on_gpu = time.perf_counter(), make_engine("fused", device).device.type == "cuda"
     possible = PARTS[:4] if on_gpu else PARTS
@@ -120,6 +121,9 @@ def _measure(
         from sffl_snn.bench.limit import measure_limit  # a GPU run needs no numba
 
         yield "one core", measure(FUSED, measure_limit)
+    elif part == "converted" and first:
+        for name in TUTORIALS:
+            yield name, measure(FUSED, measure_converted, name)
     elif part == "lava":
         for name in among(OUR_LAVA, STOCK_LAVA) if first else among(OUR_LAVA):
             yield name, measure(name, measure_lava, name)

@@ -9,7 +9,7 @@ from typer import Option
 
 from sffl_snn.cli import options
 
-_PARTS_HELP = "inference, training, memory, scaling, and on a CPU limit and lava. Repeatable."
+_PARTS_HELP = "inference, training, memory, scaling; on a CPU limit, converted, lava. Repeatable."
 
 
 def bench(
@@ -35,7 +35,7 @@ def bench(
 ) -> None:
     """Time one trained network on our engines, on the installed peers and in Lava.
 
-    By default every part runs at both sizes. Memory, scaling and stock Lava run at the first only.
+    By default every part runs at both sizes. Memory, scaling, converted and stock Lava run once.
     """
     from sffl_snn.bench import bench as run_bench
 

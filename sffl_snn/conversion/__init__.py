@@ -9,7 +9,7 @@ from sffl_chip.circuit import Circuit, check_ranges
 from sffl_chip.circuit.encoding import INPUT_LIMIT
 from sffl_chip.circuit.features import STOCK_LACKS, check_features
 from sffl_chip.circuit.parts import Reset
-from sffl_chip.circuit.ranges import GRADED_LIMIT
+from sffl_chip.circuit.ranges import GRADED_LIMIT, MAX_STEPS
 from sffl_chip.errors import UserError
 from sffl_snn.conversion.chain import Chain
 from sffl_snn.conversion.fidelity import measure_fidelity
@@ -41,6 +41,8 @@ def convert(
     and `reset` replaces its neurons' reset. `show` gets the report of how far the circuit's firing
     is from the float network's.
     """
+    if steps not in range(1, MAX_STEPS + 1):
+        raise UserError(f"The number of steps is {steps}; the limit is 1 to {MAX_STEPS}.")
     if not isinstance(module, nn.Module):
         from sffl_snn.conversion.nir import from_nir
 
@@ -54,7 +56,7 @@ def convert(
     limit = INPUT_LIMIT if stock and not isinstance(first, nn.Linear) else GRADED_LIMIT
     pads = isinstance(first, nn.Conv2d) and first.padding not in ("valid", (0, 0))
     scaling = fit_input(examples, limit, keep_zero=pads)
-    chain = Chain(scaling, flat=examples.ndim == 2, stock=stock)
+    chain = Chain(scaling, examples, steps, stock)
     add_modules(chain, modules)
     layers, readout = chain.finish()
     names = tuple(map(str, range(len(readout.bias)) if classes is None else classes))

@@ -1,29 +1,36 @@
 """Gathers a network's operations, one after another, into a circuit's layers and readout."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sffl_chip.circuit import Layer, Pooling, Readout, SpikeCounts, Tap
 from sffl_chip.circuit.parts import Reset
-from sffl_chip.circuit.ranges import GRADED_LIMIT, WEIGHT_LIMIT
+from sffl_chip.circuit.ranges import GRADED_LIMIT, WEIGHT_LIMIT, check_layer
 from sffl_chip.errors import UserError
-from sffl_snn.conversion.inputs import Scaling
+from sffl_snn.conversion.inputs import Scaling, some_images
 from sffl_snn.conversion.linear import Filter, LinearMap, Unsupported, per_channel
+from sffl_snn.conversion.outliers import without_outliers
 from sffl_snn.data.limits import MAX_CLASSES
+from sffl_snn.engine import make_engine
 from sffl_snn.model.blocks import NeuronBlock
 from sffl_snn.model.levels import NoiseLevels
 from sffl_snn.model.quantise import FloatLayer, quantise
 
+_EXAMPLES, _VALUES = 1024, 2**25  # at most, to measure the rates of one layer's inputs
 _MOVE_THE_POOLING = "Put the pooling after the neuron."
 
 
 class Chain:
-    def __init__(self, scaling: Scaling, *, flat: bool, stock: bool) -> None:
-        self.flat, self.stock = flat, stock  # `flat`: the network now sees [image, feature]
+    def __init__(self, scaling: Scaling, examples: np.ndarray, steps: int, stock: bool) -> None:
+        self.encoder, self.examples = scaling.encoder, examples
+        self.steps, self.stock = steps, stock
+        self.flat = examples.ndim == 2  # whether the network now sees [image, feature]
         self.layers: list[Layer] = []
         # What has come since the last neurons:
         self.linear = LinearMap(scaling.input, scaling.unit, scaling.origin)
@@ -70,18 +77,18 @@ class Chain:
 
     def fire(self, leak: float, reset: Reset, noise: NoiseLevels) -> None:
         """Neurons with a threshold of 1."""
-        linear, kernel = self.linear, self.linear.folded()
-        bias = linear.rest
-        if pooling := self.largest:
-            geometry = pooling.size, pooling.stride, pooling.padding
-            bias, lowest = F.max_pool2d(bias, *geometry), -F.max_pool2d(-bias, *geometry)
-            if not torch.allclose(bias, lowest, atol=1e-4):
-                raise Unsupported(
-                    "gets the maximum of currents whose bias differs at the padded border. "
-                    + _MOVE_THE_POOLING
-                )
-        layer = FloatLayer(linear.input, kernel.weight, bias, None, kernel.stride, kernel.padding)
-        self._add(replace(layer, leak=leak, reset=reset, pooling=pooling), noise)
+        linear, rates = self.linear, self._rates()
+        kernel, clipped = without_outliers(linear.folded(), rates)
+        geometry = kernel.stride, kernel.padding
+        layer = FloatLayer(
+            linear.input, kernel.weight, 0, None, *geometry, leak, reset, self.largest
+        )
+        if self.largest:
+            bias = _pooled_bias(linear.rest, self.largest) + clipped.mean((1, 2), keepdim=True)
+        else:  # around the mean input, where rounding then leaves no error
+            layer = replace(layer, centre=rates.mean((0, 2, 3)).double())
+            bias = linear.rest + clipped + layer.centre_current(layer.weight)
+        self._add(replace(layer, bias=bias), noise)
 
     def add_block(self, block: NeuronBlock) -> None:
         linear = self.linear
@@ -106,11 +113,12 @@ class Chain:
             )
         if counts:
             return layers, SpikeCounts.of(layers)
-        weight = linear.folded().weight
+        kernel, clipped = without_outliers(linear.folded(), self._rates())
+        weight, bias = kernel.weight, linear.rest + clipped
         scale = weight.abs().amax((1, 2, 3)).clamp(min=1e-30) / WEIGHT_LIMIT
         levels = (weight / scale[:, None, None, None]).round().to(torch.int8).numpy()
         taps = (Tap(len(layers) - 1, levels),)
-        return layers, Readout(taps, scale.numpy(), linear.rest.flatten().numpy(), "mean")
+        return layers, Readout(taps, scale.numpy(), bias.flatten().numpy(), "mean")
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -124,6 +132,16 @@ class Chain:
         """Whether the last neurons can still take a pooling."""
         untouched = not (self.linear.filters or self.largest or self.linear.rest.any())
         return bool(self.layers) and not self.layers[-1].pooling and untouched
+
+    def _rates(self) -> Tensor:
+        """The next layer's mean input for some of the examples, [image, channel, y, x]."""
+        count = min(_EXAMPLES, _VALUES // prod(self.linear.input.shape) + 2)
+        inputs = self.encoder(some_images(self.examples, self.encoder, count)[1])
+        if not self.layers:
+            return torch.tensor(inputs[:, 0]).float()
+        run = partial(make_engine().run, self.layers, steps=self.steps, trials=1, seed=0)
+        batches = np.array_split(inputs, len(inputs) // 32 + 1)
+        return torch.cat([run(batch).counts[-1][0] for batch in batches]) / self.steps
 
     def _spread(self, values: Tensor) -> Tensor:
         seen = (prod(self.shape),) if self.flat else self.shape
@@ -141,4 +159,16 @@ class Chain:
         dense = layer.weight.shape[1:] == layer.input.shape and not any(layer.padding)
         rounded = quantise(layer, shifted=dense or not self.stock)
         self.layers.append(replace(rounded, noise=noise.rounded(rounded.threshold)))
+        check_layer(self.layers[-1], f"Layer {len(self.layers)}")
         self.linear, self.largest = LinearMap(rounded.output), None
+
+
+def _pooled_bias(bias: Tensor, pooling: Pooling) -> Tensor:
+    """A circuit adds it after the pooling, so it must be the same throughout each window."""
+    geometry = pooling.size, pooling.stride, pooling.padding
+    highest, lowest = F.max_pool2d(bias, *geometry), -F.max_pool2d(-bias, *geometry)
+    if not torch.allclose(highest, lowest, atol=1e-4):
+        raise Unsupported(
+            f"gets the maximum of currents whose bias differs at the border. {_MOVE_THE_POOLING}"
+        )
+    return highest

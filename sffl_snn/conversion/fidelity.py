@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sffl_chip.circuit import Circuit, Noise
-from sffl_chip.input_format import to_bytes
+from sffl_snn.conversion.inputs import some_images
 from sffl_snn.engine import make_engine
 from sffl_snn.model.blocks import NeuronBlock, RateBlock, SpikingBlock
 from sffl_snn.model.neuron import NoisyLIF
@@ -46,15 +46,14 @@ def measure_fidelity(
     modules: dict[str, nn.Module], circuit: Circuit, examples: np.ndarray
 ) -> Fidelity:
     """On at most 128 of the `examples`, spread evenly."""
-    examples = examples[:: -(-len(examples) // _EXAMPLES)]
+    examples, images = some_images(examples, circuit.encoder, _EXAMPLES)
     quiet = replace(circuit, layers=tuple(replace(each, noise=Noise()) for each in circuit.layers))
     widest = max(int(np.prod(layer.current_shape)) for layer in circuit.layers)
     size, engine = max(1, _VALUES_AT_ONCE // (widest * circuit.steps)), make_engine()
     totals, same = np.zeros((len(circuit.layers), 4)), 0
-    for batch in np.split(examples, range(size, len(examples), size)):
-        images = to_bytes(batch, circuit.encoder.span or (0, 255))
-        trace = engine.trace(quiet, images.reshape(-1, *circuit.encoder.shape), seed=0, trials=1)
-        counts, scores = _run(modules, batch, circuit.steps)
+    for start in range(0, len(examples), size):
+        trace = engine.trace(quiet, images[start : start + size], seed=0, trials=1)
+        counts, scores = _run(modules, examples[start : start + size], circuit.steps)
         for total, theirs, *both in zip(
             totals, counts.values(), trace.spikes, trace.outputs, strict=True
         ):

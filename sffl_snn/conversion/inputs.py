@@ -61,6 +61,12 @@ def fit_input(examples: np.ndarray, limit: int, keep_zero: bool) -> Scaling:
     return Scaling(encoder, Graded(shape, limit, signed=rest > 0), step / scale, low + rest * step)
 
 
+def some_images(examples: np.ndarray, encoder: Encoder, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most so many examples, spread evenly: as they are, and as the circuit's bytes."""
+    some = examples[:: math.ceil(len(examples) / most)]
+    return some, to_bytes(some, encoder.span or (0, 255)).reshape(-1, *encoder.shape)
+
+
 def _image_shape(axes: tuple[int, ...]) -> tuple[int, int, int]:
     """A square number of features is a grey image, so that image files fit too."""
     if len(axes) == 3:

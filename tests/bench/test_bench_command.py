@@ -25,7 +25,7 @@ def test_every_part_reports_on_a_run(tiny_workload, capsys, monkeypatch):
     peaks = {label: figures["peak_bytes"] for label, figures in results["memory"].items()}
     assert peaks["snnTorch, 64 steps"] > peaks["snnTorch, 4 steps"]
     assert results["scaling"]["10× steps"]["steps"] == 40
-    assert len(results["ratios"]) == 9
+    assert len(results["ratios"]) == 11
     assert all(name in printed.err for name in results["ratios"])
 
 

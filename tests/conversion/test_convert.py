@@ -72,6 +72,18 @@ def test_each_reset_worked_by_hand(options, spikes):
     assert execute(circuit, white, record=True).spikes[0].ravel().tolist() == spikes
 
 
+@pytest.mark.parametrize("neuron", [True, False])
+def test_batch_norm_of_constant_neurons_leaves_the_other_weights_their_bits(neuron):
+    torch.manual_seed(0)
+    examples, norm = torch.rand(200, 20), nn.BatchNorm1d(40, momentum=1, eps=1e-7)
+    network = nn.Sequential(nn.Linear(20, 40), leaky(threshold=0.3), norm, nn.Linear(40, 5))
+    with torch.no_grad():
+        network[0].bias[:] = torch.tensor([-9, 9] + [0.3] * 38)  # one silent, one always firing
+        norm(torch.cat([network[:2](examples) for _ in range(16)]))
+    network.extend([leaky(threshold=0.5)] * neuron)
+    assert agreement(network, converted(network, examples), examples) > 0.9
+
+
 def test_the_report_gives_each_layers_rates_and_the_network_is_left_alone(small):
     (network, examples), lines = small, []
     network.train()(examples)
