@@ -27,8 +27,9 @@ $(VENV)/.product: pyproject.toml
 	$(PIP) --no-deps --ignore-requires-python lava-nc==0.10.0
 	touch $@
 
-# The data loaders of these two need a C compiler and torchaudio, and we use neither.
+# The data loaders of NeuroBench and SpikingJelly need a C compiler and torchaudio, and we use
+# neither. Sinabs would bring an older nir.
 $(VENV)/.tools: $(VENV)/.product
 	$(PIP) --editable '.[dask,dev,neo,nir]'
-	$(PIP) --no-deps 'neurobench>=2.3' 'spikingjelly>=2; python_version >= "3.11"'
+	$(PIP) --no-deps 'neurobench>=2.3' 'spikingjelly>=2; python_version >= "3.11"' 'sinabs>=3.1' pbr
 	touch $@

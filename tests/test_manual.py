@@ -81,6 +81,14 @@ def test_a_pages_python_runs_and_lava_agrees(page, small_demo, capsys):
     assert "'spikes_differing': 0," in capsys.readouterr().out
 
 
+def test_the_page_on_converting_runs_and_lava_agrees(small_demo, capsys):
+    names = {}
+    for code in code_of("docs/convert.md"):
+        exec(code, names)
+    assert sffl_snn.load("net.circuit").evaluate(names["data"].test).accuracy > 0.6
+    assert "'spikes_differing': 0," in capsys.readouterr().out
+
+
 def test_the_recipe_page_lists_every_key_with_its_default(tmp_path):
     listed, table = {}, ""
     for line in (ROOT / "docs" / "recipes.md").read_text("utf-8").splitlines():

@@ -49,7 +49,7 @@ def measure_converted(workload: Workload, name: str) -> Figures:
         optimiser.zero_grad()
         F.cross_entropy(_counts(network, images[batch], _TRAINING_STEPS), labels[batch]).backward()
         optimiser.step()
-    some = images[: max(2, round(_BATCH * min(workload.seconds, 1)))]
+    some = images[:_BATCH]
     circuit = load(convert(network, some, steps=steps, show=lambda _: None))
     with torch.inference_mode():
         peer_seconds = workload.time(lambda: _counts(network, some, steps))

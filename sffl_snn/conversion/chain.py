@@ -79,10 +79,8 @@ class Chain:
         """Neurons with a threshold of 1."""
         linear, rates = self.linear, self._rates()
         kernel, clipped = without_outliers(linear.folded(), rates)
-        geometry = kernel.stride, kernel.padding
-        layer = FloatLayer(
-            linear.input, kernel.weight, 0, None, *geometry, leak, reset, self.largest
-        )
+        settings = kernel.stride, kernel.padding, leak, reset, self.largest
+        layer = FloatLayer(linear.input, kernel.weight, 0, None, *settings)
         if self.largest:
             bias = _pooled_bias(linear.rest, self.largest) + clipped.mean((1, 2), keepdim=True)
         else:  # around the mean input, where rounding then leaves no error

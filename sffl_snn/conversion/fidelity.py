@@ -63,7 +63,7 @@ def measure_fidelity(
         ours = circuit.readout.scores(trace.sums, circuit.steps)
         same += int(np.sum(ours.argmax(1) == scores.argmax(1)))
     theirs, ours, apart, neurons = totals.T
-    rates = (each / neurons / circuit.steps for each in (theirs, ours))
+    rates = theirs / neurons / circuit.steps, ours / neurons / circuit.steps
     return Fidelity(list(counts), *rates, apart / theirs.clip(min=1), same, len(examples))
 
 

@@ -73,8 +73,7 @@ def _convolution(chain: Chain, conv: Any) -> None:
             raise Unsupported("pads one side more than the other. Use a kernel of odd size.")
     if any(padding) and conv.padding_mode != "zeros":
         raise Unsupported(f"has padding_mode={conv.padding_mode!r}. Train it with 'zeros'.")
-    geometry = map(_pair, (conv.stride, padding, conv.dilation))
-    step = Filter(_floats(conv.weight), *geometry, groups=conv.groups)  # type: ignore[misc]
+    step = Filter(_floats(conv.weight), conv.stride, _pair(padding), conv.dilation, conv.groups)
     chain.convolve(step, _bias(conv))
 
 

@@ -61,7 +61,7 @@ def _read(path: Path) -> Any:
 def _in_order(graph: nir.NIRGraph) -> Iterator[str]:
     """The names of the nodes between the input and the output."""
     following = [name for name, node in graph.nodes.items() if isinstance(node, nir.Input)]
-    met = set()
+    met: set[str] = set()
     while len(following) == 1 and following[0] not in met:
         (name,) = following
         if isinstance(graph.nodes[name], nir.Output):
@@ -80,7 +80,7 @@ def _in_order(graph: nir.NIRGraph) -> Iterator[str]:
 
 def _module(node: Any, dt: float | None, reset: Reset | None) -> nn.Module:
     if isinstance(node, nir.Affine | nir.Linear):
-        linear = nn.Linear(*node.weight.shape[::-1], device="meta")
+        linear = nn.Linear(node.weight.shape[1], len(node.weight), device="meta")
         return nn.Sequential(nn.Flatten(), _with_weights(linear, node))
     if isinstance(node, nir.Conv2d):
         (out, inputs, *size), groups = node.weight.shape, int(node.groups)
