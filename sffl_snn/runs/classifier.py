@@ -157,7 +157,8 @@ class Classifier(ABC):
         self.warn_of_noise()
         readout = self.trained.readout
         chances = softmax(readout.scores(self._sums(images, seed), self.steps), axis=1)
-        return [Prediction(self.classes[row.argmax()], float(row.max())) for row in chances]
+        best = zip(chances.argmax(1).tolist(), chances.max(1).tolist(), strict=True)
+        return [Prediction(self.classes[index], chance) for index, chance in best]
 
     def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
         """What the readout sees, averaged over trials: float32 [image, feature]."""
