@@ -5,11 +5,12 @@ A recording is frames, or raw events as Tonic has them: a structured array with 
 """
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sffl_chip.errors import UserError
+from sffl_chip.errors import UserError, reading
 from sffl_chip.input_format import InputFormat
 
 MAX_COUNT = 255
@@ -17,6 +18,38 @@ MAX_COUNT = 255
 
 def is_raw(recording: Any) -> bool:
     return isinstance(recording, np.ndarray) and bool(recording.dtype.names)
+
+
+def load_recording(path: Any) -> np.ndarray:
+    """From a .npy file. Nothing in it is ever unpickled."""
+    if not isinstance(path, str | Path) or Path(path).suffix.lower() != ".npy":
+        raise UserError(
+            f"The network takes events, and {path} has none. Give it arrays or .npy files."
+        )
+    with reading(path), Path(path).expanduser().open("rb") as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise UserError(f"{path} is not a whole .npy file of numbers ({error}).") from error
+
+
+def window_counts(recording: np.ndarray, taken: InputFormat, name: str) -> tuple[np.ndarray, bool]:
+    """The window's counts [frame, channel, y, x], and whether they hold the whole recording."""
+    frames = taken.shape[0]
+    if is_raw(recording):
+        times = field(recording, "t", name)
+        numbers = frame_numbers(times, times.min() if len(times) else 0, taken, name)
+        counts = count_events(numbers, input_numbers(recording, taken, name), frames, taken)
+        return counts, bool(numbers.max(initial=0) < frames)
+    counts = fit_frames(frame_axes(recording, name), taken, name)
+    if len(counts) > frames:
+        raise UserError(
+            f"{name} has {len(counts)} frames, where up to {frames} frame(s) are needed. Make the "
+            "frames as for training. A stream takes a recording of any length."
+        )
+    return np.concatenate(
+        [counts, np.zeros((frames - len(counts), *counts.shape[1:]), np.uint8)]
+    ), True
 
 
 def not_counts(values: np.ndarray) -> np.ndarray:
@@ -29,6 +62,8 @@ def not_counts(values: np.ndarray) -> np.ndarray:
 def field(events: np.ndarray, key: str, name: str) -> np.ndarray:
     """One field of raw events, as int64 or float64. A missing `y` or `p` is 0."""
     fields = events.dtype.names or ()
+    if not fields:
+        raise UserError(f"{name} has both raw events and frames. Give all recordings in one form.")
     if events.ndim != 1 or not {"t", "x"} <= set(fields):
         raise UserError(
             f"{name} has events of shape {events.shape} with the fields {', '.join(fields)}. A "
@@ -47,7 +82,7 @@ def frame_numbers(times: np.ndarray, onset: float, taken: InputFormat, name: str
     if taken.time_window is None:
         raise UserError(
             f"{name} has raw events, but the network was trained on frames, whose length in time "
-            "it does not know. Make frames of them as for training."
+            "it does not know. Make frames as for training, with Tonic's ToFrame."
         )
     return np.floor((times - onset) / taken.time_window).astype(np.int64)
 
@@ -83,13 +118,15 @@ def count_events(
 
 
 def frame_axes(frames: np.ndarray, name: str) -> np.ndarray:
-    """[frame, polarity, y, x] from that, [frame, polarity, x] or [frame, neuron]."""
+    """[frame, polarity, y, x] from that, [frame, polarity, x], [frame, y, x] or [frame, neuron]."""
     if frames.dtype.kind not in "buif" or not 2 <= frames.ndim <= 4:
         raise UserError(
             f"{name} has a recording of type {frames.dtype} and shape {frames.shape}. Give raw "
-            "events, or counts as [step, neuron], [time, polarity, x] or [time, polarity, y, x]."
+            "events with named fields, or counts as [step, neuron], [time, polarity, x] or "
+            "[time, polarity, y, x]."
         )
-    return np.expand_dims(frames, {2: (1, 2), 3: (2,), 4: ()}[frames.ndim])
+    missing = {2: (1, 2), 3: (2,) if frames.shape[1] <= 2 else (1,), 4: ()}
+    return np.expand_dims(frames, missing[frames.ndim])
 
 
 def fit_frames(frames: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:

@@ -1,12 +1,14 @@
 """A circuit as a user of snnTorch or SpikingJelly would write it, in float32.
 
-Noise comes from torch's generator, and the first convolution runs once for all steps and trials.
+Noise comes from torch's generator. On a still image, the first convolution runs once for all steps
+and trials.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import snntorch
@@ -14,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Layer, Noise, Pooling
+from sffl_chip.circuit import Events, Layer, Noise, Pooling
 from sffl_chip.circuit.features import features
 from sffl_chip.circuit.network import FULL_LEAK, Shape
 from sffl_chip.errors import UserError
@@ -77,23 +79,37 @@ class Peer(nn.Module, ABC):
             PeerLayer(layer, self.layout, drives[index] if drives else None)
             for index, layer in enumerate(layers)
         ]
+        self.input = layers[0].input
         self.layers: Any = nn.ModuleList(stack)
         self.neurons: Any = nn.ModuleList(map(self.make_neuron, stack))
 
     def forward(self, inputs: Tensor, steps: int, trials: int) -> list[Tensor]:
         """Each layer's counts [trial, image, channel, y, x] for inputs [image, frame, ...]."""
-        if inputs.shape[1] > 1:
-            raise UserError("The peers are written for still images only.")
-        current = self.layers[0](inputs[:, 0].float().contiguous(memory_format=self.layout))
-        current = torch.cat([current] * trials).contiguous(memory_format=self.layout)
-        return [counts.unflatten(0, (trials, -1)) for counts in self.window(current, steps)]
+        counts = self.window(self.currents(inputs, steps, trials), trials * len(inputs))
+        return [each.unflatten(0, (trials, -1)) for each in counts]
+
+    def currents(self, inputs: Tensor, steps: int, trials: int) -> Iterator[Tensor]:
+        """The first layer's at each step, [window, channel, y, x]."""
+        frames, delays = (
+            inputs.shape[1],
+            self.input.delays if isinstance(self.input, Events) else (0,),
+        )
+        if steps % frames:
+            raise UserError("The peers are written for frames that last equally long.")
+        for frame in range(frames):
+            seen = [inputs[:, frame - d] if d <= frame else inputs[:, 0] * 0 for d in delays]
+            current = self.layers[0](
+                torch.cat(seen, 1).float().contiguous(memory_format=self.layout)
+            )
+            current = torch.cat([current] * trials) if trials > 1 else current
+            yield from repeat(current.contiguous(memory_format=self.layout), steps // frames)
 
     @abstractmethod
     def make_neuron(self, layer: PeerLayer) -> nn.Module: ...
 
     @abstractmethod
-    def window(self, current: Tensor, steps: int) -> list[Tensor]:
-        """Each layer's counts from the first one's current, all [window, channel, y, x]."""
+    def window(self, currents: Iterable[Tensor], windows: int) -> list[Tensor]:
+        """Each layer's counts from the first one's currents, all [window, channel, y, x]."""
 
 
 class SnnTorch(Peer):
@@ -106,12 +122,11 @@ class SnnTorch(Peer):
         snntorch.SpikingNeuron.instances.pop()  # or its state would stay in memory for ever
         return neuron
 
-    def window(self, current: Tensor, steps: int) -> list[Tensor]:
-        windows = len(current)
+    def window(self, currents: Iterable[Tensor], windows: int) -> list[Tensor]:
         for layer, neuron in zip(self.layers, self.neurons, strict=True):
             neuron.mem = layer.first_potential(windows)
         counts = [layer.empty(windows, layer.output_shape).zero_() for layer in self.layers]
-        for _ in range(steps):
+        for current in currents:
             counts = self.step(current, counts)
         return counts
 
@@ -162,12 +177,14 @@ class SpikingJelly(Peer):
             return neuron.IFNode(**options)
         return neuron.LIFNode(tau=1 / (1 - layer.beta), decay_input=False, **options)
 
-    def window(self, current: Tensor, steps: int) -> list[Tensor]:
-        windows, counts, outputs = len(current), [], None
+    def window(self, currents: Iterable[Tensor], windows: int) -> list[Tensor]:
+        first = list(currents)
+        steps, counts, outputs = len(first), [], None
         by_step = steps, windows
         for layer, neuron in zip(self.layers, self.neurons, strict=True):
             if outputs is None:
-                current = current.expand(*by_step, *layer.shape)
+                still = first[0] is first[-1]
+                current = first[0].expand(*by_step, *layer.shape) if still else torch.stack(first)
             else:
                 current = layer(outputs).unflatten(0, by_step)
             if layer.membrane:

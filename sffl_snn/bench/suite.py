@@ -29,15 +29,21 @@ from sffl_snn.bench.inference import (
 from sffl_snn.bench.lava import OUR_LAVA, STOCK_LAVA, measure_lava
 from sffl_snn.bench.report import MULTIPLES, describe, describe_network, ratio_lines, ratios
 from sffl_snn.bench.training import measure_training, measure_window
-from sffl_snn.bench.workload import Figures, Workload, make_workload
+from sffl_snn.bench.workload import Figures, Workload, filmed_sample, make_workload
 from sffl_snn.engine import make_engine
+from sffl_snn.recipes import Settings
 from sffl_snn.runs.training import train
 
-SIZES = {"quick": {}, "paper": {"network.channels": [96, 384, 1536]}}  # changes to `quick`
+SIZES: dict[str, tuple[str, Settings]] = {  # a recipe, and changes to it
+    "quick": ("quick", {}),
+    "paper": ("quick", {"network.channels": [96, 384, 1536]}),
+    "events": ("events", {}),
+}
 PARTS = ("inference", "training", "memory", "scaling", "limit", "converted", "lava")
 CONTESTANTS = (*ENGINES, *PEERS, OUR_LAVA, STOCK_LAVA)
 
 _BRIEFLY = {"images": 512, "learning.updates": 20, "readout.epochs": 1}
+_FOR_STILLS = ("training", "memory", "limit")
 _WINDOW_MULTIPLES = (1, 4, 16)
 
 
@@ -53,10 +59,11 @@ def bench(
     timeout: float | None = None,
     show: Callable[[str], None] = print,
 ) -> Figures:
-    """Measure `parts` on networks of `sizes`, by default all of both, or on a saved `run`.
+    """Measure `parts` on networks of `sizes`, by default all of them, or on a saved `run`.
 
     Memory, scaling, converted networks and stock Lava are measured with the first network only.
     `without` names contestants to leave out, and `show` gets each line as soon as it is known.
+    The size "events" takes `data` only if it is the one size; otherwise it films the sample.
     """
     started, on_gpu = time.perf_counter(), make_engine("fused", device).device.type == "cuda"
     possible = PARTS[:4] if on_gpu else PARTS
@@ -75,10 +82,13 @@ def bench(
     with closing(children), TemporaryDirectory() as folder:
         for size in [str(run)] if run else dict.fromkeys(sizes or SIZES):
             path = Path(run) if run else Path(folder, size)
+            source = data
             if not run:
-                data, settings = data or "sample", _BRIEFLY | SIZES[size]
-                train("quick", data, path, settings, device=device, progress=False)
-            workload = make_workload(path, data, device, seconds)
+                (recipe, changes), source = SIZES[size], data or "sample"
+                if size == "events" and not (data and set(sizes) == {size}):
+                    source = filmed_sample()
+                train(recipe, source, path, {**_BRIEFLY, **changes}, device=device, progress=False)
+            workload = make_workload(path, source, device, seconds)
             first, results = not report["networks"], _network(workload)
             show(f"\n{size}: {describe_network(results)}")
             for part in (part for part in possible if part in (parts or possible)):
@@ -101,6 +111,8 @@ def _measure(
     def measure(name: str, job: Callable[..., Figures], *arguments: Any) -> Figures:
         return children.measure(name, job, workload, *arguments)
 
+    if part in _FOR_STILLS and workload.circuit.encoder.shape[0] > 1:
+        return
     if part == "inference":
         for name in among(*ENGINES, *PEERS):
             figures = measure(name, choose_setting, name)

@@ -13,13 +13,15 @@ import torch
 
 from sffl_chip.budget import SynapticEvents, synaptic_events
 from sffl_chip.circuit import Circuit
-from sffl_snn.data import Split
+from sffl_snn.data import Data, Split, load_data
+from sffl_snn.data.sensors import event_camera
 from sffl_snn.runs.evaluation import ActivityMeter, first_images
 from sffl_snn.runs.folder import load
 
 Figures = dict[str, Any]
 
 _IMAGES = 128
+_CONTRAST = 0.1
 _NEURONS_IN_A_BATCH = {"cpu": (2**19, 2**21, 2**23), "cuda": (2**25, 2**27)}
 _BATCH_LIMIT = 4096
 
@@ -95,6 +97,16 @@ def make_workload(path: Path, data: Any, device: str, seconds: float) -> Workloa
     events = synaptic_events(circuit, meter.activity)
     rates = firing_rates(response.counts, circuit.steps)
     return Workload(path, circuit, pool, rates, events, device, seconds)
+
+
+def filmed_sample() -> Data:
+    """Recordings of N-MNIST's shape: 34×34 pixels, three saccades and about 4,200 events."""
+    pictures = load_data("sample").subset(2 * _IMAGES, _IMAGES)
+    parts = []
+    for split in (pictures.train, pictures.test):
+        framed = np.pad(split.images[:, 0, 0], [(0, 0), (3, 3), (3, 3)])
+        parts += [[event_camera(image, contrast=_CONTRAST) for image in framed], split.labels]
+    return load_data(parts, sensor_size=(34, 34, 2))
 
 
 def firing_rates(counts: list[torch.Tensor], steps: int) -> np.ndarray:

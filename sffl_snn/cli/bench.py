@@ -14,7 +14,8 @@ _PARTS_HELP = "inference, training, memory, scaling; on a CPU limit, converted, 
 
 def bench(
     sizes: Annotated[
-        list[str] | None, Option("--size", help="quick, or paper for its widths. Repeatable.")
+        list[str] | None,
+        Option("--size", help="quick, paper for its widths, or events. Repeatable."),
     ] = None,
     parts: Annotated[list[str] | None, Option("--part", help=_PARTS_HELP)] = None,
     without: Annotated[
@@ -35,7 +36,7 @@ def bench(
 ) -> None:
     """Time one trained network on our engines, on the installed peers and in Lava.
 
-    By default every part runs at both sizes. Memory, scaling, converted and stock Lava run once.
+    By default every part runs at every size. Memory, scaling, converted and stock Lava run once.
     """
     from sffl_snn.bench import bench as run_bench
 

@@ -33,7 +33,9 @@ def demo(
 
 
 def train(
-    recipe: Annotated[str, Argument(help="demo, quick, best, plastic, paper, or a TOML file.")],
+    recipe: Annotated[
+        str, Argument(help="demo, quick, best, events, plastic, paper, or a TOML file.")
+    ],
     data: options.Data,
     out: Annotated[Path, Option(help="The run's folder.")],
     kind: options.Kind = None,
@@ -95,20 +97,35 @@ def evaluate(
     engine: options.Engine = "fused",
     device: options.Device = "cpu",
     data_dir: options.DataDir = DEFAULT_DATA_DIR,
+    over_time: Annotated[
+        bool, Option("--over-time", help="For events: also the accuracy after each frame.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure a run's accuracy on test images. --set changes test.* settings."""
     from sffl_snn.recipes import parse_settings
+    from sffl_snn.runs.evaluation import first_images
 
     loaded = sffl_snn.load(run, engine=engine, device=device)
     loaded = loaded.with_settings(parse_settings(assignments or []), trials=trials, steps=steps)
-    figures = loaded.evaluate(data, limit=limit, seed=seed, data_dir=data_dir).to_dict()
-    emit(as_json, figures, accuracy_line(figures))
+    split = first_images(loaded.test_images(data, data_dir), limit)
+    curve = loaded.accuracy_over_time(split, seed=seed).tolist() if over_time else []
+    figures = loaded.evaluate(split, seed=seed).to_dict()
+    lines = [accuracy_line(figures)]
+    if curve:
+        window = loaded.trained.encoder.time_window
+        figures |= {"accuracy_over_time": curve, "time_window": window}
+        for frames, accuracy in enumerate(curve, 1):
+            elapsed = f" (t = {frames * window:,g})" if window else ""
+            lines.append(f"After {frames} frame(s){elapsed}: {accuracy:.2%}")
+    emit(as_json, figures, "\n".join(lines))
 
 
 def predict(
     run: options.Network,
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[
+        list[Path], Argument(metavar="IMAGE...", help="Image files, or recordings as .npy.")
+    ],
     trials: options.Trials = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,

@@ -13,22 +13,18 @@ _FEW = 4  # an axis this short holds channels: grey, two polarities, RGB or RGBA
 _CLEARLY_ROUGHER = 1.25
 
 
-def standard_axes(
-    stack: np.ndarray, size: Size | None, name: str, *, events: bool = False
-) -> np.ndarray:
+def standard_axes(stack: np.ndarray, size: Size | None, name: str) -> np.ndarray:
     """[image, frame, channel, y, x] from [image, ...]. `size` settles what is left open."""
     if stack.dtype.kind not in "buif" or not 2 <= stack.ndim <= 5 or stack.size == 0:
         raise UserError(
             f"{name} has images of type {stack.dtype} and shape {stack.shape[1:]}. An image is "
             "numbers as [y, x], [channel, y, x], [y, x, channel] or [frame, channel, y, x]."
-            + (" Turn events into frames with Tonic's ToFrame." if stack.dtype.names else "")
+            + (" Raw events need --kind events." if stack.dtype.names else "")
         )
     if stack.ndim == 2:
         return _unflatten(stack, size, name)[:, None]
     if stack.ndim == 3:
         return stack[:, None, None]
-    if events and could_be_a_line_sensor(stack):
-        return stack[:, :, :, None]
     if stack.ndim == 4:
         last = _channels_last(stack.shape[1:], size, name)
         return (np.moveaxis(stack, -1, 1) if last else stack)[:, None]
@@ -55,8 +51,7 @@ def is_one_image(array: np.ndarray, shape: ImageShape) -> bool:
     """Whether an array for a network of this shape is one image, and not a stack of them."""
     frames, channels, height, width = shape
     if frames > 1:
-        lines = height == 1 and could_be_a_line_sensor(array) and array.shape[1:3] != (channels, 1)
-        return array.ndim < 5 and not lines
+        return array.ndim < 5
     if array.ndim == 2:
         return array.shape == (height, width) or array.shape[1] != math.prod(shape)
     if array.ndim != 3:

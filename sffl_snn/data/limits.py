@@ -11,6 +11,7 @@ from sffl_chip.input_format import ImageShape
 
 MAX_SIDE = 1024
 MAX_CHANNELS = 64
+MAX_NEURONS = 2**14  # unordered ones, which are the channels of a single position
 MAX_CLASSES = 10_000
 KEPT_AREA = 128 * 128  # larger images shrink to the working area, unless a size is given
 WORKING_AREA = 64 * 64
@@ -33,7 +34,8 @@ def check_size(size: object) -> None:
 
 def check_shape(name: str, images: int, shape: ImageShape) -> None:
     check_size(shape[2:])
-    for axis, value, limit in ("frames", shape[0], MAX_STEPS), ("channels", shape[1], MAX_CHANNELS):
+    channels = MAX_NEURONS if shape[2:] == (1, 1) else MAX_CHANNELS
+    for axis, value, limit in ("frames", shape[0], MAX_STEPS), ("channels", shape[1], channels):
         if value > limit:
             raise UserError(f"{name} has {value:,} {axis} to an image; the limit is {limit:,}.")
     check_memory(f"{name}, as {images:,} images of {shape},", images * math.prod(shape))

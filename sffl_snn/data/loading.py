@@ -13,6 +13,7 @@ from sffl_chip.errors import UserError, reading
 from sffl_chip.images import Picture
 from sffl_chip.input_format import ImageShape, InputFormat, Kind, Span
 from sffl_snn.data.classes import find_classes, label_indices
+from sffl_snn.data.events import Reading, is_one_recording
 from sffl_snn.data.layout import Size, is_one_image
 from sffl_snn.data.limits import check_size
 from sffl_snn.data.named import DATA_DIR, NAMES, read_named
@@ -30,17 +31,27 @@ def load_data(
     data_dir: str | Path = DATA_DIR,
     size: Size | None = None,
     kind: Kind | None = None,
+    sensor_size: tuple[int, int, int] | None = None,
+    time_window: float | None = None,
+    ordered: bool | None = None,
 ) -> Data:
     """Training and test images from a name, a path, arrays or Datasets: see docs/data.md.
 
     `size` is the (height, width) to resize to. `kind` is "images" or "events", for arrays that
     could be either. Named data sets are kept under `data_dir`.
+
+    The rest is for recordings (docs/events.md). Raw events come from a sensor of `sensor_size`,
+    (width, height, polarities), and are counted in frames of `time_window`, in the units of their
+    timestamps. `ordered` says whether neighbouring inputs are alike, and so may be convolved.
     """
+    stated = Reading(sensor_size, time_window, ordered)
     if size is not None:
         check_size(size)
         size = int(size[0]), int(size[1])
     if isinstance(source, Data):
         kind = kind or source.format.kind
+        stated.check_same(source.format)
+        stated = Reading()
         if size in (None, source.shape[2:]) and kind == source.format.kind:
             return source
     parts = _read(source, data_dir)
@@ -48,7 +59,7 @@ def load_data(
     labels = label_indices(parts.train, classes)
     test_labels = _test_labels(parts.test, classes) if parts.test else labels
 
-    taken = choose_format(parts, size, kind)
+    taken = choose_format(parts, size, kind, stated)
     images = conform(parts.train.images, taken, parts.train.name)
     if taken.kind == "images":
         images = _without_idle_channels(images, parts.train)
@@ -60,7 +71,9 @@ def load_data(
     else:
         held = _hold_out(train, parts.train.name)
         train, test = train.take(~held), train.take(held)
-    return Data(train, test.labelled(), classes, source_name(source), taken.kind, span)
+    origin = source if isinstance(source, Data) and source.format.kind == taken.kind else taken
+    read = taken.kind, span, origin.sensor, origin.time_window
+    return Data(train, test.labelled(), classes, source_name(source), *read)
 
 
 def load_test(
@@ -127,8 +140,10 @@ def as_images(images: Any, taken: InputFormat | ImageShape) -> np.ndarray:
     elif is_dataset(images):
         return conform(read_memory(images).train.images, taken, name)
     images = [images] if isinstance(images, Picture) else as_collection(images, name)
-    if isinstance(images, np.ndarray) and is_one_image(images, taken.shape):
-        images = images[None]
+    if isinstance(images, np.ndarray):
+        timed = taken.kind == "events" and (taken.shape[0] > 1 or images.dtype.names)
+        if is_one_recording(images, taken) if timed else is_one_image(images, taken.shape):
+            images = images[None]
     if len(images) == 0:
         return np.empty((0, *taken.shape), np.uint8)
     return conform(images, taken, name)

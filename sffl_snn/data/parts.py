@@ -1,9 +1,10 @@
 """What every reader returns: images as they came, with labels by name."""
 
 import logging
+import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +40,7 @@ class Parts:
     train: Part  # all the images, if the source has no test split
     test: Part | None = None
     order: tuple[str, ...] = ()  # of the classes, if the source gives one
+    sensor_size: tuple[int, int, int] | None = None  # likewise: Tonic's (width, height, polarities)
 
     def named(self, names: Sequence[Any]) -> "Parts":
         """With labels that number `names` replaced by those names."""
@@ -51,6 +53,11 @@ class Parts:
             return replace(part, labels=[by_number.get(label, label) for label in part.labels])
 
         return Parts(rename(self.train), self.test and rename(self.test), order)
+
+
+def spread(images: Images, count: int) -> Iterator[Any]:
+    """At most so many images, from all over."""
+    return (images[index] for index in range(0, len(images), math.ceil(len(images) / count)))
 
 
 def as_array(value: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from sffl_chip.errors import UserError
 from sffl_chip.images import Picture, fit_picture, read_images
 from sffl_chip.input_format import USUAL_SPANS, InputFormat, Span, to_bytes
 from sffl_chip.progress import progress_bar
-from sffl_snn.data.events import fit_events
+from sffl_snn.data.events import fit_recordings
 from sffl_snn.data.layout import standard_axes
 from sffl_snn.data.limits import check_shape
 from sffl_snn.data.parts import Images, as_array
@@ -91,26 +91,25 @@ def sampled_values(images: Images) -> dict[np.dtype, np.ndarray]:
 
 
 def _converted(images: Images, taken: InputFormat, name: str) -> Iterator[np.ndarray]:
+    if taken.kind == "events":
+        yield from fit_recordings(images, taken, name)
+        return
     if are_pictures(images):
         step = _FILES_AT_ONCE if isinstance(images, list) else _DECODED_AT_ONCE
         for start in range(0, len(images), step):
             indices = range(start, min(start + step, len(images)))
             yield read_images([images[index] for index in indices], taken)
         return
-    events = taken.kind == "events"
-    spans = {} if events else _spans(images, taken, name)
+    spans = _spans(images, taken, name)
     for item in [images] if isinstance(images, np.ndarray) else images:
         if isinstance(item, Picture):
             yield read_images([item], taken)
             continue
         stack = as_array(item) if item is images else as_array(item)[None]
         dtype = stack.dtype
-        stack = standard_axes(stack, taken.shape[2:], name, events=events and taken.shape[0] > 1)
+        stack = standard_axes(stack, taken.shape[2:], name)
         for block in np.array_split(stack, min(len(stack), 1 + stack.size // _VALUES_AT_ONCE)):
-            if events:
-                yield fit_events(block, taken, name)
-            else:
-                yield _fit_pictures(to_bytes(block, spans[dtype]), taken, name)
+            yield _fit_pictures(to_bytes(block, spans[dtype]), taken, name)
 
 
 def _spans(images: Images, taken: InputFormat, name: str) -> dict[np.dtype, Span]:

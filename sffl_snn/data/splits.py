@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import ImageShape, InputFormat, Kind, Span
+from sffl_chip.input_format import ImageShape, InputFormat, Kind, Sensor, Span
 
 UNLABELLED = -1
 TEST_SHARE = 0.2
@@ -51,6 +51,8 @@ class Data:
     source: str = ""  # the name or absolute path that `load_data` takes; "" if from memory
     kind: Kind | None = None  # by default, that of `InputFormat.of` its shape
     span: Span | None = None  # as in its splits
+    sensor: Sensor | None = None  # this and the next are as in `InputFormat`
+    time_window: float | None = None
 
     @property
     def shape(self) -> ImageShape:
@@ -60,12 +62,14 @@ class Data:
     @property
     def format(self) -> InputFormat:
         """What a network trained on this data takes."""
-        return InputFormat(self.shape, self.kind or InputFormat.of(self.shape).kind, self.span)
+        kind = self.kind or InputFormat.of(self.shape).kind
+        return InputFormat(self.shape, kind, self.span, False, self.sensor, self.time_window)
 
     def traits(self) -> dict[str, Any]:
         """What a recipe's [[when]] tables ask about."""
         colour = self.format.kind == "images" and self.shape[1] in (3, 4)
-        return {"colour": colour, "classes": len(self.classes)}
+        axes = sum(side > 1 for side in self.shape[2:])
+        return {"colour": colour, "axes": axes, "classes": len(self.classes)}
 
     def seen(self) -> np.ndarray:
         """int64: the fingerprints of the training images, by which a test knows them."""

@@ -1,17 +1,18 @@
 """Decides once, from the training images, what a network takes: its `InputFormat`."""
 
-import math
-from typing import Any, get_args
+from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from sffl_chip.errors import UserError
+from sffl_chip.events import is_raw, not_counts
 from sffl_chip.images import Picture, deep_pixels, upright_size
 from sffl_chip.input_format import USUAL_SPANS, ImageShape, InputFormat, Kind, Span, finite_extremes
-from sffl_snn.data.events import MAX_COUNT, binned, not_counts
+from sffl_snn.data.events import Reading, choose_event_format
 from sffl_snn.data.layout import Size, could_be_a_line_sensor, standard_axes
 from sffl_snn.data.limits import check_shape, working_size
-from sffl_snn.data.parts import Images, Part, Parts, as_array, log
+from sffl_snn.data.parts import Images, Part, Parts, log, spread
 from sffl_snn.data.pixels import are_pictures, sampled_values, stacks
 
 _FILES_MEASURED = 31
@@ -20,21 +21,27 @@ _VALUES_OF_AN_IMAGE = 2**13
 _HEADROOM = 3  # outliers may stretch the span by so many times the range of the other values
 
 
-def choose_format(parts: Parts, size: Size | None, kind: Kind | None) -> InputFormat:
+def choose_format(
+    parts: Parts, size: Size | None, kind: Kind | None, reading: Reading
+) -> InputFormat:
     if kind not in (None, *get_args(Kind)):
         raise UserError(f"The kind of data is {kind!r}; it must be 'images' or 'events'.")
-    train = parts.train
+    train, first = parts.train, parts.train.images[0]
+    recorded = is_raw(first) or (isinstance(first, Path) and first.suffix.lower() == ".npy")
+    if kind == "events" or (kind is None and (recorded or reading != Reading())):
+        if isinstance(first, Picture) and not recorded:
+            raise UserError(f"{train.name} has image files, which hold no events. Give arrays.")
+        return choose_event_format(parts, size, reading)
     values = list(sampled_values(train.images).values())
-    chosen = kind or _evident_kind(train, values, size)
-    shape = _working_shape(parts, size, chosen)
-    if chosen == "images":
-        deep = [each for each in values if each.dtype not in (np.uint8, np.bool_)]
-        deep += _values_of_files(train.images)
-        return InputFormat(shape, chosen, _fit_span(deep, train.name) if deep else None)
-    span = _count_span(train, shape, size)
-    if span and kind is None and shape[1] != 2:
-        raise _which_kind(train.name, "frames with large values: a video, or counts of events")
-    return InputFormat(shape, chosen, span)
+    if kind is None and _evident_kind(train, values, size) == "events":
+        taken = choose_event_format(parts, size, reading)
+        if taken.span and taken.shape[1] != 2:
+            raise _which_kind(train.name, "frames with large values: a video, or counts of events")
+        return taken
+    shape = _working_shape(parts, size)
+    deep = [each for each in values if each.dtype not in (np.uint8, np.bool_)]
+    deep += _values_of_files(train.images)
+    return InputFormat(shape, "images", _fit_span(deep, train.name) if deep else None)
 
 
 def _evident_kind(part: Part, values: list[np.ndarray], size: Size | None) -> Kind:
@@ -60,11 +67,11 @@ def _which_kind(name: str, what: str) -> UserError:
     )
 
 
-def _working_shape(parts: Parts, size: Size | None, kind: Kind) -> ImageShape:
+def _working_shape(parts: Parts, size: Size | None) -> ImageShape:
     name = parts.train.name
-    frames, channels, height, width = _natural_shape(parts.train, size, kind)
+    frames, channels, height, width = _natural_shape(parts.train, size)
     if parts.test and frames > 1:  # the longest recording may be a test one
-        frames = max(frames, _natural_shape(parts.test, size, kind)[0])
+        frames = max(frames, _natural_shape(parts.test, size)[0])
     shape = frames, channels, *(size or working_size(height, width))
     check_shape(name, sum(len(part.labels) for part in (parts.train, parts.test) if part), shape)
     if size is None and shape[2:] != (height, width):
@@ -75,16 +82,13 @@ def _working_shape(parts: Parts, size: Size | None, kind: Kind) -> ImageShape:
     return shape
 
 
-def _natural_shape(part: Part, size: Size | None, kind: Kind) -> ImageShape:
+def _natural_shape(part: Part, size: Size | None) -> ImageShape:
     """The most frames and channels, and the median size. Pictures count as colour."""
     shapes: list[tuple[int, ...]]
     if are_pictures(part.images):
-        shapes = [(1, 3, *upright_size(each)) for each in _spread(part.images, _FILES_MEASURED)]
+        shapes = [(1, 3, *upright_size(each)) for each in spread(part.images, _FILES_MEASURED)]
     else:
-        shapes = [
-            standard_axes(stack, size, part.name, events=kind == "events").shape[1:]
-            for stack in stacks(part.images)
-        ]
+        shapes = [standard_axes(stack, size, part.name).shape[1:] for stack in stacks(part.images)]
     frames, channels, *_ = np.max(shapes, axis=0).tolist()
     if channels == 4 and any(shape[1] != 4 for shape in shapes):  # among others, it is alpha
         channels = 3
@@ -94,7 +98,7 @@ def _natural_shape(part: Part, size: Size | None, kind: Kind) -> ImageShape:
 
 def _values_of_files(images: Images) -> list[np.ndarray]:
     rng, values = np.random.default_rng(0), []
-    for image in [] if isinstance(images, np.ndarray) else _spread(images, _IMAGES_SAMPLED):
+    for image in [] if isinstance(images, np.ndarray) else spread(images, _IMAGES_SAMPLED):
         if isinstance(image, Picture) and (pixels := deep_pixels(image)) is not None:
             some = rng.choice(pixels.ravel(), min(pixels.size, _VALUES_OF_AN_IMAGE), replace=False)
             values.append(np.append(some, (pixels.min(), pixels.max())))
@@ -116,21 +120,3 @@ def _fit_span(samples: list[np.ndarray], name: str) -> Span:
             if were_bytes or high - low >= white / 3 or high == low:
                 return span
     return low, high if high > low else low + 1
-
-
-def _count_span(part: Part, shape: ImageShape, size: Size | None) -> Span | None:
-    """None while the counts, but for those of a few hot pixels, fit in a byte."""
-    if are_pictures(part.images):
-        raise UserError(
-            f"{part.name} has image files, which hold no events. Give arrays of counts."
-        )
-    sample = _spread(part.images, max(1, 2**22 // math.prod(shape)))[:_IMAGES_SAMPLED]
-    frames = (standard_axes(as_array(each)[None], size, part.name, events=True) for each in sample)
-    counts = np.concatenate([binned(each.astype(np.float32), *shape[2:]) for each in frames], None)
-    common, large = np.quantile(counts, (0.99, 0.999)).tolist()
-    return (0, large) if common > MAX_COUNT else None
-
-
-def _spread(images: Images, count: int) -> list[Any]:
-    """At most so many images, from all over."""
-    return [images[index] for index in range(0, len(images), math.ceil(len(images) / count))]

@@ -12,6 +12,7 @@ from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
 from sffl_snn.learning.ed import ed_terms, orthonormal_projection, trial_ed_terms
 from sffl_snn.learning.stage import Examples, Stage
+from sffl_snn.model.events import EventNetwork
 from sffl_snn.model.network import Network
 from sffl_snn.recipes.schema import Recipe, of_block
 from sffl_snn.seeds import derive, generator
@@ -49,7 +50,7 @@ class BlockStage(Stage):
         learning = self.recipe.learning
         self.name, self.length = f"block {index + 1}", learning.updates
         self.index, self.round, self.custom = index, round_, custom
-        self.steps = learning.steps or self._window()
+        self.steps = 1 if isinstance(network, EventNetwork) else learning.steps or self._window()
         projection = block_projection(self.recipe, index)
         self.projection = None if projection is None else projection.to(network.engine.device)
         groups = self.rate_groups(range(index, index + 1))

@@ -1,4 +1,4 @@
-"""Fits the encoder, and draws augmented batches."""
+"""Fits the encoder and the timing of events, and draws augmented batches."""
 
 from dataclasses import replace
 
@@ -6,16 +6,19 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
-from sffl_chip.circuit import Encoder
+from sffl_chip.circuit import Encoder, Events
 from sffl_chip.circuit.encoding import INPUT_LIMIT, KNEE
+from sffl_chip.circuit.ranges import EVENT_LIMIT
 from sffl_chip.input_format import InputFormat
-from sffl_snn.recipes.schema import InputSettings
+from sffl_snn.model.events import Timing
+from sffl_snn.recipes.schema import InputSettings, Recipe
 from sffl_snn.seeds import generator
 
 _SAMPLE_PIXELS = 2**22
 _PATCHES = 50_000
 _KERNEL_PEAK = 2**12
 _LOST_POWER = 0.1
+_DELAYS_IN_A_RECORDING = 16  # so many span one of the median length, unless its frames are fewer
 
 
 def fit_encoder(
@@ -24,9 +27,11 @@ def fit_encoder(
     """For uint8 training images [image, frame, channel, y, x], which were read as `taken`."""
     taken = taken or InputFormat.of(images.shape[1:])
     rng = np.random.default_rng(0)
-    sample = images[rng.permutation(len(images))[: max(_SAMPLE_PIXELS // images[0].size, 16)]]
+    sample = _sample(images, rng)
     if taken.kind == "events":
-        sample = _without_hot_pixels(sample)
+        counts = _without_hot_pixels(sample)
+        large = int(np.quantile(counts[counts > 0], 0.99, method="higher")) if counts.any() else 1
+        return Encoder.of_events(taken, min(EVENT_LIMIT / large, 1.0), min(large, EVENT_LIMIT))
     mean = np.rint(sample.mean(axis=(0, 1, 3, 4))).astype(np.uint8)
     kernel = np.eye(len(mean))[..., None, None]
     if settings.whitening_size > 1:
@@ -37,6 +42,25 @@ def fit_encoder(
     values = encoder.filter(sample)
     scale = settings.levels / _spread(values)
     return replace(encoder, scale=scale, tail=_tail(abs(values) * scale, settings.levels))
+
+
+def fit_timing(images: np.ndarray, encoder: Encoder, recipe: Recipe) -> Timing:
+    """The input's delays, and time bins that hold about equal shares of the training events."""
+    frames, channels, height, width = encoder.shape
+    events = encoder(_sample(images, np.random.default_rng(0))).sum((2, 3, 4))
+    lengths = frames - (events[:, ::-1] > 0).argmax(1)
+    spacing = max(round(np.median(lengths) / _DELAYS_IN_A_RECORDING), 1)
+    delays = tuple(range(0, frames // 2 + 1, spacing))[: recipe.input.delays + 1]
+    taken = Events((channels * len(delays), height, width), encoder.limit, delays=delays)
+    if (count := recipe.readout.time_bins) >= frames:
+        return Timing(taken, frames, tuple(range(frames)))
+    mass = events.sum(0) + 1e-9
+    owners = ((mass.cumsum() - mass / 2) / mass.sum() * count).astype(int).clip(max=count - 1)
+    return Timing(taken, frames, tuple(np.unique(owners, return_index=True)[1].tolist()))
+
+
+def _sample(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return images[rng.permutation(len(images))[: max(_SAMPLE_PIXELS // images[0].size, 16)]]
 
 
 def _without_hot_pixels(events: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch import Tensor
 from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
 from sffl_snn.learning.preparation import augment, draw_batch
+from sffl_snn.model.events import EventNetwork
 from sffl_snn.model.network import Network
 from sffl_snn.recipes.schema import of_block
 from sffl_snn.seeds import derive, generator
@@ -133,7 +134,8 @@ class Stage:
         """The counts of such a batch up to the `learners`, under fresh noise."""
         inputs, chosen = self.draw(purpose, number, size, augmented)
         seed = derive(self.recipe.seed, purpose, "noise", number)
-        if steps and (spare := inputs.shape[1] - steps) > 0:  # show a random run of the frames
+        video = not isinstance(self.network, EventNetwork)  # which chooses its own steps
+        if video and steps and (spare := inputs.shape[1] - steps) > 0:  # show a random run
             first = np.random.default_rng(seed).integers(spare + 1, size=len(self.examples))
             frames = first[chosen.cpu(), None] + np.arange(steps)
             inputs = inputs[np.arange(len(inputs))[:, None], frames]

@@ -88,7 +88,8 @@ class ReadoutStage(Stage):
         """[trial, image, feature], in bytes where those hold them."""
         network, noise, parts = self.network, self.recipe.test_noise, []
         room = _VALUES_AT_ONCE * (1 if network.engine.device.type == "cpu" else 64)
-        size = max(room // (trials * sum(map(math.prod, network.shapes))), 8)
+        values = trials * self.readout.bins * sum(map(math.prod, network.shapes))
+        size = max(room // values, 8)
         for start in range(0, len(inputs), size):
             some = inputs[start : start + size]
             counts = network.counts(some, trials=trials, seed=seed, noise=noise)

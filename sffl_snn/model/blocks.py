@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sffl_chip.circuit.network import pool_padding
-from sffl_chip.circuit.parts import Input, Pooling
+from sffl_chip.circuit.parts import Input, Pair, Pooling
 from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 from sffl_snn.model.neuron import noisy_window
 from sffl_snn.model.quantise import FloatLayer
@@ -30,16 +30,24 @@ class Block(nn.Module):
     variance: Tensor
 
     def __init__(
-        self, inputs: int, channels: int, kernel: int, pool: int, separable: bool, padding: str
+        self,
+        inputs: int,
+        channels: int,
+        kernel: int | Pair,
+        pool: int,
+        separable: bool,
+        padding: str,
     ) -> None:
         super().__init__()
         self.channels, self.pool, self.momentum = channels, pool, 0.3
+        self.floor = 0.01  # added to each input's variance, as a share of their mean
         self.total: Total = alone
+        rows, columns = (kernel, kernel) if isinstance(kernel, int) else kernel
         self.spatial = nn.Conv2d(
             inputs,
             inputs if separable else channels,
-            kernel,
-            padding=kernel // 2,
+            (rows, columns),
+            padding=(rows // 2, columns // 2),
             groups=inputs if separable else 1,
             bias=False,
             padding_mode=padding,  # type: ignore[arg-type]
@@ -57,7 +65,7 @@ class Block(nn.Module):
             variance = self._channel_mean(centred, squared=True)
             self.mean.lerp_(mean.detach(), self.momentum)
             self.variance.lerp_(variance.detach(), self.momentum)
-        spatial = self.spatial(centred * inverse_spread(variance)[:, None, None])
+        spatial = self.spatial(centred * inverse_spread(variance, self.floor)[:, None, None])
         return spatial if self.pointwise is None else self.pointwise(spatial)
 
     def kernel(self) -> Tensor:
@@ -122,7 +130,7 @@ class NeuronBlock(Block):
         inputs: int,
         channels: int,
         *,
-        kernel: int = 3,
+        kernel: int | Pair = 3,
         pool: int = 2,
         separable: bool = False,
         gain: float = 0.4,
@@ -159,14 +167,14 @@ class NeuronBlock(Block):
     def folded(self, taken: Input) -> FloatLayer:
         """Its normalisation, convolutions and gain as one layer, for that input."""
         weight = self.kernel() * self._scale()
-        reach, (top, left) = weight.shape[-1] // 2, self._pool_padding(taken.shape)
+        top, left = self._pool_padding(taken.shape)
         pooling = Pooling("or", (self.pool, self.pool), (2, 2), (top, left))
         return FloatLayer(
             taken,
             weight,
             self.offset,
             self.mean,
-            padding=(reach, reach),
+            padding=(weight.shape[2] // 2, weight.shape[3] // 2),
             leak=self.leak,
             pooling=pooling if self.pool > 1 else None,
         )
@@ -178,7 +186,9 @@ class NeuronBlock(Block):
         self.mean.copy_(centre)
 
     def _scale(self) -> Tensor:
-        return (self.gains(self.power)[:, None] * inverse_spread(self.variance))[:, :, None, None]
+        return (self.gains(self.power)[:, None] * inverse_spread(self.variance, self.floor))[
+            :, :, None, None
+        ]
 
 
 class SpikingBlock(NeuronBlock):
@@ -224,6 +234,6 @@ class RateBlock(NeuronBlock):
         return with_rate_gradient(pooled, self.max_pool(drive), steps=1)
 
 
-def inverse_spread(variance: Tensor) -> Tensor:
+def inverse_spread(variance: Tensor, floor: float) -> Tensor:
     """Capped, so that an almost silent channel is not blown up."""
-    return (variance + 0.01 * variance.mean() + 1e-8).rsqrt()
+    return (variance + floor * variance.mean() + 1e-8).rsqrt()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from sffl_chip.circuit import Graded, Layer, Spikes
 from sffl_chip.circuit.network import Shape, pooled_size
 from sffl_chip.circuit.noise import presented_inputs
-from sffl_chip.circuit.parts import Input
+from sffl_chip.circuit.parts import Input, Pair
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys, window_keys
 from sffl_snn.engine import Engine
 from sffl_snn.engine.stream import as_bits, draw
@@ -80,8 +80,13 @@ class Network(nn.Module, ABC):
             steps=settings.steps,
             phase=noise.phase,
             membrane=noise.membrane,
-            **chosen("kernel", "pool", "separable", "gain", "offset", "leak"),
+            kernel=self._kernel(index),
+            **chosen("pool", "separable", "gain", "offset", "leak"),
         )
+
+    def _kernel(self, index: int) -> Pair:
+        side = of_block(self.recipe.network.kernel, index)
+        return side, side
 
     def _shown(
         self, inputs: np.ndarray, windows: np.ndarray, steps: int, noise: NoiseSettings | None
@@ -112,7 +117,7 @@ class SpikingNetwork(Network):
         if levels not in rounded:
             taken = Spikes(self.shapes[index]) if index else self.input
             layer = quantise(self.blocks[index].folded(taken))
-            rounded[levels] = replace(layer, noise=levels.rounded(layer.threshold))
+            rounded[levels] = replace(layer, noise=levels.rounded(layer.threshold, taken.limit))
         return rounded[levels]
 
     def unfold(self, index: int, weight: Tensor, centre: Tensor) -> None:

@@ -10,7 +10,7 @@ import tomli_w
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from sffl_chip.errors import UserError, reading
-from sffl_snn.recipes.schema import Recipe, Table, flatten
+from sffl_snn.recipes.schema import READING, Recipe, Table, flatten
 
 RecipeSource = Recipe | str | Path
 Settings = Mapping[str, Any]  # by dotted key, such as "noise.membrane"
@@ -22,6 +22,7 @@ class _When(Table):
     """Settings that apply only to some data."""
 
     colour: bool | None = None
+    axes: int | None = None  # along which the input has more than one position
     min_classes: int = 0
     set: dict[str, Any]
 
@@ -34,6 +35,7 @@ def load_recipe(
     settings: Settings | None = None,
     *,
     colour: bool = False,
+    axes: int = 2,
     classes: int = 0,
 ) -> Recipe:
     """The keywords are the data's `traits`, and choose among the recipe's [[when]] tables."""
@@ -42,14 +44,15 @@ def load_recipe(
         cases = _CASES.validate_python(tables.pop("when", []))
     except ValidationError as error:
         raise UserError(
-            f"In {source}, each [[when]] table takes colour, min_classes and "
+            f"In {source}, each [[when]] table takes colour, axes, min_classes and "
             f"set.KEY = VALUE: {error.errors()[0]['msg'].lower()}."
         ) from error
     values = dict(flatten(tables))
     for case in cases:
-        if "input.size" in dict(flatten(case.set)):
-            raise UserError(f"In {source}, [[when]] cannot set input.size: the data is read first.")
-        if case.colour in (None, colour) and classes >= case.min_classes:
+        for early in dict(flatten(case.set)).keys() & {f"input.{name}" for name in READING}:
+            raise UserError(f"In {source}, [[when]] cannot set {early}: the data is read first.")
+        alike = case.colour in (None, colour) and case.axes in (None, axes)
+        if alike and classes >= case.min_classes:
             values.update(flatten(case.set))
     values.update(flatten(settings or {}))
     try:

@@ -7,8 +7,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from sffl_chip.circuit.network import Score
 from sffl_chip.circuit.ranges import MAX_POOL, MAX_STEPS, MAX_TRIALS
+from sffl_chip.input_format import Kind
 
 T = TypeVar("T")
+READING = "size", "kind", "sensor_size", "time_window", "ordered"  # the input keys of `load_data`
 
 
 def _listed(value: Any) -> Any:
@@ -54,6 +56,15 @@ class InputSettings(Table):
     levels: Annotated[float, Field(gt=0, le=31)] = 8  # integer levels in a standard deviation
     shift: Annotated[int, Field(ge=0, le=64)] = 0  # augmentation: pixels each way
     flip: bool = False  # augmentation: mirror left and right
+    kind: Kind | None = None  # where the data cannot say; the rest are for events
+    sensor_size: tuple[Count, Count, Count] | None = None  # (width, height, polarities)
+    time_window: Annotated[float, Field(gt=0)] | None = None  # of a frame, as the timestamps are
+    ordered: bool | None = None  # whether neighbouring inputs are alike, and may be convolved
+    delays: Annotated[int, Field(ge=0, le=63)] = 3  # the first block also sees so many past frames
+
+    def reading(self, kind: Kind | None = None) -> dict[str, Any]:
+        """The arguments for `load_data`. A `kind` replaces the recipe's."""
+        return {name: getattr(self, name) for name in READING} | {"kind": kind or self.kind}
 
 
 class NetworkSettings(Table):
@@ -131,6 +142,8 @@ class ReadoutSettings(Table):
     rate: Share = 0.15
     weight_decay: Amount = 1.0  # for each epoch
     smoothing: Share = 0.09  # of the weights over space, as a share of the image's side
+    time_bins: Count = 12  # for events: at most this many, each with about as many events
+    time_smoothing: Share = 0.25  # of the weights over those, as a share of them all
     whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of each block's channels, as a share
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -224,7 +224,7 @@ class Classifier(ABC):
             return list(np.cumsum(list(shares), axis=0))
 
         sums = self._gather(split.images, seed, measure, bins=range(frames))
-        elapsed = np.arange(1, frames + 1) * circuit.steps // frames
+        elapsed = (frame * circuit.steps // frames for frame in range(1, frames + 1))
         scores = np.array(list(map(circuit.running_scores, sums, elapsed)))
         return np.mean(scores.argmax(axis=2) == split.labels, axis=1)
 

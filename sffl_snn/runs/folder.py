@@ -15,7 +15,8 @@ from sffl_chip.circuit.file import pack, unpack
 from sffl_chip.errors import UserError, reading
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
 from sffl_snn.engine import Engine, EngineName, make_engine
-from sffl_snn.model.network import make_network
+from sffl_snn.model.events import EventNetwork, Timing
+from sffl_snn.model.network import Network, make_network
 from sffl_snn.recipes import Recipe, load_recipe, recipe_text
 from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs.periphery import Periphery
@@ -53,7 +54,11 @@ def as_run(saved: Saved, engine: Engine) -> Run:
     recipe = load_recipe(Recipe(), header["recipe"])
     read = unpack if recipe.network.blocks == "spiking" else Periphery.unpack
     trained = read(header["circuit"], arrays)
-    network = make_network(recipe, trained.encoder.shape[1:], engine)
+    network: Network
+    if timing := isinstance(trained, Circuit) and Timing.of(trained):
+        network = EventNetwork(recipe, timing, engine)
+    else:
+        network = make_network(recipe, trained.encoder.shape[1:], engine)
     network.load_state_dict(tensors_under("network", arrays))
     fitted = NoiseSettings(**header["fitted_noise"]) if "fitted_noise" in header else recipe.noise
     records = header["metrics"], header["warnings"], header["source"]

@@ -77,9 +77,10 @@ def check_apart(out: Path, data: Data) -> None:
 
 def _peak_bytes(recipe: Recipe, data: Data) -> float:
     network, learning, readout = recipe.network, recipe.learning, recipe.readout
-    _, inputs, height, width = data.shape
+    frames, inputs, height, width = data.shape
     spiking = network.blocks == "spiking"
-    scores = len(data.classes) * (2 if readout.calibrated else 1)
+    bins = min(readout.time_bins, frames) if spiking and data.format.kind == "events" else 1
+    scores = len(data.classes) * (2 if readout.calibrated else 1) * bins
     peak = weights = outputs = 0
     for block, channels in enumerate(network.channels):
         kernel, neurons = of_block(network.kernel, block), channels * height * width
@@ -98,7 +99,7 @@ def _peak_bytes(recipe: Recipe, data: Data) -> float:
         weights += channels * inputs * kernel**2
         weights += scores * channels * min(grid, height) * min(grid, width)
         inputs = channels
-    features = 10 * readout.batch * readout.trials * outputs
+    features = 10 * readout.batch * readout.trials * outputs * bins
     return (
         max(_BYTES_PER_NEURON * peak, features) / ranks.world_size() + _BYTES_PER_WEIGHT * weights
     )

@@ -16,6 +16,7 @@ from sffl_snn.learning.local import BlockStage, LocalLoss
 from sffl_snn.learning.plastic import PlasticStage
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.learning.supervised import BackpropStage, ReadoutStage
+from sffl_snn.model.events import EventNetwork
 from sffl_snn.model.network import Network
 from sffl_snn.model.readout import LinearReadout
 from sffl_snn.runs.folder import Saved, arrays_under, tensors_under
@@ -36,7 +37,8 @@ class Trainer:
         recipe = network.recipe
         self.network, self.everything, self.labelled = network, everything, labelled
         self.loss, self.in_lava = loss, in_lava
-        self.readout = LinearReadout(network.shapes[1:], labelled.classes, recipe.readout)
+        timing = network.timing if isinstance(network, EventNetwork) else None
+        self.readout = LinearReadout(network.shapes[1:], labelled.classes, recipe.readout, timing)
         self.readout.to(network.engine.device)
         self.modules: dict[str, nn.Module] = {"network": network, "readout": self.readout}
         if recipe.readout.calibrated:

@@ -16,8 +16,9 @@ from sffl_snn.data.splits import stratified_sample
 from sffl_snn.engine import EngineName, make_engine
 from sffl_snn.learning import ranks
 from sffl_snn.learning.local import LocalLoss
-from sffl_snn.learning.preparation import fit_encoder
+from sffl_snn.learning.preparation import fit_encoder, fit_timing
 from sffl_snn.learning.stage import Examples
+from sffl_snn.model.events import EventNetwork
 from sffl_snn.model.network import Network, SpikingNetwork, make_network
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
 from sffl_snn.runs import folder
@@ -61,8 +62,7 @@ def train(
     if out and not resume:
         _check_inputs_survive(out, recipe, start)
     executor = make_engine("fused" if engine == "lava" else engine, device)
-    size = load_recipe(recipe, settings).input.size
-    data = load_data(data, data_dir=data_dir, size=size, kind=kind)
+    data = load_data(data, data_dir=data_dir, **load_recipe(recipe, settings).input.reading(kind))
     recipe = load_recipe(recipe, settings, **data.traits())
     if loss is not None:
         recipe = load_recipe(recipe, {"learning.rule": "custom"})
@@ -70,12 +70,21 @@ def train(
         raise UserError("learning.rule is 'custom': give its function, as train(..., loss=).")
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
+    if timed := data.format.kind == "events":  # each frame lasts the same number of steps
+        frames, asked = data.shape[0], recipe.to_settings()
+        keys = asked.keys() & {"network.steps", "test.steps"}
+        recipe = load_recipe(recipe, {key: -(-asked[key] // frames) * frames for key in keys})
     check_limits(recipe, data, executor.device)
     if engine == "lava":
         check_lava(recipe)
     if out:
         check_apart(out, data)
-    network = make_network(recipe, data.shape[1:], executor)
+    encoder = fit_encoder(data.train.images, recipe.input, data.format)
+    network: Network
+    if timed and recipe.network.blocks == "spiking":
+        network = EventNetwork(recipe, fit_timing(data.train.images, encoder, recipe), executor)
+    else:
+        network = make_network(recipe, data.shape[1:], executor)
     if start is not None:
         _copy_kernels(start if isinstance(start, Run) else folder.load(start), network)
 
@@ -91,7 +100,6 @@ def train(
             if path:
                 folder.save_checkpoint(path, checkpoint, recipe, fingerprint)
 
-        encoder = fit_encoder(data.train.images, recipe.input, data.format)
         trainer = Trainer(network, *_examples(recipe, data, encoder), loss, engine == "lava")
         trainer.run(saved, save, progress)
         trained: Circuit | Periphery

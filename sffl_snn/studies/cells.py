@@ -83,7 +83,7 @@ def work(
     if training.code != training_code():
         raise UserError("A worker has other source code of sffl-snn. Update it, and restart it.")
     with _ALONE:
-        data = load_data(data, size=training.recipe.input.size)
+        data = load_data(data, **training.recipe.input.reading())
         kernels, target = [*(_opened(each, device) for each in needed), None, None][:2]
         try:
             files = trained or _train(training, data, kernels, target, device)

@@ -89,8 +89,8 @@ def study(
     if name == "paper":
         settings = {"learning.rule": "ed", **(settings or {})}
     started, store = time.perf_counter(), Store(Path(out).expanduser())
-    size = load_recipe(recipe, settings).input.size
-    data = load_data(data, data_dir=data_dir, size=size, kind=kind)
+    reading = load_recipe(recipe, settings).input.reading(kind)
+    data = load_data(data, data_dir=data_dir, **reading)
     base = load_recipe(recipe, settings, **data.traits())
     check_apart(store.path, data)
     data = data if validation is None else data.validation(validation)

@@ -7,8 +7,15 @@ import numpy as np
 import pytest
 import torch
 
-from circuits import changed, random_circuit, random_images, reference_trace
-from sffl_chip.circuit import Noise
+from circuits import (
+    changed,
+    random_circuit,
+    random_event_circuit,
+    random_images,
+    random_recordings,
+    reference_trace,
+)
+from sffl_chip.circuit import Noise, block_layer
 from sffl_chip.errors import UserError
 from sffl_snn.bench.inference import (
     EAGER,
@@ -20,6 +27,7 @@ from sffl_snn.bench.inference import (
     measure_inference,
 )
 from sffl_snn.bench.training import make_stages
+from sffl_snn.engine import make_engine
 
 each_peer = pytest.mark.parametrize(  # SpikingJelly 2 does not exist for Python 3.10
     "name", [EAGER, JELLY] if sys.version_info >= (3, 11) else [EAGER]
@@ -84,3 +92,18 @@ def test_bptt_has_our_loss_and_trains_only_its_block(name, block, tiny_workload)
     for index, each in enumerate(theirs.network.blocks):
         moved = [p.grad is not None and bool(p.grad.any()) for p in each.parameters()]
         assert moved == [index == block] * len(moved)
+
+
+@each_peer
+def test_a_peer_counts_our_spikes_on_delayed_events(name):
+    circuit = random_event_circuit(3)
+    rng, taken = np.random.default_rng(0), circuit.layers[0].input
+    weight = rng.integers(-100, 128, (4, taken.shape[0], 3, 3), np.int8)
+    layer = block_layer(weight, np.zeros((4, *taken.shape[1:]), np.int16), 900, graded=True)
+    circuit = replace(circuit, layers=(replace(layer, input=taken),))
+    inputs = circuit.encoder(random_recordings(circuit, 3))
+    (counts,) = PEERS[name](circuit.layers).eval()(torch.from_numpy(inputs), circuit.steps, 1)
+    (ours,) = (
+        make_engine().run(circuit.layers, inputs, steps=circuit.steps, trials=1, seed=0).counts
+    )
+    assert ours[0, 1:].any() and counts.tolist() == ours.tolist()

@@ -23,10 +23,14 @@ def levels_of(values, images, levels=8):
 
 @pytest.mark.parametrize("levels", [8, 12])
 @pytest.mark.parametrize("density", [0.002, 0.03, 0.3])
-@pytest.mark.parametrize(("shape", "values"), [(EVENTS, [1, 2, 3, 4]), (STILLS, [60, 120, 240])])
-def test_marks_of_different_sizes_stay_apart_however_rare(shape, values, density, levels):
-    images = marks(shape, density, values)
-    assert np.diff(levels_of([0, *values], images, levels)).min() >= 3
+def test_marks_of_different_sizes_stay_apart_however_rare(density, levels):
+    images = marks(STILLS, density, [60, 120, 240])
+    assert np.diff(levels_of([0, 60, 120, 240], images, levels)).min() >= 3
+
+
+@pytest.mark.parametrize("density", [0.002, 0.03, 0.3])
+def test_events_enter_as_they_are_however_rare(density):
+    assert levels_of(range(5), marks(EVENTS, density, [1, 2, 3, 4])).tolist() == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("levels", [8, 12])
@@ -53,17 +57,16 @@ def test_dark_marks_on_a_white_ground_stay_apart():
 def test_hot_pixels_do_not_hide_single_events(hot, density):
     images = marks(EVENTS, density, [1, 1, 2])
     images[..., 0, :hot] = 255
-    assert np.diff(levels_of([0, 1, 2, 255], images)).min() >= 3
+    assert levels_of([0, 1, 2, 255], images).tolist() == [0, 1, 2, 2]
 
 
 def test_a_busy_patch_on_a_faint_ground_is_no_hot_pixel():
     images = marks(EVENTS, 0.3, [1])
     images[::2, ..., 3:7, 3:7], images[1::2, ..., 3:7, 3:7] = 40, 70
-    assert np.diff(levels_of([0, 40, 70], images)).min() >= 8
+    assert levels_of([0, 1, 40, 70], images).tolist() == [0, 1, 5, 8]
 
 
-@pytest.mark.parametrize("shape", [EVENTS, STILLS])
-@pytest.mark.parametrize("value", [0, 9])
+@pytest.mark.parametrize(("shape", "value"), [(EVENTS, 0), (STILLS, 0), (STILLS, 9)])
 def test_blank_images_encode_as_zeros(shape, value):
     assert levels_of([value], np.full(shape, value, np.uint8)) == 0
 

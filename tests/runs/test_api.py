@@ -133,20 +133,6 @@ def test_any_image_size_and_depth_trains(shape):
     assert trained.classes == ("dark", "hell é") and trained.evaluate(progress=False).accuracy == 1
 
 
-def test_event_frames_train_by_their_timing_and_run_in_lava():
-    rng, labels = np.random.default_rng(0), np.arange(80) % 2
-    frames = rng.poisson(0.02, (80, 4, 2, 8, 8))
-    frames[labels == 0, 0] += rng.poisson(0.6, (40, 2, 8, 8))  # an early burst, or a late one
-    frames[labels == 1, 3] += rng.poisson(0.6, (40, 2, 8, 8))
-    events = torch.utils.data.TensorDataset(torch.tensor(frames), torch.tensor(labels))
-    trained = train_tiny({"readout.epochs": 20}, data=events)
-    result = sffl_snn.simulate(trained.circuit, events, verify=True, progress=False)
-    assert len(result.labels) == 16 and result.accuracy > 0.9
-    assert result.simulation.spikes_differing == 0 < result.simulation.spikes_compared
-    with pytest.raises(UserError, match="4 frames an image, but a window has 3 steps"):
-        train_tiny({"network.steps": 3}, data=events)
-
-
 def test_a_split_is_tested_by_class_name_and_without_its_unlabelled_images(run):
     test = tiny_data().test
     some = test.take(test.labels >= 7)

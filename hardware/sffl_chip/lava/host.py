@@ -81,12 +81,12 @@ class Host(_Driver):
         self.root.run(RunSteps(self.steps, blocking=False))
         threading.Thread(target=self._feed, args=[feeds, on_error], daemon=True).start()
         for window in islice(self._collect(outlets), len(self.job.keys)):
-            arrays = {
+            arrays: dict[Outlet, np.ndarray] = {
                 outlet: np.array(values, outlet.dtype).reshape(-1, *outlet.shape)
                 for outlet, values in window.items()
             }
             shares = (arrays[tap].reshape(circuit.steps, -1, *tap.shape) for tap in graph.taps)
-            sums = sum(circuit.sums_of(parts).sum(0) for parts in shares)
+            sums = np.sum([circuit.sums_of(parts).sum(0) for parts in shares], axis=0)
             spikes, outputs = (tuple(arrays[outlet] for outlet in group) for group in recorded)
             yield Window(sums, spikes, outputs, time.perf_counter() - started)
 
@@ -150,7 +150,7 @@ class StreamHost(_Driver):
                     value = outlet.port.external_pipe_csp_recv_port.recv()
                     values += [value] * (now >= outlet.delay)
                 now += 1
-            steps, ready = max(now - graph.latency, 0) - done, {}
+            steps, ready = max(now - graph.latency, 0) - done, dict[Outlet, np.ndarray]()
             for outlet, values in early.items():
                 shape = steps, trials, 1, *outlet.shape
                 ready[outlet] = np.array(values[:steps], outlet.dtype).reshape(shape)

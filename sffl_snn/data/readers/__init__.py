@@ -7,6 +7,7 @@ from sffl_snn.data.parts import Parts
 from sffl_snn.data.readers.folders import read_class_folders
 from sffl_snn.data.readers.idx import idx_files, read_idx_files
 from sffl_snn.data.readers.npz import read_npz
+from sffl_snn.data.readers.recordings import holds_recordings, read_recording_folders
 from sffl_snn.data.readers.table import is_table, read_tables, table_pair
 
 
@@ -16,7 +17,7 @@ def read_path(path: Path) -> Parts:
             return read_idx_files(files)
         if files := table_pair(path):
             return read_tables(*files)
-        return read_class_folders(path)
+        return (read_recording_folders if holds_recordings(path) else read_class_folders)(path)
     if is_table(path):
         return read_tables(path)
     if path.suffix.lower() == ".npz":

@@ -24,7 +24,7 @@ _MOST_SPLITS = 4
 def read_class_folders(root: Path) -> Parts:
     folders = subfolders(root)
     unlabelled = [folder for folder in folders if folder.name.lower() in _UNLABELLED]
-    splits = _split_folders(root, [folder for folder in folders if folder not in unlabelled])
+    splits = split_folders(root, [folder for folder in folders if folder not in unlabelled])
     if splits:
         first, *others = splits
         train = _labelled(first, root, _split_of(first), unlabelled)
@@ -32,7 +32,7 @@ def read_class_folders(root: Path) -> Parts:
     else:
         _check_are_classes(root, folders)
         first, train = root, _labelled(root, root, "train") or _labelled(root, root, "test")
-        candidates = ((root, split) for split in ("test", "val") if not _class_folders(root))
+        candidates = ((root, split) for split in ("test", "val") if not class_folders(root))
     if not train:
         raise UserError(
             f"{first} has no class folders. Put each class's images in a folder with its name, or "
@@ -60,7 +60,7 @@ def _is_just_a_split(folder: Path) -> bool:
     return any(folder.name.lower() in spellings for spellings in _SPLIT_WORDS.values())
 
 
-def _split_folders(root: Path, folders: list[Path]) -> list[Path]:
+def split_folders(root: Path, folders: list[Path]) -> list[Path]:
     """The training folder and then those to test on; none if the folders are classes."""
     plain = [folder for folder in folders if _is_just_a_split(folder)]
     named = [folder for folder in folders if _split_of(folder)]
@@ -82,7 +82,7 @@ def _check_are_classes(root: Path, folders: list[Path]) -> None:
     """Folders that hold folders of the same names may be splits, whatever they are called."""
     if _is_just_a_split(root):
         return
-    inner = [[each for each in _class_folders(folder) if not _split_of(each)] for folder in folders]
+    inner = [[each for each in class_folders(folder) if not _split_of(each)] for folder in folders]
     uses = Counter(each.name.lower() for inside in inner for each in inside)
     shared = [name for name, count in uses.most_common() if count > 1]
     few = len(folders) <= max(_MOST_SPLITS, len(shared))
@@ -95,11 +95,11 @@ def _check_are_classes(root: Path, folders: list[Path]) -> None:
         )
 
 
-def _class_folders(folder: Path) -> list[Path]:
+def class_folders(folder: Path) -> list[Path]:
     """Archives often unpack as name/name/."""
     inside = subfolders(folder)
     if len(inside) == 1 and inside[0].name.lower() in (folder.name.lower(), *_NO_CLASS):
-        return _class_folders(inside[0])
+        return class_folders(inside[0])
     return inside
 
 
@@ -111,7 +111,7 @@ def _labelled(
     training: Part | None = None,
 ) -> Part | None:
     """A split's images, unless nothing labels them. `training` is given for a test split."""
-    classes = _class_folders(folder)
+    classes = class_folders(folder)
     labels = _from_a_table(folder, root, split, training) if len(classes) < 2 else {}
     if labels:
         labels |= _from_folders(folder, unlabelled) if unlabelled else {}

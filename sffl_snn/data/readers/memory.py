@@ -24,9 +24,10 @@ def read_memory(source: Any) -> Parts:
         named = _named(train, given[0])
         if named.train is not train:  # a test Dataset without names shares the training one's
             test = _named(test, given[1], default=named.order).train
-        return replace(named, test=test)
+        return replace(named, test=test, sensor_size=_sensor_size(given[0]))
     if is_dataset(source):
-        return _named(_dataset_part("The Dataset", source), source)
+        named = _named(_dataset_part("The Dataset", source), source)
+        return replace(named, sensor_size=_sensor_size(source))
     if len(given) == 2 and all(isinstance(pair, tuple) and len(pair) == 2 for pair in given):
         given = (*given[0], *given[1])  # as Keras returns them
     if len(given) == 2:
@@ -122,6 +123,13 @@ def _source(dataset: Any, index: int) -> Any:
         inner = int(dataset.indices[index]) if hasattr(dataset, "indices") else index
         return _source(dataset.dataset, inner)
     return dataset
+
+
+def _sensor_size(dataset: Any) -> tuple[int, int, int] | None:
+    """Tonic's data sets state it, but a transform may have moved the events."""
+    source = _source(dataset, 0)
+    moved = any(getattr(each, "transform", None) is not None for each in (dataset, source))
+    return None if moved else getattr(source, "sensor_size", None)
 
 
 def _classes(dataset: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from sffl_chip.circuit import Layer, Noise, dynamics
 from sffl_chip.circuit.noise import shared_current
 from sffl_chip.circuit.stream import Source, step_keys
 from sffl_snn.engine.base import Engine, Response
-from sffl_snn.engine.fused.inputs import EventList, host_input
+from sffl_snn.engine.fused.inputs import Currents, EventList, host_input
 from sffl_snn.engine.fused.kernels import neuron_kernel, pool, send
 from sffl_snn.engine.fused.plan import Mode, Plan, make_plan, mode_of
 
@@ -133,8 +133,8 @@ class _Stage:
     def run(self, part: slice, signal: np.ndarray, scratch: "_Scratch") -> np.ndarray:
         """A chunk of windows, from the layer's input to the next one's."""
         plan, keys, windows = self.plan, self.keys[part], len(signal)
-        listed = scratch.events.of_counts if self.mode == Mode.COUNTS else scratch.events.of
-        source = listed(signal) if self.mode.listed else (signal, signal)
+        prepared = self.mode.listed or self.mode == Mode.COUNTS
+        source = scratch.events.of(signal) if prepared else (signal, signal)
         spikes, sent = scratch.spikes[:windows], scratch.sent[:windows]
         self.fire(
             plan, *source, keys, self.shared[part], spikes, self.fired[part], self.potentials[part]
@@ -167,7 +167,7 @@ class _Scratch:
         self.words = [
             bits.reshape(*bits.shape[:3], -1).view(np.uint32) for bits in (self.spikes, self.sent)
         ]
-        self.events = EventList(stage.plan)
+        self.events = (Currents if stage.mode == Mode.COUNTS else EventList)(stage.plan)
 
 
 def _on_threads(work: Callable[[], None], threads: int) -> None:

@@ -4,17 +4,16 @@ import numpy as np
 
 from sffl_chip.circuit import Layer
 from sffl_chip.circuit.noise import frame_of_step
-from sffl_chip.circuit.ranges import EVENT_LIMIT
-from sffl_snn.engine.fused.kernels import list_counts, list_events
-from sffl_snn.engine.fused.plan import Mode, Plan
+from sffl_snn.engine.fused.kernels import list_events, spread_counts
+from sffl_snn.engine.fused.plan import Mode, Plan, aligned_empty
 
 
 def host_input(layer: Layer, mode: Mode, shown: np.ndarray, steps: int) -> np.ndarray:
     """From int8 [window, frame, channel, y, x]: spikes as bits, or padded frames, channels last."""
-    if mode == Mode.COUNTS:  # as they are, with a frame for each step
-        shown = shown.reshape(*shown.shape[:2], -1, 1, 1) if layer.dense else shown
-        repeats = steps // shown.shape[1]
-        return shown.repeat(repeats, 1) if repeats > 1 else np.ascontiguousarray(shown)
+    if mode == Mode.COUNTS:  # as they are
+        return np.ascontiguousarray(
+            shown.reshape(*shown.shape[:2], -1, 1, 1) if layer.dense else shown
+        )
     frames = shown.reshape(*shown.shape[:2], 1, 1, -1) if layer.dense else np.moveaxis(shown, 2, -1)
     if mode.listed:
         bits = np.packbits(frames.view(bool), axis=-1, bitorder="little")
@@ -52,11 +51,18 @@ class EventList:
         list_events(bits, self.used, self.events, self.starts)
         return self.events, self.starts
 
-    def of_counts(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`list_counts` of int8 [window, step, channel, y, x]."""
-        windows, steps, _, height, width = counts.shape
-        if len(self.starts) < windows:  # only the pages that events reach are ever touched
-            self.events = np.empty(EVENT_LIMIT * (counts.size + 1), np.uint32)
-            self.starts = np.empty((windows, height, steps, width + 1), np.uint32)
-        list_counts(counts, self.events, self.starts)
-        return self.events, self.starts
+
+class Currents:
+    """Sums a first layer's currents from numbers of events, in memory that it keeps likewise."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.currents = plan, np.empty(0)
+
+    def of(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`spread_counts` of int8 [window, frame, channel, y, x]."""
+        plan = self.plan
+        if len(self.currents) < len(counts):
+            shape = plan.current_height, plan.current_width, plan.bias.shape[-1]
+            self.currents = aligned_empty((*counts.shape[:2], *shape), plan.weight.dtype)
+        spread_counts(plan, counts, self.currents)
+        return self.currents, self.currents

@@ -13,7 +13,7 @@ import numpy as np
 from numba import int16, int32, njit, uint32
 
 from sffl_chip.circuit.network import CERTAIN, FULL_LEAK, STATE_LIMIT, STATE_SHIFT
-from sffl_chip.circuit.ranges import EVENT_LIMIT, SUM_LIMIT
+from sffl_chip.circuit.ranges import SUM_LIMIT
 from sffl_chip.circuit.stream import BELL_BITS, BELL_CENTRE, DRAW_BITS, GOLDEN, MULTIPLIERS, Source
 from sffl_snn.engine.fused.lanes import (
     at_least,
@@ -29,7 +29,7 @@ from sffl_snn.engine.fused.lanes import (
     width_of,
     zeros,
 )
-from sffl_snn.engine.fused.plan import RESETS, Mode, Plan
+from sffl_snn.engine.fused.plan import COUNTS_GROUP, RESETS, Mode, Plan
 
 Array = np.ndarray
 
@@ -48,7 +48,7 @@ _FIRST, _SECOND = MULTIPLIERS
 _PHASE, _MEMBRANE, _GAUSSIAN, _THRESHOLD, _FAILURE, _DELAY = (
     int(Source[name]) for name in ("PHASE", "MEMBRANE", "GAUSSIAN", "THRESHOLD", "FAILURE", "DELAY")
 )
-_EVENTS, _DENSE, _LOOKUP = map(int, (Mode.EVENTS, Mode.DENSE, Mode.LOOKUP))
+_EVENTS, _DENSE, _LOOKUP, _COUNTS = map(int, (Mode.EVENTS, Mode.DENSE, Mode.LOOKUP, Mode.COUNTS))
 _ZERO, _SUBTRACT, _DELAYED = map(RESETS.index, ("zero", "subtract", "subtract_delayed"))
 # For each byte, the places of its set bits.
 _SET_BITS = np.array(
@@ -117,21 +117,48 @@ def list_events(spikes: Array, used: int, events: Array, starts: Array) -> None:
 
 
 @_kernel
-def list_counts(counts: Array, events: Array, starts: Array) -> None:
-    """The same for numbers of events [window, step, channel, y, x]. Each event is listed."""
-    windows, steps, channels, height, width = counts.shape
-    end = 0
-    for window, y, step in np.ndindex(windows, height, steps):
-        marks, first = (
-            starts[window, y, step],
-            ((window * steps + step) * channels * height + y) * width,
-        )
-        for x in range(width):
-            marks[x] = end
-            for channel in range(channels):
-                store(events, end, zeros(uint32, EVENT_LIMIT) + (x * channels + channel))
-                end += item(counts, first + channel * height * width + x)
-        marks[width] = end
+def spread_counts(plan: Plan, counts: Array, currents: Array) -> None:
+    """Currents [window, frame, y, x, channel] from events [window, frame, channel, y, x].
+
+    Events are few, so each input that has some adds its weights to the neurons that it reaches.
+    """
+    windows, frames, inputs, height, width = counts.shape
+    (groups, rows, columns, _, lanes), (_, _, down, across, channels) = (
+        plan.weight.shape,
+        currents.shape,
+    )
+    zero, size = load(plan.weight, 0, COUNTS_GROUP) * 0, down * across * channels
+    for frame in range(windows * frames):
+        for place in range(frame * size, (frame + 1) * size, COUNTS_GROUP):
+            store(currents, place, zero)
+        for channel, y in np.ndindex(inputs, height):
+            first = ((frame * inputs + channel) * height + y) * width
+            top, bottom = _reached(y + plan.top, rows, plan.stride_y, down)
+            for x in range(width):
+                count = item(counts, first + x)
+                if not count:
+                    continue
+                left, right = _reached(x + plan.left, columns, plan.stride_x, across)
+                for group in range(groups):
+                    for row in range(top, bottom):
+                        place = frame * size + (row * across + left) * channels + group * lanes
+                        tap = (group * rows + y + plan.top - row * plan.stride_y) * columns
+                        tap = (
+                            (tap + x + plan.left - left * plan.stride_x) * inputs + channel
+                        ) * lanes
+                        for _ in range(right - left):
+                            weights = load(plan.weight, tap, zero)
+                            store(currents, place, load(currents, place, zero) + weights * count)
+                            place += channels
+                            tap -= plan.stride_x * inputs * lanes
+
+
+@_inlined
+def _reached(place: int, size: int, stride: int, outputs: int) -> tuple[int, int]:
+    """The range of outputs along one axis whose kernels cover a place of the padded input."""
+    if stride == 1:
+        return max(place - size + 1, 0), min(place + 1, outputs)
+    return max(place - size + stride, 0) // stride, min(place // stride + 1, outputs)
 
 
 @_inlined
@@ -166,6 +193,11 @@ def _sum_events(
 def _sum_frame(plan: Plan, frames: Array, place: tuple, frame: int, drive: Any, mode: int) -> Any:
     """Adds a group's weights times its patch of the host's input."""
     (group, window, y, x), (_, count, height, width, inputs) = place, frames.shape
+    if mode == _COUNTS:  # `spread_counts` has made the sums
+        position = ((window * count + frame) * height + y) * width + x
+        return drive + convert(
+            load(frames, position * inputs + group * width_of(drive), drive), int32
+        )
     rows, run = plan.weight.shape[1], plan.weight.shape[2] * plan.weight.shape[3]
     top = (window * count + frame) * height + y * plan.stride_y
     for row in range(rows):

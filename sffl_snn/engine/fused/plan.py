@@ -3,6 +3,7 @@
 from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
+from math import prod
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -11,11 +12,12 @@ import torch
 from sffl_chip.circuit import Events, Graded, Layer, Pooling, Synapses
 from sffl_chip.circuit.network import DEAD, FULL_LEAK, Shape
 from sffl_chip.circuit.parts import Reset
-from sffl_chip.circuit.ranges import weight_reach
+from sffl_chip.circuit.ranges import peak_sum, weight_reach
 from sffl_chip.circuit.stream import neuron_table
 
 GROUP_SIZES = (256, 128, 64, 32)
 FRAME_GROUP_SIZES = (64, 32)  # their 32-bit weights must stay in the L1 cache
+COUNTS_GROUP = 32
 RESETS = get_args(Reset)
 _INT16_MAX = 2**15 - 1
 _NO_POOLING = Pooling("or", (1, 1), (1, 1))
@@ -29,12 +31,19 @@ class Mode(IntEnum):
     DENSE = 2  # the same, for a kernel too large to widen to 32 bits; zeros are skipped
     LOOKUP = 3  # the host's spikes, where a kernel's row sees at most 8: a table holds its sums
     HOST_EVENTS = 4  # the host's other spikes: as EVENTS, but flattened for a dense layer
-    COUNTS = 5  # the host's numbers of events: the same, with a row of weights for each event
+    COUNTS = 5  # the host's numbers of events: each that is not 0 adds to the currents around it
 
     @property
     def listed(self) -> bool:
         """Whether it reads a list of events."""
-        return self in (Mode.EVENTS, Mode.HOST_EVENTS, Mode.COUNTS)
+        return self in (Mode.EVENTS, Mode.HOST_EVENTS)
+
+
+_GROUP_SIZES: dict[Mode, tuple[int, ...]] = {
+    Mode.FRAMES: FRAME_GROUP_SIZES,
+    Mode.LOOKUP: FRAME_GROUP_SIZES,
+    Mode.COUNTS: (COUNTS_GROUP,),
+}
 
 
 class Plan(NamedTuple):
@@ -79,14 +88,11 @@ def make_plan(layer: Layer, mode: Mode = Mode.EVENTS) -> Plan:
     synapses, neurons, noise, out = layer.synapses, layer.neurons, layer.noise, len(layer.weight)
     if layer.dense and mode != Mode.EVENTS:
         synapses = Synapses.dense(layer.weight, (layer.weight[0].size, 1, 1), synapses.shift)
-    repeats = layer.input.limit if mode == Mode.COUNTS else 1  # of one input in a list
-    if (
-        mode.listed and mode != Mode.COUNTS
-    ):  # a sum of spikes arrives as that many copies of the channels
+    if mode.listed:  # a sum of spikes arrives as that many copies of the channels
         whole_bytes = _padded(synapses.weight, -(-synapses.weight.shape[1] // 8) * 8, axis=1)
         synapses = replace(synapses, weight=np.tile(whole_bytes, (1, layer.input.limit, 1, 1)))
     # A narrow group costs more for each lane, so a wide one may waste a little.
-    sizes = FRAME_GROUP_SIZES if mode in (Mode.FRAMES, Mode.LOOKUP) else GROUP_SIZES
+    sizes = _GROUP_SIZES.get(mode, GROUP_SIZES)
     group = min(sizes, key=lambda lanes: -(-out // lanes) * (lanes + 16))
     padded = -(-out // group) * group
     weight = _padded(synapses.weight, padded)
@@ -94,14 +100,14 @@ def make_plan(layer: Layer, mode: Mode = Mode.EVENTS) -> Plan:
     thresholds = neurons.thresholds
     if thresholds is None:
         thresholds = np.full((out, 1, 1), neurons.threshold)
-    safe = not mode.listed or repeats * weight_reach(synapses.weight) <= _INT16_MAX
+    safe = not mode.listed or weight_reach(synapses.weight) <= _INT16_MAX
     return Plan(
-        _laid_out(weight, mode),
+        _laid_out(layer, weight, mode),
         _channels_last(neurons.bias, padded, np.int16),
         _channels_last(thresholds, padded, np.int32, DEAD),
         _table(layer.shape, padded),
         _table(layer.sent_shape, padded),
-        repeats * synapses.weight[0].size if safe else _INT16_MAX // 128,
+        synapses.weight[0].size if safe else _INT16_MAX // 128,
         *synapses.stride,
         *synapses.padding,
         synapses.shift,
@@ -123,7 +129,9 @@ def _geometry(pooling: Pooling) -> tuple[int, ...]:
     return tuple(map(int, (*pooling.size, *pooling.stride, *pooling.padding)))
 
 
-def _laid_out(weight: np.ndarray, mode: Mode) -> np.ndarray:
+def _laid_out(layer: Layer, weight: np.ndarray, mode: Mode) -> np.ndarray:
+    if mode == Mode.COUNTS:
+        return _aligned(weight, np.int16 if peak_sum(layer) <= _INT16_MAX else np.int32)
     if mode == Mode.FRAMES:
         return _aligned(weight, np.int32)
     if mode == Mode.DENSE:
@@ -161,8 +169,12 @@ def _padded(array: np.ndarray, length: int, axis: int = 0, fill: int = 0) -> np.
 
 
 def _aligned(array: np.ndarray, dtype: type) -> np.ndarray:
-    """A contiguous copy that starts on a cache line, as torch's allocations do."""
-    memory = torch.empty(array.size * np.dtype(dtype).itemsize, dtype=torch.uint8).numpy()
-    copy: np.ndarray = memory.view(dtype).reshape(array.shape)
+    copy = aligned_empty(array.shape, np.dtype(dtype))
     copy[...] = array
     return copy
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A contiguous array that starts on a cache line, as torch's allocations do."""
+    memory = torch.empty(prod(shape) * dtype.itemsize, dtype=torch.uint8).numpy()
+    return memory.view(dtype).reshape(shape)

@@ -74,7 +74,7 @@ def measure(run: Run, data: Data) -> Iterator[Reading]:
     sums: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     centres: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     for start in range(0, len(data.test), _BATCH):
-        intact = run.counts(data.test.images[start : start + _BATCH], seed=seed)
+        intact = run.counts(data.test.images[start : start + _BATCH], seed=seed, bins=readout.bins)
         shuffled = [
             shuffle_trials(counts, derive(seed, "shuffle", start, block))
             for block, counts in enumerate(intact)
