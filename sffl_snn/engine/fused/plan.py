@@ -15,7 +15,8 @@ from sffl_chip.circuit.parts import Reset
 from sffl_chip.circuit.ranges import peak_sum, weight_reach
 from sffl_chip.circuit.stream import neuron_table
 
-GROUP_SIZES = (256, 128, 64, 32)
+# The sums of 256 channels fit in the registers of AVX-512 alone.
+GROUP_SIZES = (256, 128, 64, 32)[torch.backends.cpu.get_cpu_capability() != "AVX512" :]
 FRAME_GROUP_SIZES = (64, 32)  # their 32-bit weights must stay in the L1 cache
 COUNTS_GROUP = 32
 RESETS = get_args(Reset)
