@@ -112,3 +112,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_example_of_another_loss_classifies(example):
+    ((accuracy,),) = example("own_loss.py")
+    assert accuracy > 70

@@ -1,5 +1,6 @@
 """Phase 1: one block learns alone, by shaping the ED of its counts."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -20,6 +21,7 @@ from sffl_snn.seeds import derive, generator
 LocalLoss = Callable[[Tensor], Tensor]  # from counts [trial, image, channel, y, x] to a scalar
 
 _CONSISTENCY = 3  # the weight of log ED_c against log ED_d, at α = 0.5 and in one step
+_JUDGED_UPDATES = 20  # in fewer, the batches differ by more than the loss can fall
 
 
 def block_projection(recipe: Recipe, block: int) -> Tensor | None:
@@ -69,26 +71,33 @@ class BlockStage(Stage):
             return None
         half = max(len(own) // 2, 1)
         first, last = own[:half][:3], own[-half:][-10:]
-        before, after = (fmean(entry["ed_d"] for entry in part) for part in (first, last))
-        rate, name = fmean(entry["rate"] for entry in last), self.name.capitalize()
-        k = (
-            self.network.blocks[self.index].channels
-            if self.projection is None
-            else len(self.projection)
-        )
+        name, learning = self.name.capitalize(), self.recipe.learning
+
+        def change(metric: str) -> tuple[float, float]:
+            return fmean(each[metric] for each in first), fmean(each[metric] for each in last)
+
+        (before, after), (_, rate) = change("ed_d"), change("rate")
         if self.recipe.network.blocks != "relu" and not 0.002 < rate < 0.9:
             return (
                 f"{name} is {'saturated' if rate > 0.5 else 'almost silent'}: its outputs fire at "
                 f"{rate:.1%} of the steps. Change network.offset or network.gain."
             )
-        if after < k / 2 and (after < 3 or after < 1.05 * before):
-            return (
-                f"{name} has {'collapsed' if after < 0.8 * before else 'stalled'}: its ED_d went "
-                f"from {before:.1f} to {after:.1f} of a possible {k}, so it may be worse than "
-                "untrained. Keep learning.alpha at 0.5 or less, and try another learning.rate, a "
-                "larger learning.batch or more learning.updates."
-            )
-        return None
+        channels = self.network.blocks[self.index].channels
+        k = channels if self.projection is None else len(self.projection)
+        if learning.per_trial:  # here ED_d may rightly stay low, or give way to ED_c
+            collapsed = after < 0.6 * before
+            stalled = len(own) >= _JUDGED_UPDATES and operator.le(*change("loss"))
+        else:
+            stalled = after < k / 2 and (after < 3 or after < 1.05 * before)
+            collapsed = stalled and after < 0.8 * before
+        if not (collapsed or stalled):
+            return None
+        return (
+            f"{name} has {'collapsed' if collapsed else 'stalled'}: its ED_d went from "
+            f"{before:.1f} to {after:.1f} of a possible {k}, so it may be worse than untrained. "
+            "Keep learning.alpha at 0.5 or less, and try another learning.rate, a larger "
+            "learning.batch or more learning.updates."
+        )
 
     def schedule(self, number: float) -> float:
         return super().schedule((self.round * self.length + number) / self.recipe.learning.rounds)

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from sffl_chip.errors import UserError
 from sffl_snn.data import Data, load_data
+from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Recipe
 from sffl_snn.recipes.schema import TestSettings
 from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
 from sffl_snn.studies.design import Condition
-from sffl_snn.studies.fingerprints import fingerprint, measurement_code, training_code
+from sffl_snn.studies.fingerprints import fingerprint, function_code, training_code
 from sffl_snn.studies.matching import match_rates
 
 # Training seeds torch's global generator, which the threads of a Dask worker would share.
@@ -31,6 +32,7 @@ class Training:
     images: str  # the fingerprint of the training split
     start: "Training | None" = None
     rates_of: "Training | None" = None
+    loss: LocalLoss | None = None
     code: str = field(default_factory=training_code)
 
     def __post_init__(self) -> None:
@@ -39,7 +41,8 @@ class Training:
     @cached_property
     def key(self) -> str:
         others = [each and each.key for each in (self.start, self.rates_of)]
-        return fingerprint(self.code, self.recipe.model_dump_json(), self.images, others)
+        loss = self.loss and function_code(self.loss)
+        return fingerprint(self.code, self.recipe.model_dump_json(), self.images, others, loss)
 
     @property
     def needs(self) -> list["Training"]:
@@ -58,7 +61,7 @@ class Cell:
     def key(self) -> str:
         noise = self.test.noise.model_dump_json(exclude_unset=True)
         test = self.test.model_dump_json(exclude={"noise"})
-        code = measurement_code(self.condition.measurement)
+        code = function_code(self.condition.measurement)
         return fingerprint(self.training.key, test, noise, self.images, code)
 
 
@@ -106,7 +109,7 @@ def _train(
     if training.rates_of:
         recipe = match_rates(recipe, target or training.rates_of.recipe, data, kernels, device)
     with tempfile.TemporaryDirectory() as path:
-        train(recipe, data, path, start=kernels, device=device, progress=False)
+        train(recipe, data, path, loss=training.loss, start=kernels, device=device, progress=False)
         return read_files(Path(path))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sffl_snn.data import Data
+from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Settings
 from sffl_snn.runs.run import Run
 
@@ -35,6 +36,7 @@ class Condition:
     # or with `blocks_from`, after both have.
     matched: bool = False
     factors: Labels = field(default_factory=dict)  # further columns for the tables
+    loss: LocalLoss | None = None  # the function, if learning.rule is "custom"
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,10 @@ def check_unedited() -> None:
             raise UserError(f"{path} was edited after sffl_snn was imported. Restart Python.")
 
 
-def measurement_code(measurement: Any) -> str:
+def function_code(given: Any) -> str:
     """The fingerprint of a function as it is loaded, with the code and values that it refers to."""
-    function = measurement.func if isinstance(measurement, partial) else measurement
-    return _CodeHasher(function.__module__.partition(".")[0]).hash(measurement)
+    function = given.func if isinstance(given, partial) else given
+    return _CodeHasher(function.__module__.partition(".")[0]).hash(given)
 
 
 def _trains(module: str) -> bool:

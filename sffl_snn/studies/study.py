@@ -14,6 +14,7 @@ from sffl_chip.input_format import Kind
 from sffl_chip.storage import write_atomically
 from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine
+from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe, recipe_text
 from sffl_snn.runs.evaluation import first_images
 from sffl_snn.runs.limits import check_apart, check_limits
@@ -64,6 +65,7 @@ def study(
     seeds: int = 3,
     grid: Mapping[str, Sequence[Any]] | None = None,
     foreign: Any = None,
+    losses: Mapping[str, LocalLoss] | None = None,
     validation: int | None = None,
     limit: int | None = None,
     jobs: int = 1,
@@ -78,7 +80,7 @@ def study(
     `paper-spiking` for the study of the paper, `plastic` for adaptation.
     The seeds count up from the recipe's.
     `validation` training images replace the test images, of which `limit` are used. `scheduler`
-    is the address of a Dask cluster.
+    is the address of a Dask cluster. `losses` are your own, by name, for the study `rules`.
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise UserError(f"The number of seeds is {seeds}; the limit is 1 to {MAX_SEEDS}.")
@@ -98,7 +100,7 @@ def study(
     if foreign is not None:
         others = load_data(foreign, data_dir=data_dir, kind=data.format.kind).test
         foreign = as_images(first_images(others, len(data.test)), data.format)
-    design = make_design(name, base, grid=grid or None, foreign=foreign)
+    design = make_design(name, base, grid=grid or None, foreign=foreign, losses=losses)
     numbers = range(base.seed, base.seed + seeds)
     cells = list(_cells(design, base, data, numbers))
     if scheduler is None:  # a cluster's memory and devices are not this machine's
@@ -143,7 +145,7 @@ def _cells(design: Design, base: Recipe, data: Data, seeds: range) -> Iterator[C
             if condition.blocks_from is not None:
                 start = Training(load_recipe(seeded, condition.blocks_from), trained_on)
             target = Training(seeded, trained_on) if condition.matched else None
-            training = Training(recipe, trained_on, None, target)
+            training = Training(recipe, trained_on, None, target, condition.loss)
             if start and start.key != training.key:
                 training = replace(training, recipe=load_recipe(recipe, UNTRAINED), start=start)
             yield Cell(condition, training, recipe.test, tested_on)

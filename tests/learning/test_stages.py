@@ -147,7 +147,7 @@ def test_the_readout_is_fitted_under_the_test_noise(kind):
     ("settings", "message"),
     [
         ({"learning.alpha": 1, "learning.updates": 40, "learning.rate": 0.1}, "collapsed"),
-        ({"learning.rate": 0, "network.kernel": 1}, "Block 1 has stalled"),
+        (PAPERS | {"learning.rate": 0, "network.kernel": 1}, "Block 1 has stalled"),
         ({"network.offset": -6}, "Block 1 is almost silent"),
         ({"network.offset": 6}, "Block 1 is saturated"),
     ],
@@ -158,10 +158,12 @@ def test_a_recipe_that_fails_is_told_so(settings, message, caplog):
 
 
 def test_a_short_training_is_judged_by_its_first_updates_against_its_last():
-    run = train_tiny({"learning.updates": 0})
-    history = [{"stage": "block 1", "ed_d": ed_d, "rate": 0.1} for ed_d in (3.5, 2.0, 1.5)]
-    fault = BlockStage(run.network, None, 0).diagnose(history)
+    stage = BlockStage(train_tiny({"learning.updates": 0}).network, None, 0)
+    entry = {"stage": "block 1", "ed_d": 2, "rate": 0.1, "loss": 1}
+    fault = stage.diagnose([entry | {"ed_d": ed_d} for ed_d in (3.5, 2.0, 1.5)])
     assert "collapsed: its ED_d went from 3.5 to 1.5" in fault
+    assert "stalled" in stage.diagnose([entry] * 30)
+    assert not stage.diagnose([entry | {"loss": 1 - update / 100} for update in range(30)])
 
 
 @pytest.mark.parametrize("rule", ["ed", "backprop"])

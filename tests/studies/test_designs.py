@@ -216,3 +216,14 @@ def test_adaptation_compares_each_way_with_the_same_faulty_circuit(out, monkeypa
     (after,) = pick(values, "homeostasis", test="contrast")
     share = (after - before) / (clean - before)
     assert pick(values, "homeostasis", "recovered", test="contrast") == [pytest.approx(share)]
+
+
+def test_rules_trains_a_users_loss_and_notices_another_under_its_name(out):
+    first, second = (
+        values_of("rules", out, losses={"mine": loss})
+        for loss in (lambda counts: -counts.var(), lambda counts: counts.var())
+    )
+    mine, edited = (network(out, values, "mine") for values in (first, second))
+    assert mine.recipe.learning.rule == "custom" and not same_kernels(mine, edited)
+    assert network(out, first, "the paper's loss").recipe.learning.rule == "ed"
+    assert not same_kernels(mine, network(out, first, "untrained"))

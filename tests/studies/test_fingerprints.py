@@ -13,7 +13,7 @@ import sffl_chip
 import sffl_snn
 from sffl_chip.errors import UserError
 from sffl_snn.studies import cells
-from sffl_snn.studies.fingerprints import check_unedited, measurement_code, training_code
+from sffl_snn.studies.fingerprints import check_unedited, function_code, training_code
 from small_study import DATA, RECIPE
 
 SOURCES = {
@@ -91,7 +91,7 @@ def test_a_measurement_is_known_by_all_that_it_refers_to(tmp_path, monkeypatch):
             Path(tmp_path, f"{name}.py").write_text(text.replace(old, new))
             sys.modules.pop(name, None)
         importlib.invalidate_caches()
-        return measurement_code(importlib.import_module("own_study").measure)
+        return function_code(importlib.import_module("own_study").measure)
 
     assert code() == code("caption", "other") == code("class", "# a comment\nclass")
     assert len({code(), *(code(digit, "9") for digit in "1234567")}) == 8

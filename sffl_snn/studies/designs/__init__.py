@@ -15,6 +15,7 @@ from sffl_snn.studies.designs import (
     noise_source,
     paper,
     robustness,
+    rules,
     sweep,
     uncertainty,
 )
@@ -27,6 +28,7 @@ DESIGNS: dict[str, Callable[..., Design]] = {
     "adaptation": adaptation.design,
     "uncertainty": uncertainty.design,
     "correlations": correlations.design,
+    "rules": rules.design,
     "sweep": sweep.design,
     "paper": paper.design,
 }
@@ -40,7 +42,7 @@ def make_design(name: str, recipe: Recipe, **options: Any) -> Design:
     for option in given:
         if option not in signature(DESIGNS[name]).parameters:
             raise UserError(f"The study {name} takes no --{option}.")
-    if name != "sweep" and recipe.network.blocks != "spiking":
+    if name not in ("sweep", "rules") and recipe.network.blocks != "spiking":
         raise UserError(
             f"The study {name} needs spiking blocks, but network.blocks is "
             f"{recipe.network.blocks!r}."

@@ -1,0 +1,37 @@
+"""Learning rules side by side: ours, the paper's and a user's own, with the controls."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sffl_chip.errors import UserError
+from sffl_snn.learning.local import LocalLoss
+from sffl_snn.recipes import Recipe, load_recipe
+from sffl_snn.studies.design import Chart, Condition, Design, Panel
+from sffl_snn.studies.designs.sweep import measure
+from sffl_snn.studies.measurements import controls
+
+
+def design(recipe: Recipe, losses: Mapping[str, LocalLoss] | None = None) -> Design:
+    tuned = load_recipe("paper-spiking").to_settings()  # as the paper's loss needs them
+    papers = {
+        key: tuned[key] for key in ("learning.rule", "learning.projection", "network.separable")
+    }
+    conditions = [*controls(measure), Condition("the paper's loss", measure, papers)]
+    for name, loss in (losses or {}).items():
+        if name in [each.name for each in conditions]:
+            raise UserError(f"The study has a condition {name!r}: give your loss another name.")
+        conditions.append(Condition(name, measure, {"learning.rule": "custom"}, loss=loss))
+    panels = [
+        Panel("Accuracy", "accuracy"),
+        Panel("Against untrained blocks", "accuracy", paired=True),
+    ]
+    learners = [each.name for each in conditions if each.name != "untrained"]
+    caption = (
+        "One network under each rule. For the paper's loss, deeper blocks are separable."
+    )
+    return Design(
+        "What does each learning rule earn over untrained blocks?",
+        conditions,
+        [Chart("", caption, panels, [replace(panels[1], where={"condition": learners})])],
+        [{"condition": "untrained"}],
+    )
