@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     import xarray
     from typing_extensions import Self
 
+    from sffl_snn.engine.fused.engine import FusedEngine
+
 _VALUES_AT_ONCE = 2**22  # of the blocks' counts, on a CPU
 log = logging.getLogger("sffl_snn")
 
@@ -189,7 +191,6 @@ class Classifier(ABC):
     ) -> Stream:
         """Open a `Stream`, to feed one recording in chunks. Both engines run on the CPU."""
         from sffl_chip.lava import LavaStream
-        from sffl_snn.engine.fused.engine import FusedEngine
         from sffl_snn.engine.fused.streaming import FusedStream
 
         if engine not in ("fused", "lava"):
@@ -197,8 +198,7 @@ class Classifier(ABC):
         self.warn_of_noise()
         if engine == "lava":
             return LavaStream(self.circuit, seed=seed, record=record)
-        fused = self.engine if isinstance(self.engine, FusedEngine) else FusedEngine()
-        return FusedStream(self.circuit, fused, seed=seed, record=record)
+        return FusedStream(self.circuit, self._fused(), seed=seed, record=record)
 
     def accuracy_over_time(
         self,
@@ -235,12 +235,19 @@ class Classifier(ABC):
         from sffl_snn.runs.recording import record
 
         circuit = self.with_settings(trials=trials).circuit
-        return record(circuit, as_images(images, circuit.encoder.format), block, seed)
+        images = as_images(images, circuit.encoder.format)
+        return record(circuit, self._fused(), images, block, seed)
 
     def warn_of_noise(self) -> None:
         """Log `noise_warning`, if there is one."""
         if warning := self.noise_warning:
             log.warning("%s", warning)
+
+    def _fused(self) -> "FusedEngine":
+        """The CPU's fused engine, which alone keeps a stream's state and records potentials."""
+        from sffl_snn.engine.fused.engine import FusedEngine
+
+        return self.engine if isinstance(self.engine, FusedEngine) else FusedEngine()
 
     def _sums(
         self, images: Any, seed: int, meter: ActivityMeter | None = None, progress: bool = False

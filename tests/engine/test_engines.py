@@ -18,8 +18,10 @@ from circuits import (
     reference_trace,
 )
 from sffl_chip.circuit import block_layer
+from sffl_chip.circuit.reference import run_window
 from sffl_chip.errors import UserError
 from sffl_snn.engine import make_engine
+from sffl_snn.runs import recording
 
 
 @pytest.fixture(
@@ -110,6 +112,24 @@ def test_counts_and_totals_are_those_of_the_spikes(engine, seed):
     for index in range(len(circuit.layers)):
         assert response.counts[index].tolist() == trace.outputs[index].sum(2).tolist()
         assert response.fired[index].tolist() == trace.spikes[index].sum((2, 3, 4, 5)).tolist()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_recording_holds_the_definitions_potentials(seed, monkeypatch):
+    monkeypatch.setattr(recording, "_VALUES_AT_ONCE", 1)  # so that a chunk spans two trials
+    timed = seed > 9
+    circuit = replace((random_event_circuit if timed else random_parts)(seed), trials=2)
+    images = (random_recordings if timed else random_images)(circuit, 3)
+    inputs = circuit.encoder(images)
+    window = list(run_window(circuit.layers, inputs, steps=circuit.steps, trials=2, seed=7))
+    for index, layer in enumerate(circuit.layers):
+        found = recording.record(circuit, make_engine(), images, index + 1, 7)
+        _, spikes, reached = np.stack([states[index].membrane for states in window], axis=3)
+        np.testing.assert_array_equal(found.spikes, spikes)
+        expected = reached / (64 * layer.threshold)
+        np.testing.assert_array_equal(found.potential, expected.astype(np.float32))
+        outputs = [states[index].output for states in window]
+        np.testing.assert_array_equal(found.counts, np.sum(outputs, axis=0))
 
 
 def test_snntorchs_engine_is_exact_without_onednn(monkeypatch):

@@ -63,6 +63,38 @@ class FusedEngine(Engine):
         record: bool,
     ) -> Response:
         """`_run` from a stream's state, which it moves on; or from rest, keeping none."""
+        stages = self._simulate(carried, layers, shown, keys, edges, record)
+        return Response(
+            [stage.as_output(stage.counts) for stage in stages],
+            [torch.from_numpy(stage.fired) for stage in stages],
+            [torch.from_numpy(stage.own(_unpacked(stage.spikes))) for stage in stages if record],
+            [stage.as_output(_unpacked(stage.sent)) for stage in stages if record],
+        )
+
+    def probe(
+        self, layers: Sequence[Layer], shown: np.ndarray, keys: np.ndarray, steps: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The last layer's spikes and `Membrane.reached`, and its counts.
+
+        The first two are [window, step, channel, y, x]. Channels are last in memory.
+        """
+        *_, last = self._simulate(None, layers, shown, keys, np.array([0, steps]), True, True)
+        return (
+            last.own(_unpacked(last.spikes)),
+            last.own(np.moveaxis(last.reached, 3, 1)),
+            last.as_output(last.counts).numpy(),
+        )
+
+    def _simulate(
+        self,
+        carried: Carried | None,
+        layers: Sequence[Layer],
+        shown: np.ndarray,
+        keys: np.ndarray,
+        edges: np.ndarray,
+        record: bool,
+        probe: bool = False,
+    ) -> list["_Stage"]:
         steps, streams = int(edges[-1]), len(keys) if carried else 0
         carried, stages = carried or Carried(), []
         for index, layer in enumerate(layers):
@@ -72,6 +104,8 @@ class FusedEngine(Engine):
             own_keys = _keys(layer, keys, index, steps, carried.step)
             state = carried.state(index, plan, streams)
             stages.append(_Stage(layer, mode, plan, own_keys, edges, state, record))
+        if probe:
+            stages[-1].reached = np.empty((len(keys), *stages[-1].reached.shape[1:]), np.int32)
         carried.step += steps
         inputs = host_input(layers[0], stages[0].mode, shown, steps)
         threads = min(torch.get_num_threads(), len(keys))
@@ -88,12 +122,7 @@ class FusedEngine(Engine):
                     signal = stage.run(part, signal, mine)
 
         _on_threads(work, threads)
-        return Response(
-            [stage.as_output(stage.counts) for stage in stages],
-            [torch.from_numpy(stage.fired) for stage in stages],
-            [torch.from_numpy(stage.own(_unpacked(stage.spikes))) for stage in stages if record],
-            [stage.as_output(_unpacked(stage.sent)) for stage in stages if record],
-        )
+        return stages
 
     def _plan(self, layer: Layer, mode: Mode) -> Plan:
         plans = self._plans.setdefault(layer, {})
@@ -129,6 +158,7 @@ class _Stage:
             np.empty((windows * record, height, width, steps, channels // 8), np.uint8)
             for height, width, channels in (plan.table.shape, plan.sent_table.shape)
         )
+        self.reached = np.empty((0, *self.spikes.shape[1:-1], plan.table.shape[-1]), np.int32)
 
     def run(self, part: slice, signal: np.ndarray, scratch: "_Scratch") -> np.ndarray:
         """A chunk of windows, from the layer's input to the next one's."""
@@ -136,9 +166,8 @@ class _Stage:
         prepared = self.mode.listed or self.mode == Mode.COUNTS
         source = scratch.events.of(signal) if prepared else (signal, signal)
         spikes, sent = scratch.spikes[:windows], scratch.sent[:windows]
-        self.fire(
-            plan, *source, keys, self.shared[part], spikes, self.fired[part], self.potentials[part]
-        )
+        results = spikes, self.fired[part], self.potentials[part], self.reached[part]
+        self.fire(plan, *source, keys, self.shared[part], *results)
         pool(plan, *scratch.words, windows)
         send(plan, keys, sent, self.edges, self.counts[part.start * self.bins :], self.late[part])
         if self.record:

@@ -5,7 +5,7 @@ import numpy as np
 from sffl_chip.circuit import Layer
 from sffl_chip.circuit.noise import frame_of_step
 from sffl_snn.engine.fused.kernels import list_events, spread_counts
-from sffl_snn.engine.fused.plan import Mode, Plan, aligned_empty
+from sffl_snn.engine.fused.plan import Mode, Plan, aligned_empty, paired
 
 
 def host_input(layer: Layer, mode: Mode, shown: np.ndarray, steps: int) -> np.ndarray:
@@ -22,7 +22,9 @@ def host_input(layer: Layer, mode: Mode, shown: np.ndarray, steps: int) -> np.nd
     if any(layer.synapses.padding):
         frames = np.pad(frames, [(0, 0), (0, 0), *((p, p) for p in layer.synapses.padding), (0, 0)])
     frames = np.ascontiguousarray(frames)
-    return _row_codes(frames, layer.weight[0, :, 0].size) if mode == Mode.LOOKUP else frames
+    if mode == Mode.LOOKUP:
+        return _row_codes(frames, layer.weight[0, :, 0].size)
+    return paired(frames, np.roll(frames, -1))  # each value with the next
 
 
 def _row_codes(frames: np.ndarray, length: int) -> np.ndarray:

@@ -24,6 +24,7 @@ from sffl_snn.engine.fused.lanes import (
     join,
     load,
     load_bits,
+    multiply_pairs,
     store,
     where,
     width_of,
@@ -207,10 +208,10 @@ def _sum_frame(plan: Plan, frames: Array, place: tuple, frame: int, drive: Any, 
             drive += convert(sums, int32)
             continue
         for index in range(run):
-            value = item(frames, pixel + index)
-            if mode != _DENSE or value:
+            pair = item(frames, pixel + 2 * index)
+            if mode != _DENSE or pair:
                 weights = load(plan.weight, (tap + index) * width_of(drive), drive)
-                drive += convert(weights, int32) * value
+                drive += multiply_pairs(convert(weights, int32), pair)
     return drive
 
 
@@ -224,11 +225,20 @@ def _pooled(geometry: tuple, y: int, x: int, height: int, width: int) -> tuple[i
 
 @_inlined
 def _advance(
-    plan: Plan, keys: Array, step: int, table: Any, threshold: Any, current: Any, potential: Any
+    plan: Plan,
+    keys: Array,
+    step: int,
+    table: Any,
+    threshold: Any,
+    current: Any,
+    potential: Any,
+    reached: Array,
+    place: int,
 ) -> tuple[Any, Any]:
     """`dynamics.fire` with the noise. `current` already holds the membrane noise's lower bound.
 
     The potential is returned with the next step's leak and delayed reset, so it is all the state.
+    Before those, it is stored at `place` in `reached`, unless that is empty.
     """
     steps, passed = keys.shape[1], threshold
     if plan.membrane:
@@ -241,6 +251,8 @@ def _advance(
         jitter = _draw(table, item(keys, _THRESHOLD * steps + step), 2 * plan.jitter + 1)
         passed += jitter - plan.jitter << STATE_SHIFT
     potential = at_most(at_least(potential + (current << STATE_SHIFT), -STATE_LIMIT), STATE_LIMIT)
+    if reached.size:
+        store(reached, place, potential)
     spike = potential > passed
     if plan.reset == _ZERO:
         potential = where(spike, 0, potential)
@@ -271,12 +283,14 @@ def neuron_kernel(lanes: int, mode: int, reduces: bool) -> Callable[..., None]:
         spikes: Array,
         fired: Array,
         carried: Array,
+        reached: Array,
     ) -> None:
         """`source` is an event list, or frames [window, frame, y, x, channel] with their padding.
 
         Keys are [window, source, step] and `shared` is a current [window, step]. Each window's
         number of spikes is added to `fired`. In a stream, `carried` [window, y, x, channel] has the
-        potentials before and after; otherwise it is empty.
+        potentials before and after; otherwise it is empty. `reached` [window, y, x, step, channel]
+        gets the potentials before any reset, unless it is empty.
         """
         (height, width, channels), (windows, steps) = plan.bias.shape, shared.shape
         mismatched, none = plan.thresholds.size > channels, zeros(int32, lanes)
@@ -316,8 +330,11 @@ def neuron_kernel(lanes: int, mode: int, reduces: bool) -> Callable[..., None]:
                         drive = _sum_frame(plan, source, place, frame, bias, mode)
                     frame += 1
                 current = drive + item(shared, window * steps + step)
-                spike, potential = _advance(plan, keys, step, table, limit, current, potential)
-                store(spikes, (first * steps + step) * channels + channel >> 3, spike)
+                bit = (first * steps + step) * channels + channel
+                spike, potential = _advance(
+                    plan, keys, step, table, limit, current, potential, reached, bit
+                )
+                store(spikes, bit >> 3, spike)
                 count += count_bits(spike)
             fired[window] += count
             if carried.size:

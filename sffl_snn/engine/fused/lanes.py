@@ -169,6 +169,24 @@ def join(typer: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
+    """Of 32-bit words that each hold two int16: the lows' product plus the highs'."""
+    count = words.count
+    halves, wide = (ir.VectorType(ir.IntType(bits), 2 * count) for bits in (16, 32))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        both = args[0], _spread(context, builder, args[1], signature.args[1], words)
+        products = builder.mul(*(builder.sext(builder.bitcast(one, halves), wide) for one in both))
+        lows, highs = (
+            builder.shuffle_vector(products, products, ir.Constant(words.llvm, list(places)))
+            for places in (range(0, 2 * count, 2), range(1, 2 * count, 2))
+        )
+        return builder.add(lows, highs)  # x86 does all this in one instruction
+
+    return words(words, word), emit
+
+
+@intrinsic
 def where(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = _spread(context, builder, args[1], signature.args[1], otherwise)

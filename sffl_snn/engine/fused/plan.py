@@ -17,7 +17,7 @@ from sffl_chip.circuit.stream import neuron_table
 
 # The sums of 256 channels fit in the registers of AVX-512 alone.
 GROUP_SIZES = (256, 128, 64, 32)[torch.backends.cpu.get_cpu_capability() != "AVX512" :]
-FRAME_GROUP_SIZES = (64, 32)  # their 32-bit weights must stay in the L1 cache
+FRAME_GROUP_SIZES = (64, 32)  # their 32-bit sums must stay in registers
 COUNTS_GROUP = 32
 RESETS = get_args(Reset)
 _INT16_MAX = 2**15 - 1
@@ -28,8 +28,8 @@ class Mode(IntEnum):
     """How a layer sums its input."""
 
     EVENTS = 0  # another layer's output: one row of weights for each spike
-    FRAMES = 1  # the host's values, times a kernel
-    DENSE = 2  # the same, for a kernel too large to widen to 32 bits; zeros are skipped
+    FRAMES = 1  # the host's values, times a kernel, two at a time
+    DENSE = 2  # the same, flattened for a dense layer; zeros are skipped
     LOOKUP = 3  # the host's spikes, where a kernel's row sees at most 8: a table holds its sums
     HOST_EVENTS = 4  # the host's other spikes: as EVENTS, but flattened for a dense layer
     COUNTS = 5  # the host's numbers of events: each that is not 0 adds to the currents around it
@@ -42,6 +42,7 @@ class Mode(IntEnum):
 
 _GROUP_SIZES: dict[Mode, tuple[int, ...]] = {
     Mode.FRAMES: FRAME_GROUP_SIZES,
+    Mode.DENSE: FRAME_GROUP_SIZES,
     Mode.LOOKUP: FRAME_GROUP_SIZES,
     Mode.COUNTS: (COUNTS_GROUP,),
 }
@@ -50,7 +51,7 @@ _GROUP_SIZES: dict[Mode, tuple[int, ...]] = {
 class Plan(NamedTuple):
     """Channels are padded to whole groups with neurons that never fire."""
 
-    weight: np.ndarray  # [group, y, x, input channel, lane]; for LOOKUP [group, y, 1, code, lane]
+    weight: np.ndarray  # [group, y, x, input, lane], or [group, y, 1, code or pair, lane]
     bias: np.ndarray  # int16 [y, x, channel]
     thresholds: np.ndarray  # int32 [y, x, channel], or [1, 1, channel] without mismatch
     table: np.ndarray  # uint32 [y, x, channel]
@@ -133,15 +134,19 @@ def _geometry(pooling: Pooling) -> tuple[int, ...]:
 def _laid_out(layer: Layer, weight: np.ndarray, mode: Mode) -> np.ndarray:
     if mode == Mode.COUNTS:
         return _aligned(weight, np.int16 if peak_sum(layer) <= _INT16_MAX else np.int32)
-    if mode == Mode.FRAMES:
-        return _aligned(weight, np.int32)
-    if mode == Mode.DENSE:
-        return _aligned(weight, np.int8)
+    if mode.listed:
+        return _aligned(_packed(weight), np.int16)
+    rows = weight.reshape(*weight.shape[:2], 1, -1, weight.shape[-1])
     if mode == Mode.LOOKUP:
-        rows = weight.reshape(*weight.shape[:2], 1, -1, weight.shape[-1])
         places = np.arange(rows.shape[3])[::-1]
         return _aligned((np.arange(2 ** len(places))[:, None] >> places & 1) @ rows, np.int32)
-    return _aligned(_packed(weight), np.int16)
+    rows = _padded(rows, rows.shape[3] + rows.shape[3] % 2, axis=3)
+    return _aligned(paired(rows[..., ::2, :], rows[..., 1::2, :]), np.int32)
+
+
+def paired(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """int32 words that each hold two values as int16, for `multiply_pairs`."""
+    return np.stack([low, high], axis=-1, dtype=np.int16).view(np.int32)[..., 0]
 
 
 def _packed(weight: np.ndarray) -> np.ndarray:
