@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from functools import partial
+from math import prod
 from typing import get_args
 
 import numpy as np
@@ -16,12 +17,14 @@ from circuits import (
     random_recordings,
     reference_trace,
 )
-from sffl_chip.circuit import Noise, Readout, SpikeCounts, Trace
+from sffl_chip.circuit import Noise, Readout, SpikeCounts, Synapses, Trace
+from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.features import STOCK_LACKS, Feature, features
 from sffl_chip.circuit.parts import Reset
 from sffl_chip.circuit.verify import Verification
 from sffl_chip.errors import UserError
 from sffl_chip.lava import simulate
+from sffl_chip.lava.sparse import convolve_spikes
 
 FAST_SEEDS, STOCK_SEEDS, PARTS_SEEDS = range(4), range(3), (3, 6, 29, 34, 61)
 
@@ -41,6 +44,29 @@ def assert_agrees(circuit, images, *, seed, trials, stock=False):
 def test_fast_models_give_the_reference_spikes(seed):
     circuit = random_circuit(seed)
     assert_agrees(circuit, random_images(circuit, 13), seed=seed, trials=3)  # leaves a spare lane
+
+
+def test_a_layer_large_enough_for_numba_gives_the_reference_spikes():
+    def large(layer):
+        return 32 * layer.weight.size * prod(layer.current_shape[1:]) >= 2**27
+
+    circuits = (random_circuit(seed, widths=[64, 128], size=(16, 16)) for seed in range(99))
+    circuit = replace(next(each for each in circuits if large(each.layers[1])), steps=4)
+    assert_agrees(circuit, random_images(circuit, 32), seed=0, trials=1)
+
+
+@pytest.mark.parametrize(("size", "stride"), [((3, 3), (1, 1)), ((2, 5), (3, 2)), ((1, 1), (1, 2))])
+@pytest.mark.parametrize("density", [0, 0.3, 1])
+def test_adding_the_weights_of_spikes_is_a_convolution(size, stride, density):
+    rng = np.random.default_rng(0)
+    spikes, weight = rng.random((2, 40, 7, 8)) < density, rng.integers(-128, 128, (19, 40, *size))
+    weight[0] = -128
+    expected = convolve(Synapses(weight, stride), spikes).transpose(0, 2, 3, 1)
+    rows = np.pad(weight.transpose(2, 3, 1, 0).reshape(-1, 19), [(0, 1), (0, 0)]).astype(np.int8)
+    flat = spikes.transpose(0, 2, 3, 1).reshape(2, 7, -1).view(np.uint8)
+    found = np.ones(expected.shape, np.int32)
+    convolve_spikes(flat, rows, (size[0], size[1] * 40), (stride[0], stride[1] * 40), found)
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("seed", STOCK_SEEDS)

@@ -28,7 +28,7 @@ from sffl_chip.lava.protocol import Chunk, Job, Lesson, StreamJob, Window
 
 _SLOTS = 2  # in each channel. Lava's 64 would only push the arrays out of the cache.
 _MAX_LANES = 32
-_NEURONS_AT_ONCE = 2**20  # over all lanes
+_NEURONS_AT_ONCE = 2**22  # over all lanes
 _SPIKES_AT_ONCE = 2**25  # over all lanes and the steps of a round
 _ENDLESS = 2**31 - 1  # steps
 

@@ -4,6 +4,7 @@
 """
 
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from lava.proc.dense.process import Dense
 from numpy.lib.stride_tricks import sliding_window_view
 
 _EXACT_IN_FLOAT32 = 2**24
+_WORTH_NUMBA = 2**27  # products in a step, since numba takes about a second to start
 
 
 class FastConv(Conv):
@@ -49,7 +51,10 @@ class FastDense(Dense):
 @requires(CPU)
 @tag("fixed_pt")
 class FastConvModel(AbstractPyConvModel):
-    """One matrix product a step, where Lava's model calls SciPy for each pair of channels."""
+    """One matrix product a step, where Lava's model calls SciPy for each pair of channels.
+
+    Where numba is installed, a large layer adds only the weights of its input spikes.
+    """
 
     s_in = PyConvModelFixed.s_in
     a_out = PyConvModelFixed.a_out
@@ -58,15 +63,42 @@ class FastConvModel(AbstractPyConvModel):
 
     def run_spk(self) -> None:
         self.a_out.send(self.a_buf)
-        interior, patches = self.views
-        interior[:] = self.s_in.recv()
-        currents = patches.reshape(-1, len(self.matrix)) @ self.matrix
-        self.a_buf[:] = currents.reshape(self.a_buf.shape)
+        inputs = self.s_in.recv()
+        fresh, (padded, interior, patches) = "views" not in vars(self), self.views
+        if not fresh and np.array_equal(inputs, interior):  # as a still image is
+            return
+        interior[:] = inputs
+        if self.sparse:
+            self._add_spikes(padded)
+        else:
+            currents = patches.reshape(-1, len(self.matrix)) @ self.matrix
+            self.a_buf[:] = currents.reshape(self.a_buf.shape)
         if shift := -self.weight_exp.item():
             self.a_buf >>= shift
 
+    def _add_spikes(self, padded: np.ndarray) -> None:
+        from sffl_chip.lava.sparse import convolve_spikes
+
+        *_, width, height, channels = padded.shape
+        convolve_spikes(
+            padded.reshape(-1, width, height * channels),
+            self.rows,
+            (self.weight.shape[1], self.weight.shape[2] * channels),
+            (int(self.stride[0]), int(self.stride[1]) * channels),
+            self.a_buf.reshape(-1, *self.a_buf.shape[-3:]),
+        )
+
     def on_var_update(self) -> None:
-        _forget(self, "matrix", "views")
+        _forget(self, "matrix", "rows", "views")
+
+    @cached_property
+    def sparse(self) -> bool:
+        large = self.a_buf.size * self.weight[0].size >= _WORTH_NUMBA
+        return large and not self.num_message_bits.item() and find_spec("numba") is not None
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.pad(self.matrix.astype(np.int8), [(0, 1), (0, 0)])
 
     @cached_property
     def matrix(self) -> np.ndarray:
@@ -75,13 +107,15 @@ class FastConvModel(AbstractPyConvModel):
         return np.ascontiguousarray(flipped.T, np.float32)
 
     @cached_property
-    def views(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of one padded buffer: the input's place, and the patches [..., x, y, dx, dy, channel]."""
+    def views(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A padded buffer, the input's place in it, and patches [..., x, y, dx, dy, channel]."""
         (*lanes, width, height, channels), (left, top) = self.s_in.shape, self.padding.tolist()
-        padded = np.zeros((*lanes, width + 2 * left, height + 2 * top, channels), np.float32)
+        shape = (*lanes, width + 2 * left, height + 2 * top, channels)
+        padded = np.zeros(shape, np.uint8 if self.sparse else np.float32)
         patches = sliding_window_view(padded, self.weight.shape[1:3], axis=(-3, -2))
         patches = patches[..., :: self.stride[0], :: self.stride[1], :, :, :]
-        return padded[..., left : left + width, top : top + height, :], np.moveaxis(patches, -3, -1)
+        interior = padded[..., left : left + width, top : top + height, :]
+        return padded, interior, np.moveaxis(patches, -3, -1)
 
 
 @implements(proc=FastDense, protocol=LoihiProtocol)
