@@ -14,7 +14,8 @@ import sffl_snn
 from circuits import changed
 from sffl_snn.cli import app, main
 from sffl_snn.engine.fused.engine import FusedEngine
-from tiny import TINY_OPTIONS, tiny_data
+from sffl_snn.runs.prediction import numpy_predictor
+from tiny import TINY_OPTIONS, tiny_data, train_tiny
 
 
 @pytest.fixture
@@ -45,13 +46,16 @@ def saved(tmp_path_factory):
     return home
 
 
-def test_help_imports_no_torch():
-    code = "from sffl_snn.cli import main; main(['--help'])"
+@pytest.mark.parametrize("source", ["", "run", "circuit"])
+def test_help_and_one_prediction_import_no_torch(source, saved):
+    image = next((saved / "photos" / "é1").iterdir())
+    arguments = ["predict", str(saved / source), str(image)] if source else ["--help"]
+    code = f"from sffl_snn.cli import main; main({arguments})"
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-c", code], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "simulate" in done.stdout and "typer" in imported
+    assert (image.name if source else "simulate") in done.stdout and "typer" in imported
     assert not imported & {"torch", "numba", "lava"}
 
 
@@ -124,6 +128,17 @@ def test_predict_names_classes_in_argument_order(command, saved):
         command("predict", saved / "run", *files[::-1], "--json")["confidences"]
         == forward["confidences"][::-1]
     )
+
+
+@pytest.mark.parametrize("trials", [None, 3])
+def test_numpy_predicts_what_the_fused_engine_does(trials, saved, tmp_path):
+    settings = {"test.steps": 9, "test.trials": 2, "test.noise.membrane": 0.5}
+    train_tiny(settings | {"test.mismatch.weights": 0.2}, tmp_path)
+    files = sorted(saved.glob("photos/*/*"))[::20]
+    for source in (tmp_path, saved / "circuit"):
+        expected = sffl_snn.load(source).with_settings(trials=trials).predict(files, seed=4)
+        assert numpy_predictor(source, len(files), trials)(files, seed=4) == expected
+        assert numpy_predictor(source, 10**6, trials) is None
 
 
 def test_the_command_that_a_warning_gives_refits_the_readout(command, saved, tmp_path):

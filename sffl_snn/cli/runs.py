@@ -131,9 +131,14 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Name each image's class, with a confidence."""
-    loaded = sffl_snn.load(run).with_settings(trials=trials)
+    from sffl_snn.runs.prediction import numpy_predictor
+
+    classify, warning = numpy_predictor(run, len(images), trials), None
+    if classify is None:
+        loaded = sffl_snn.load(run).with_settings(trials=trials)
+        classify, warning = loaded.predict, loaded.noise_warning
     started = time.perf_counter()
-    predictions = loaded.predict(images, seed=seed)
+    predictions = classify(images, seed=seed)
     seconds = time.perf_counter() - started
     figures = {
         "predictions": [prediction.label for prediction in predictions],
@@ -141,6 +146,6 @@ def predict(
         "images": len(predictions),
         "seconds": seconds,
         "images_per_second": len(predictions) / seconds,
-    } | options.noise_entry(loaded.noise_warning)
+    } | options.noise_entry(warning)
     rows = zip(images, predictions, strict=True)
     emit(as_json, figures, "\n".join(f"{path}\t{name}\t{sure:.3f}" for path, (name, sure) in rows))

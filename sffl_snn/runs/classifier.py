@@ -5,17 +5,14 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from sffl_chip.circuit import Circuit, Events
-from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
 from sffl_chip.circuit.network import Shape
 from sffl_chip.circuit.ranges import check_bins
 from sffl_chip.errors import UserError
@@ -25,12 +22,12 @@ from sffl_snn.data import DATA_DIR, Split, as_images
 from sffl_snn.data.limits import check_memory
 from sffl_snn.engine import Engine, Response
 from sffl_snn.engine.readout import cell_sums, readout_sums
-from sffl_snn.model.levels import noise_levels
 from sffl_snn.recipes import Settings
-from sffl_snn.recipes.schema import NoiseSettings, TestSettings, of_block
+from sffl_snn.recipes.schema import NoiseSettings, TestSettings
 from sffl_snn.runs.classification import count_seen
 from sffl_snn.runs.evaluation import ActivityMeter, Evaluation, first_images
 from sffl_snn.runs.periphery import Periphery
+from sffl_snn.runs.prediction import Prediction, predictions
 
 if TYPE_CHECKING:
     import xarray
@@ -40,11 +37,6 @@ if TYPE_CHECKING:
 
 _VALUES_AT_ONCE = 2**22  # of the blocks' counts, on a CPU
 log = logging.getLogger("sffl_snn")
-
-
-class Prediction(NamedTuple):
-    label: str
-    confidence: float
 
 
 class Classifier(ABC):
@@ -157,10 +149,8 @@ class Classifier(ABC):
     def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
         """Each image's class, with the softmax of its score."""
         self.warn_of_noise()
-        readout = self.trained.readout
-        chances = softmax(readout.scores(self._sums(images, seed), self.steps), axis=1)
-        best = zip(chances.argmax(1).tolist(), chances.max(1).tolist(), strict=True)
-        return [Prediction(self.classes[index], chance) for index, chance in best]
+        scores = self.trained.readout.scores(self._sums(images, seed), self.steps)
+        return predictions(scores, self.classes)
 
     def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
         """What the readout sees, averaged over trials: float32 [image, feature]."""
@@ -310,18 +300,3 @@ class Classifier(ABC):
         return self.engine.run(
             layers, inputs, steps=self.steps, trials=trials, seed=seed, bins=bins
         )
-
-    def _under_test(self, circuit: Circuit, input_levels: float) -> Circuit:
-        """With the test's noise, window and mismatch. `input_levels` is the unit of noise.input."""
-        layers, mismatch = [], self.test.mismatch
-        for index, layer in enumerate(circuit.layers):
-            levels = noise_levels(self.test_noise, index, input_levels)
-            layers.append(replace(layer, noise=levels.rounded(layer.threshold, layer.input.limit)))
-        circuit = replace(circuit, layers=tuple(layers), steps=self.steps, trials=self.test.trials)
-        spreads = {
-            name: [of_block(getattr(mismatch, name), index) for index in range(len(layers))]
-            for name in ("thresholds", "weights", "dead")
-        }
-        if mismatch.weight_bits < 8:
-            circuit = with_weight_bits(circuit, mismatch.weight_bits)
-        return with_mismatch(circuit, **spreads, chip_seed=mismatch.chip_seed)

@@ -15,6 +15,7 @@ from sffl_snn.recipes import Recipe, Settings, load_recipe
 from sffl_snn.recipes.schema import NoiseSettings, TestSettings
 from sffl_snn.runs import folder
 from sffl_snn.runs.classifier import Classifier
+from sffl_snn.runs.conditions import under_test
 from sffl_snn.runs.evaluation import images_to_test
 from sffl_snn.runs.run import Run
 
@@ -59,7 +60,8 @@ class Deployed(Classifier):
 
     @cached_property
     def circuit(self) -> Circuit:
-        return self._under_test(self.trained, self.trained.layers[0].input.limit)
+        limit = self.trained.layers[0].input.limit
+        return under_test(self.trained, self.test, self.test_noise, limit)
 
     def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split:
         if data is None:

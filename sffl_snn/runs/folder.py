@@ -1,26 +1,32 @@
-"""A run on disk: its recipe, weights, metrics and last checkpoint."""
+"""A run on disk: its recipe, weights, metrics and last checkpoint.
+
+Reading one imports no torch; making a `Run` of it does.
+"""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 import numpy as np
-import torch
 
 from sffl_chip.circuit import Circuit
 from sffl_chip.circuit.file import pack, unpack
 from sffl_chip.errors import UserError, reading
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
-from sffl_snn.engine import Engine, EngineName, make_engine
-from sffl_snn.model.events import EventNetwork, Timing
-from sffl_snn.model.network import Network, make_network
 from sffl_snn.recipes import Recipe, load_recipe, recipe_text
 from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs.periphery import Periphery
-from sffl_snn.runs.run import Run
+
+if TYPE_CHECKING:
+    import torch
+
+    from sffl_snn.engine import Engine, EngineName
+    from sffl_snn.runs.run import Run
 
 FORMAT_VERSION = 2
 RECIPE, METRICS = "recipe.toml", "metrics.jsonl"
@@ -32,6 +38,13 @@ Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu") -> Run:
     """Open a finished run. Nothing in its files is ever executed."""
+    from sffl_snn.engine import make_engine
+
+    return as_run(read(path), make_engine(engine, device))
+
+
+def read(path: str | Path) -> Saved:
+    """A finished run's header and arrays."""
     path = Path(path).expanduser()
     with reading(path):
         finished, described = (path / WEIGHTS).exists(), (path / RECIPE).exists()
@@ -39,30 +52,43 @@ def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu")
         if described:
             raise UserError(f"The run in {path} has not finished. Train it on with --resume.")
         raise UserError(f"There is no run in {path}: a run is a folder with {WEIGHTS}.")
-    run = as_run(_read(path / WEIGHTS, "run"), make_engine(engine, device))
-    if described and (change := _first_change(run.recipe, load_recipe(path / RECIPE))):
+    header, arrays = _read(path / WEIGHTS, "run")
+    if described and (change := _first_change(recipe_of(header), load_recipe(path / RECIPE))):
         key, before, now = change
         raise UserError(
             f"{path / RECIPE} was altered: it has {key} = {now}, but the weights have {before}. "
             "Restore it, and change test settings with --set."
         )
-    return run
+    return header, arrays
+
+
+def recipe_of(header: Mapping[str, Any]) -> Recipe:
+    return load_recipe(Recipe(), header["recipe"])
+
+
+def fitted_noise(header: Mapping[str, Any]) -> NoiseSettings:
+    """That under which a run's readout was fitted."""
+    stated = header.get("fitted_noise")
+    return NoiseSettings(**stated) if stated else recipe_of(header).noise
 
 
 def as_run(saved: Saved, engine: Engine) -> Run:
+    from sffl_snn.model.events import EventNetwork, Timing
+    from sffl_snn.model.network import Network, make_network
+    from sffl_snn.runs.run import Run
+
     header, arrays = saved
-    recipe = load_recipe(Recipe(), header["recipe"])
-    read = unpack if recipe.network.blocks == "spiking" else Periphery.unpack
-    trained = read(header["circuit"], arrays)
+    recipe = recipe_of(header)
+    restore = unpack if recipe.network.blocks == "spiking" else Periphery.unpack
+    trained = restore(header["circuit"], arrays)
     network: Network
     if timing := isinstance(trained, Circuit) and Timing.of(trained):
         network = EventNetwork(recipe, timing, engine)
     else:
         network = make_network(recipe, trained.encoder.shape[1:], engine)
     network.load_state_dict(tensors_under("network", arrays))
-    fitted = NoiseSettings(**header["fitted_noise"]) if "fitted_noise" in header else recipe.noise
     records = header["metrics"], header["warnings"], header["source"]
-    return Run(recipe, network, trained, *records, fitted_noise=fitted)
+    return Run(recipe, network, trained, *records, fitted_noise=fitted_noise(header))
 
 
 def save(run: Run, path: Path, data: int) -> None:
@@ -104,7 +130,7 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
         saved = latest(path) if resume else None
         if present and resume:
             if saved and "recipe" in saved[0]:  # unlike the file, this cannot have been edited
-                _check_same(load_recipe(Recipe(), saved[0]["recipe"]), recipe, path)
+                _check_same(recipe_of(saved[0]), recipe, path)
             _check_same(load_recipe(path / RECIPE), recipe, path)
         elif present and not overwrite:
             raise UserError(
@@ -136,6 +162,8 @@ def arrays_under(prefix: str, tensors: Mapping[str, torch.Tensor]) -> dict[str, 
 
 
 def tensors_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    import torch
+
     return {
         name.removeprefix(f"{prefix}/"): torch.tensor(array)
         for name, array in arrays.items()

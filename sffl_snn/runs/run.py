@@ -19,6 +19,7 @@ from sffl_snn.model.network import Network
 from sffl_snn.recipes import Recipe, Settings, load_recipe
 from sffl_snn.recipes.schema import NoiseSettings, TestSettings
 from sffl_snn.runs.classifier import Classifier
+from sffl_snn.runs.conditions import under_test
 from sffl_snn.runs.evaluation import images_to_test
 from sffl_snn.runs.limits import check_noise
 from sffl_snn.runs.periphery import Periphery
@@ -86,7 +87,7 @@ class Run(Classifier):
                 "its weights into spiking ones: train its recipe with --start RUN "
                 "--set network.blocks=spiking --set learning.updates=0."
             )
-        return self._under_test(self.trained, self.recipe.input.levels)
+        return under_test(self.trained, self.test, self.test_noise, self.recipe.input.levels)
 
     def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split:
         if data is not None:

@@ -26,9 +26,7 @@ def design(recipe: Recipe, losses: Mapping[str, LocalLoss] | None = None) -> Des
         Panel("Against untrained blocks", "accuracy", paired=True),
     ]
     learners = [each.name for each in conditions if each.name != "untrained"]
-    caption = (
-        "One network under each rule. For the paper's loss, deeper blocks are separable."
-    )
+    caption = "One network under each rule. For the paper's loss, deeper blocks are separable."
     return Design(
         "What does each learning rule earn over untrained blocks?",
         conditions,
