@@ -75,10 +75,8 @@ class PlasticStage(Stage):
         else:
             inputs, seed = self._batch(number)
             self.chain, _ = learn_batch(self.chain, inputs, steps, seed, self.record)
-        ed_c, ed_d = zip(
-            *(each.interneurons.dimensionalities() for each in self.chain), strict=True
-        )
-        return {"ed_c": fmean(ed_c), "ed_d": fmean(ed_d)}
+        terms = [each.interneurons.dimensionalities() for each in self.chain if each.rule.rate]
+        return dict(zip(("ed_c", "ed_d"), map(fmean, zip(*terms, strict=True)), strict=False))
 
     def close(self) -> None:
         if self.lava:

@@ -138,6 +138,15 @@ def test_trimming_evens_out_mismatched_thresholds():
     assert left < without / 3
 
 
+def test_neurons_that_their_bias_keeps_firing_are_trimmed_and_keep_their_kernels():
+    layer = CIRCUIT.layers[0]
+    busy = replace(CIRCUIT, layers=(changed(layer, bias=layer.bias + 1800),))
+    faint, wanted = IMAGES // 2 + 64, rates(busy, IMAGES).mean()
+    after = adapted(busy, faint, setpoints=measure_setpoints(busy, IMAGES[:100]))
+    np.testing.assert_array_equal(after.layers[0].weight, layer.weight)
+    assert abs(rates(after, faint).mean() - wanted) < (rates(busy, faint).mean() - wanted) / 3
+
+
 def test_kernels_survive_a_long_silence():
     adaptation = Adaptation(CIRCUIT, SETPOINTS, QUICK)
     adaptation.learn(np.full_like(IMAGES, 128))

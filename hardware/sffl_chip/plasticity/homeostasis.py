@@ -17,25 +17,39 @@ class Setpoints(NamedTuple):
     inputs: np.ndarray  # [input channel]: the mean input
 
 
-def growth(setpoints: np.ndarray, rates: np.ndarray, speed: int) -> np.ndarray:
-    """Of each kernel [channel], from rates [channel, y, x]. It and `speed` are out of SHARE."""
-    wanted = _by_channel(setpoints)
-    shortfall = (wanted - _by_channel(rates)) * SHARE // np.maximum(wanted, _RARE)
-    return divide(np.maximum(shortfall, -_LARGEST_EXCESS * SHARE) * speed, SHARE)
+class Homeostasis(NamedTuple):
+    """What a layer holds on to. `rates` arguments are [channel, y, x]; speeds are out of SHARE."""
 
+    setpoints: np.ndarray  # [channel, y, x]: the neurons' rates
+    drive: np.ndarray  # [channel, y, x]: the mean of current plus bias, times TAG
+    threshold: int
 
-def trimmed(
-    trims: np.ndarray, setpoints: np.ndarray, rates: np.ndarray, speed: int, threshold: int
-) -> np.ndarray:
-    """Each neuron's own bias, times TAG, within one threshold either way.
+    def growth(self, rates: np.ndarray, speed: int) -> np.ndarray:
+        """Of each kernel, out of SHARE."""
+        wanted = _by_channel(self.setpoints)
+        shortfall = (wanted - _by_channel(rates)) * SHARE // np.maximum(wanted, _RARE)
+        shortfall = np.maximum(shortfall, -_LARGEST_EXCESS * SHARE)
+        return divide(shortfall * speed, SHARE) * self._scaled()
 
-    It evens out what scaling cannot: a neuron's share of its channel's spikes. A channel's errors
-    add up to zero, so the two controllers never pull against each other.
-    """
-    level = _by_channel(rates) * SHARE // np.maximum(_by_channel(setpoints), 1)
-    errors = setpoints * level[:, None, None] // SHARE - rates
-    limit = threshold * TAG
-    return (trims + divide(divide(errors * speed, SHARE) * limit, TRACE)).clip(-limit, limit)
+    def trimmed(self, trims: np.ndarray, rates: np.ndarray, speed: int) -> np.ndarray:
+        """Each neuron's own bias, times TAG, within one threshold either way.
+
+        It evens out what scaling cannot: a neuron's share of its channel's spikes. Where a channel
+        is scaled its errors add up to zero, so the two controllers never pull against each other.
+        """
+        level = _by_channel(rates) * SHARE // np.maximum(_by_channel(self.setpoints), 1)
+        level = np.where(self._scaled(), level, SHARE)[:, None, None]
+        errors, limit = self.setpoints * level // SHARE - rates, self.threshold * TAG
+        return (trims + divide(divide(errors * speed, SHARE) * limit, TRACE)).clip(-limit, limit)
+
+    def _scaled(self) -> np.ndarray:
+        """The channels that owe a quarter or more of their spikes to changes in the input.
+
+        One that its mean drive keeps firing may fire more as its kernel shrinks, and lose it.
+        """
+        limit = max(self.threshold, 1) * TAG
+        steady = _by_channel(self.drive.clip(0, limit) * TRACE // limit)
+        return 4 * steady <= 3 * _by_channel(self.setpoints)
 
 
 def _by_channel(rates: np.ndarray) -> np.ndarray:

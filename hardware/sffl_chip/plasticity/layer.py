@@ -9,7 +9,7 @@ import numpy as np
 from sffl_chip.circuit import Layer
 from sffl_chip.circuit.ranges import BIAS_LIMIT, check_layer
 from sffl_chip.errors import UserError
-from sffl_chip.plasticity import hebbian, homeostasis
+from sffl_chip.plasticity import hebbian
 from sffl_chip.plasticity.bounds import bounded, headroom_threshold, in_units_of, reach_limit
 from sffl_chip.plasticity.fixed import (
     SHARE,
@@ -20,7 +20,7 @@ from sffl_chip.plasticity.fixed import (
     mean_of,
     round_at_random,
 )
-from sffl_chip.plasticity.homeostasis import Setpoints
+from sffl_chip.plasticity.homeostasis import Homeostasis, Setpoints
 from sffl_chip.plasticity.interneurons import MAX_COUNT, Interneurons
 from sffl_chip.plasticity.rule import Rule
 from sffl_chip.plasticity.wiring import count, gather, mean_current
@@ -68,8 +68,7 @@ class PlasticLayer:
 
     first: Layer  # as learning found it, in units that leave room to grow
     rule: Rule
-    setpoints: Setpoints
-    drive: np.ndarray  # [channel, y, x]: the mean of current plus bias, times TAG, which is held
+    homeostasis: Homeostasis
     reach: int  # that no kernel may pass
     state: State
 
@@ -95,7 +94,8 @@ class PlasticLayer:
             np.zeros(out, np.int64),
             *Interneurons.at_rest(out),
         )
-        return cls(first, rule, setpoints, scaled(drive), reach, state)
+        homeostasis = Homeostasis(setpoints.rates, scaled(drive), first.threshold)
+        return cls(first, rule, homeostasis, reach, state)
 
     @cached_property
     def layer(self) -> Layer:
@@ -103,7 +103,8 @@ class PlasticLayer:
         first, state = self.first, self.state
         weight = divide(state.synapses, TAG).astype(np.int8).reshape(first.weight.shape)
         layer = replace(first, synapses=replace(first.synapses, weight=weight))
-        bias = divide(self.drive + state.trims - mean_current(layer, state.inputs, TAG), TAG)
+        drive = self.homeostasis.drive + state.trims
+        bias = divide(drive - mean_current(layer, state.inputs, TAG), TAG)
         bias = bias.clip(-BIAS_LIMIT, BIAS_LIMIT).astype(np.int16)
         return replace(layer, neurons=replace(first.neurons, bias=bias))
 
@@ -117,10 +118,10 @@ class PlasticLayer:
 
     def after(self, windows: Windows, key: np.ndarray) -> "PlasticLayer":
         """One update. `key` is the noise stream's for rounding, in the batch's first window."""
-        rule, update, wanted = self.rule, int(self.state.updates[0]), self.setpoints.rates
+        rule, update = self.rule, int(self.state.updates[0])
         state, steps = self._compared(windows, update) if rule.rate else (self.state, 0)
         now = windows.activity()
-        growth = homeostasis.growth(wanted, now.rates, rule.scaling_at(update))
+        growth = self.homeostasis.growth(now.rates, rule.scaling_at(update))
         synapses = round_at_random(state.synapses * (SHARE + growth[:, None]) + steps, key)
         state = state._replace(
             updates=state.updates + 1,
@@ -128,8 +129,7 @@ class PlasticLayer:
             inputs=follow(state.inputs, now.inputs, rule.memory(update)),
         )
         if speed := rule.annealed(rule.trimming, update):
-            trims = homeostasis.trimmed(state.trims, wanted, now.rates, speed, self.first.threshold)
-            state = state._replace(trims=trims)
+            state = state._replace(trims=self.homeostasis.trimmed(state.trims, now.rates, speed))
         return replace(self, state=state)
 
     def _compared(self, windows: Windows, update: int) -> tuple[State, np.ndarray]:
