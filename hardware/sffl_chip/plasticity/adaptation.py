@@ -62,7 +62,8 @@ class Adaptation:
         labels = self._checked(labels, len(images))
         if self._readout is None and (labels != NO_LABEL).any():
             self._readout = PlasticReadout(self._first, self._rule)
-        images, labels = map(np.concatenate, zip(self._waiting, (images, labels), strict=True))
+        images = np.concatenate([self._waiting[0], images])
+        labels = np.concatenate([self._waiting[1], labels])
         size = self._rule.batch
         whole = len(images) // size * size
         for start in range(0, whole, size):
