@@ -22,8 +22,10 @@ def dense() -> nn.Sequential:
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 1000), first, nn.Linear(1000, 10), second)
 
 
-def convolutional() -> nn.Sequential:
-    first, second, third = (snntorch.Leaky(0.5, init_hidden=True) for _ in range(3))
+def convolutional(spike_grad: Callable | None = None) -> nn.Sequential:
+    first, second, third = (
+        snntorch.Leaky(0.5, spike_grad=spike_grad, init_hidden=True) for _ in range(3)
+    )
     return nn.Sequential(
         *(nn.Conv2d(1, 12, 5), nn.MaxPool2d(2), first),
         *(nn.Conv2d(12, 64, 5), nn.MaxPool2d(2), second),
@@ -62,6 +64,11 @@ def measure_converted(workload: Workload, name: str) -> Figures:
     }
 
 
-def _counts(network: nn.Module, images: Tensor, steps: int) -> Tensor:
+def spike_trains(network: nn.Module, images: Tensor, steps: int) -> Tensor:
+    """Of the output neurons, [step, image, class]."""
     reset(network)
-    return torch.stack([network(images) for _ in range(steps)]).sum(0)
+    return torch.stack([network(images) for _ in range(steps)])
+
+
+def _counts(network: nn.Module, images: Tensor, steps: int) -> Tensor:
+    return spike_trains(network, images, steps).sum(0)

@@ -1,5 +1,6 @@
 """Lava's speed in the steady state, and the memory of all its processes."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -15,11 +16,12 @@ OUR_LAVA, STOCK_LAVA = "Lava, our models", "Lava, stock"
 def measure_lava(workload: Workload, name: str) -> Figures:
     """The median slope of time against images, which leaves out starting and draining."""
     stock = name == STOCK_LAVA
-    unit = 1 if stock else workload.images_within(2**22, 64)  # whole rounds of our models' lanes
+    unit = 1 if stock else workload.images_within(2**24, 128)
 
     def seconds(count: int) -> float:
-        images = workload.images(count).images
-        return simulate(workload.circuit, images, stock=stock, progress=False).stepping_seconds
+        images, before = workload.images(count).images, _descendants_seconds()
+        result = simulate(workload.circuit, images, stock=stock, progress=False)
+        return _descendants_seconds() - before if workload.cpu_time else result.stepping_seconds
 
     with ThreadPoolExecutor(1) as thread:  # memory is read during the warm-up, as that takes time
         warm_up, peak = thread.submit(seconds, unit), 0
@@ -31,6 +33,12 @@ def measure_lava(workload: Workload, name: str) -> Figures:
     if slope <= 0:
         return {"failure": "its time did not grow with the images, so the machine is too busy"}
     return workload.speed(1 / slope) | {"peak_bytes": peak}
+
+
+def _descendants_seconds() -> float:
+    """The processor time of those that have ended."""
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _descendants_bytes() -> int:

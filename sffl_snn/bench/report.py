@@ -1,7 +1,8 @@
 """One network's figures as ratios, and as lines of text."""
 
-from sffl_snn.bench.inference import EAGER, FUSED, JELLY, ONE_THREAD, OUR_MODULES, PEERS
+from sffl_snn.bench.inference import EAGER, FUSED, ONE_THREAD, OUR_MODULES, PEERS
 from sffl_snn.bench.lava import OUR_LAVA, STOCK_LAVA
+from sffl_snn.bench.training import LEARNERS, OUR_RULE
 from sffl_snn.bench.workload import Figures
 
 USUAL = "usual size"
@@ -17,6 +18,11 @@ _FORMATS = {
     "peer_images_per_second": lambda value: f"snnTorch {value:,.0f} images/s",
     "same_class": lambda value: f"the same class for {value:.1%}",
     "seconds": lambda value: f"{value:10.3f} s",
+    "accuracy": lambda value: f"to {value:.2%}",
+    "training_images": lambda value: f"from {value:,} images",
+    "peer_seconds": lambda value: f"snnTorch {value:.0f} s",
+    "peer_accuracy": lambda value: f"to {value:.2%}",
+    "peer_updates": lambda value: f"in {value} updates",
     "events_per_second": lambda value: f"{value / 1e9:8,.3f} G events/s",
     "additions_per_second": lambda value: f"{value / 1e9:.0f} G additions/s from L1",
     "layer_additions_per_second": lambda values: (
@@ -27,6 +33,7 @@ _FORMATS = {
     "cached_images_per_second": lambda value: f"{value:,.0f} from the layers' weights",
     "peak_bytes": lambda value: f"peak {value / 1e6:6,.0f} MB",
     "batch": lambda value: f"batch {value}",
+    "window": lambda value: f"{value} step(s)",
     "kernels": lambda value: f"{value} kernels",
     "rate_error": lambda value: f"rates within {value:.1%}",
 }
@@ -44,11 +51,15 @@ def ratios(results: Figures) -> dict[str, float]:
         "inference against the fastest peer": (ours, max(figure("inference", p) for p in PEERS)),
         "inference against our snnTorch engine": (ours, figure("inference", OUR_MODULES)),
         "all threads against one": (ours, alone),
+        "our Lava models against the fused engine": (figure("lava", OUR_LAVA), ours),
         "our Lava models against stock": (figure("lava", OUR_LAVA), figure("lava", STOCK_LAVA)),
     }
-    for peer in (EAGER, JELLY):
-        sides = figure("training", FUSED), figure("training", peer)
-        pairs[f"training against BPTT in {peer}"] = sides
+    for learner in list(LEARNERS)[1:]:
+        sides = figure("training", OUR_RULE), figure("training", learner)
+        pairs[f"training against {learner}"] = sides
+    for label in results.get("tutorial", ()):
+        sides = figure("tutorial", label, "peer_seconds"), figure("tutorial", label, "seconds")
+        pairs["times sooner than snnTorch's tutorial"] = sides
     for label in results.get("converted", ()):
         sides = figure("converted", label), figure("converted", label, "peer_images_per_second")
         pairs[f"converted {label} against snnTorch"] = sides
@@ -68,7 +79,7 @@ def ratio_lines(values: dict[str, float]) -> list[str]:
 def describe(part: str, label: str, figures: Figures) -> str:
     known = [text(figures[key]) for key, text in _FORMATS.items() if key in figures]
     failure = figures.get("failure")
-    return f"{part:10} {label:20} {f'not measured: {failure}' if failure else ', '.join(known)}"
+    return f"{part:10} {label:26} {f'not measured: {failure}' if failure else ', '.join(known)}"
 
 
 def describe_network(figures: Figures) -> str:

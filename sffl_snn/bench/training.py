@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sffl_chip.circuit.network import Shape
-from sffl_snn.bench.inference import PEERS
+from sffl_snn.bench.inference import EAGER, ENGINES, FUSED, JELLY, OUR_MODULES, PEERS
 from sffl_snn.bench.peers import Peer
 from sffl_snn.bench.workload import Figures, Workload
 from sffl_snn.engine import Engine
@@ -22,6 +22,17 @@ from sffl_snn.runs.folder import load
 
 _GPU_BATCH = 256
 _MEMORY_BATCH = {False: 8, True: 32}  # on a CPU and on a GPU, so that BPTT fits at long windows
+
+OUR_RULE, SAME_RULE = "our rule, fused", "our rule, snnTorch engine"
+SAME_LOSS = "our loss, plain snnTorch"  # on our rule's window, by snnTorch's own gradients
+BPTT, JELLY_BPTT = "BPTT, snnTorch", "BPTT, SpikingJelly"  # on the network's whole window
+LEARNERS = {
+    OUR_RULE: FUSED,
+    SAME_RULE: OUR_MODULES,
+    SAME_LOSS: EAGER,
+    BPTT: EAGER,
+    JELLY_BPTT: JELLY,
+}
 
 
 class BpttNetwork(SpikingNetwork):
@@ -48,12 +59,15 @@ class BpttNetwork(SpikingNetwork):
             self._stacks = {depth: self.peer(self.layers()[:depth], drives=drives).to(device)}
         for index, block in enumerate(self.blocks):
             block.requires_grad_(index in (learners or ()))
-        return self._stacks[depth](torch.tensor(inputs, device=device), self.steps, trials)
+        return self._stacks[depth](torch.tensor(inputs, device=device), steps or self.steps, trials)
 
 
-def make_stages(workload: Workload, name: str, settings: dict[str, int]) -> list[BlockStage]:
+def make_stages(workload: Workload, learner: str, settings: dict[str, int]) -> list[BlockStage]:
     """One for each block. Their learning rate is 0, so the firing rates stay as trained."""
-    run = load(workload.run, device=workload.device)
+    name = LEARNERS[learner]
+    run = load(workload.run, engine=ENGINES.get(name, "fused"), device=workload.device)
+    if learner in (BPTT, JELLY_BPTT):
+        settings = {"learning.steps": run.recipe.network.steps} | settings
     recipe = load_recipe(run.recipe, {"learning.rate": 0, "learning.updates": 1, **settings})
     parts = recipe, run.network.shapes[0], run.network.engine
     network: Network = BpttNetwork(*parts, PEERS[name]) if name in PEERS else SpikingNetwork(*parts)
@@ -63,16 +77,17 @@ def make_stages(workload: Workload, name: str, settings: dict[str, int]) -> list
     return [BlockStage(network, examples, index) for index in range(len(network.blocks))]
 
 
-def measure_training(workload: Workload, name: str) -> Figures:
+def measure_training(workload: Workload, learner: str) -> Figures:
     """The mean over the blocks, at the recipe's batch on a CPU."""
-    stages = make_stages(workload, name, {"learning.batch": _GPU_BATCH} if workload.on_gpu else {})
-    return _time_updates(workload, stages, share=1)
+    settings = {"learning.batch": _GPU_BATCH} if workload.on_gpu else {}
+    return _time_updates(workload, make_stages(workload, learner, settings), share=1)
 
 
-def measure_window(workload: Workload, name: str, steps: int) -> Figures:
-    """The last block at another window length, for its peak memory."""
-    settings = {"learning.batch": _MEMORY_BATCH[workload.on_gpu], "network.steps": steps}
-    return _time_updates(workload, make_stages(workload, name, settings)[-1:], share=0)
+def measure_window(workload: Workload, learner: str, steps: int) -> Figures:
+    """The last block learning from windows of so many steps, for its peak memory."""
+    batch = _MEMORY_BATCH[workload.on_gpu]
+    settings = {"learning.batch": batch, "network.steps": steps, "learning.steps": steps}
+    return _time_updates(workload, make_stages(workload, learner, settings)[-1:], share=0)
 
 
 def _time_updates(workload: Workload, stages: Sequence[BlockStage], share: float) -> Figures:
@@ -83,4 +98,5 @@ def _time_updates(workload: Workload, stages: Sequence[BlockStage], share: float
         "update_seconds": seconds,
         "batch": learning.batch,
         "trials": learning.trials,
+        "window": stages[-1].steps,
     }

@@ -35,6 +35,10 @@ class Workload:
     events: SynapticEvents  # in a mean window
     device: str
     seconds: float  # to spend on one median
+    cpu_time: bool = False  # whether the processor's time is counted, and not the wall clock's
+
+    def clock(self) -> float:
+        return time.process_time() if self.cpu_time else time.perf_counter()
 
     @property
     def on_gpu(self) -> bool:
@@ -78,11 +82,11 @@ class Workload:
         return median(times)
 
     def _time_once(self, work: Callable[[], object]) -> float:
-        started = time.perf_counter()
+        started = self.clock()
         work()
         if self.on_gpu:  # the next call then starts on an idle device, too
             torch.cuda.synchronize()
-        return time.perf_counter() - started
+        return self.clock() - started
 
 
 def make_workload(path: Path, data: Any, device: str, seconds: float) -> Workload:

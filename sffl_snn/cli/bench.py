@@ -9,7 +9,9 @@ from typer import Option
 
 from sffl_snn.cli import options
 
-_PARTS_HELP = "inference, training, memory, scaling; on a CPU limit, converted, lava. Repeatable."
+_PARTS_HELP = (
+    "inference, training, memory, scaling; on a CPU limit, converted, lava, tutorial. Repeatable."
+)
 
 
 def bench(
@@ -32,11 +34,15 @@ def bench(
     timeout: Annotated[
         int | None, Option(min=1, max=86400, help="Seconds for a measurement: 300, or 90 on a GPU.")
     ] = None,
+    cpu_time: Annotated[
+        bool, Option("--cpu-time", help="Count processor time: for one thread on a busy machine.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Time one trained network on our engines, on the installed peers and in Lava.
 
-    By default every part runs at every size. Memory, scaling, converted and stock Lava run once.
+    By default every part but the tutorial runs at every size. Memory, scaling, converted and stock
+    Lava run once.
     """
     from sffl_snn.bench import bench as run_bench
 
@@ -49,6 +55,7 @@ def bench(
         device=device,
         seconds=seconds,
         timeout=timeout,
+        cpu_time=cpu_time,
         show=partial(print, file=sys.stderr if as_json else sys.stdout, flush=True),
     )
     options.emit(as_json, report, f"\nFinished in {report['seconds']:.0f} s")

@@ -3,13 +3,14 @@ import json
 import pytest
 
 from sffl_snn.bench import suite
+from sffl_snn.bench.training import BPTT, OUR_RULE, SAME_LOSS
 from sffl_snn.cli import main
 
 
 def test_every_part_reports_on_a_run(tiny_workload, capsys, monkeypatch):
     monkeypatch.setattr(suite, "_WINDOW_MULTIPLES", (1, 16))
     without = set(suite.CONTESTANTS) - {"fused", "fused, 1 thread", "snnTorch"}
-    arguments = ["bench", f"--run={tiny_workload.run}", "--seconds=0", "--json"]
+    arguments = ["bench", f"--run={tiny_workload.run}", "--seconds=0", "--cpu-time", "--json"]
     with pytest.raises(SystemExit) as exit_:
         main(arguments + [f"--without={name}" for name in without])
     printed = capsys.readouterr()
@@ -17,15 +18,16 @@ def test_every_part_reports_on_a_run(tiny_workload, capsys, monkeypatch):
     assert "not measured" not in printed.err
     (results,) = json.loads(printed.out)["networks"].values()
     assert results["channels"] == [8, 16]
-    assert list(results["training"]) == ["fused", "snnTorch"]
+    assert list(results["training"]) == [OUR_RULE, SAME_LOSS, BPTT]
+    assert [figures["window"] for figures in results["training"].values()] == [1, 1, 4]
     assert len(results["inference"]) == 3
     for figures in results["inference"].values():
         events = figures["events_per_second"] / figures["images_per_second"]
         assert events == pytest.approx(results["events_per_image"])
     peaks = {label: figures["peak_bytes"] for label, figures in results["memory"].items()}
-    assert peaks["snnTorch, 64 steps"] > peaks["snnTorch, 4 steps"]
+    assert peaks["BPTT, snnTorch, 64 steps"] > peaks["BPTT, snnTorch, 4 steps"]
     assert results["scaling"]["10× steps"]["steps"] == 40
-    assert len(results["ratios"]) == 11
+    assert len(results["ratios"]) == 12
     assert all(name in printed.err for name in results["ratios"])
 
 

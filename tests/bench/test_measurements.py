@@ -13,10 +13,12 @@ import pytest
 from sffl_chip.circuit.dynamics import fire
 from sffl_chip.circuit.stream import draw
 from sffl_chip.lava import simulate
-from sffl_snn.bench import lava, workload
+from sffl_snn.bench import lava, tutorial, workload
 from sffl_snn.bench.children import Children
 from sffl_snn.bench.limit import neuron_updater, row_adder
 from sffl_snn.bench.report import ratios
+from sffl_snn.recipes import load_recipe
+from tiny import TINY, tiny_data
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,17 @@ def test_lavas_speed_leaves_out_the_drain(name, tiny_workload, monkeypatch):
     assert figures["images_per_second"] == pytest.approx(8)
     assert figures["peak_bytes"] > 0
     assert set(stock_flags) == {name == lava.STOCK_LAVA}
+
+
+def test_we_train_on_ever_more_images_until_we_match_the_tutorial(tiny_workload, monkeypatch):
+    monkeypatch.setattr(tutorial, "_STEPS", 2)
+    monkeypatch.setattr(tutorial, "_FIRST_IMAGES", 10)
+    recipe, data = load_recipe("demo", TINY), tiny_data()
+    figures = tutorial.measure_tutorial(tiny_workload, recipe, data)
+    assert figures["accuracy"] >= figures["peer_accuracy"] and figures["peer_updates"] == 1
+    monkeypatch.setattr(tutorial, "_FIRST_IMAGES", 100)
+    monkeypatch.setattr(tutorial, "_tutorial", lambda *_: {"peer_accuracy": 1.01})
+    assert "we reach" in tutorial.measure_tutorial(tiny_workload, recipe, data)["failure"]
 
 
 def test_a_peak_is_the_childs_own():
@@ -99,5 +112,6 @@ def test_ratios_take_the_fastest_peer_and_leave_out_what_failed():
         "inference against snnTorch": 30,
         "inference against the fastest peer": 20,
         "all threads against one": 1.5,
+        "our Lava models against the fused engine": 0.075,
         "share of the limit from L1": 0.25,
     }

@@ -19,14 +19,13 @@ from sffl_chip.circuit import Noise, block_layer
 from sffl_chip.errors import UserError
 from sffl_snn.bench.inference import (
     EAGER,
-    FUSED,
     JELLY,
     OUR_MODULES,
     PEERS,
     Setting,
     measure_inference,
 )
-from sffl_snn.bench.training import make_stages
+from sffl_snn.bench.training import LEARNERS, OUR_RULE, make_stages
 from sffl_snn.engine import make_engine
 
 each_peer = pytest.mark.parametrize(  # SpikingJelly 2 does not exist for Python 3.10
@@ -82,12 +81,13 @@ def test_noise_that_the_peers_lack_is_refused(tiny_workload):
         PEERS[EAGER](with_layers(tiny_workload.circuit, noise=Noise(delay=9)).layers)
 
 
-@each_peer
+@pytest.mark.parametrize("learner", list(LEARNERS)[1 : 4 + (sys.version_info >= (3, 11))])
 @pytest.mark.parametrize("block", [0, 1])
-def test_bptt_has_our_loss_and_trains_only_its_block(name, block, tiny_workload):
-    ours, theirs = (
-        make_stages(tiny_workload, each, {"learning.batch": 128})[block] for each in (FUSED, name)
-    )
+def test_a_peer_has_our_loss_and_trains_only_its_block(learner, block, tiny_workload):
+    settings = {"learning.batch": 128}
+    theirs = make_stages(tiny_workload, learner, settings)[block]
+    assert theirs.steps == (4 if "BPTT" in learner else 1)
+    ours = make_stages(tiny_workload, OUR_RULE, settings | {"learning.steps": theirs.steps})[block]
     assert theirs.update(0) == pytest.approx(ours.update(0), rel=0.1)
     for index, each in enumerate(theirs.network.blocks):
         moved = [p.grad is not None and bool(p.grad.any()) for p in each.parameters()]
