@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from sffl_snn import train
 from sffl_snn.bench.workload import make_workload
@@ -12,6 +13,12 @@ TINY = {
     "learning.batch": 16,
     "readout.epochs": 1,
 }
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """The peers draw their noise from torch."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

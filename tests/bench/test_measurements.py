@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sffl_chip.circuit.dynamics import fire
+from sffl_chip.circuit import Neurons
+from sffl_chip.circuit.dynamics import Membrane, fire
 from sffl_chip.circuit.stream import draw
 from sffl_chip.lava import simulate
 from sffl_snn.bench import lava, tutorial, workload
@@ -93,10 +94,10 @@ def test_the_micro_kernels_do_the_work_that_they_are_credited_with():
     np.testing.assert_array_equal(sums, [words[rows].sum(0), (words[rows] >> 8).sum(0)])
 
     table, keys = rng.integers(2**32, size=(2, 32), dtype=np.uint32)
-    potential, fired = np.zeros(32, np.int32), 0
+    neurons, membrane, fired = Neurons(np.zeros(32, np.int16), 170), Membrane.at_rest(), 0
     for key in keys:
-        spikes, potential = fire(potential, draw(table, key, 100), 170, leak=0)
-        fired += spikes.sum()
+        membrane = fire(neurons, membrane, draw(table, key, 100))
+        fired += membrane.spikes.sum()
     assert neuron_updater(32)(table, keys, 100, 170) == fired > 0
 
 

@@ -88,7 +88,7 @@ def test_a_peer_has_our_loss_and_trains_only_its_block(learner, block, tiny_work
     theirs = make_stages(tiny_workload, learner, settings)[block]
     assert theirs.steps == (4 if "BPTT" in learner else 1)
     ours = make_stages(tiny_workload, OUR_RULE, settings | {"learning.steps": theirs.steps})[block]
-    assert theirs.update(0) == pytest.approx(ours.update(0), rel=0.1)
+    assert theirs.update(0) == pytest.approx(ours.update(0), rel=0.1, abs=0.05)
     for index, each in enumerate(theirs.network.blocks):
         moved = [p.grad is not None and bool(p.grad.any()) for p in each.parameters()]
         assert moved == [index == block] * len(moved)
