@@ -8,11 +8,6 @@ from torch import Tensor
 _SHARPNESS = 5.0  # of the softplus that stands in for the firing rate
 
 
-def straight_through(value: Tensor, smooth: Tensor) -> Tensor:
-    """`value`, with the gradient of `smooth`."""
-    return value + (smooth - smooth.detach())
-
-
 def with_rate_gradient(counts: Tensor, drive: Tensor, steps: int) -> Tensor:
     """`counts`, with the gradient of steps · softplus(drive). One drive may serve all trials."""
     return _RateGradient.apply(counts, drive, steps)

@@ -16,7 +16,7 @@ from sffl_chip.circuit.ranges import WEIGHT_LIMIT
 from sffl_snn.engine.readout import cell_sums
 from sffl_snn.model.blocks import Total
 from sffl_snn.model.events import Timing
-from sffl_snn.model.gradients import straight_through, weighted_sums
+from sffl_snn.model.gradients import weighted_sums
 from sffl_snn.recipes.schema import ReadoutSettings, of_block
 
 # Y starts well above zero, where Y² is monotonic and its slope is 2·_START.
@@ -141,9 +141,10 @@ class LinearReadout(nn.Module):
         # These units let one learning rate serve either score and any number of features.
         unit = 1 / (2 * _START) if squared else 1.0
         weight = self._shaped() * (unit / self.weight.shape[1] ** 0.5 / self.spread)
-        scale = weight.detach().abs().amax(1).clamp(min=1e-12) / WEIGHT_LIMIT
+        values = weight.detach()
+        scale = values.amax(1).maximum(-values.amin(1)).clamp(min=1e-12) / WEIGHT_LIMIT
         levels = weight / scale[:, None]
-        levels = straight_through(levels.detach().round(), levels)
+        levels.detach().round_()  # in place, so the gradient goes straight through
         return levels, scale, self.bias * unit + _START * squared - levels @ self.mean * scale
 
 
