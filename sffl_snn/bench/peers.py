@@ -60,7 +60,11 @@ class PeerLayer(nn.Module):
         return torch.empty((windows, *shape), device=self.bias.device, memory_format=self.layout)
 
     def first_potential(self, windows: int) -> Tensor:
-        return self.empty(windows, self.shape).uniform_(0, self.phase)
+        return self.empty(windows, self.shape).uniform_(0, self.phase * (self.beta == 1))
+
+    def first_current(self, windows: int) -> Tensor:
+        """A potential would leak before the first step, so leaky neurons get their phase here."""
+        return self.empty(windows, self.shape).uniform_(0, self.phase * (self.beta < 1))
 
     def noise(self, windows: int) -> Tensor:
         return self.empty(windows, self.shape).uniform_(-self.membrane, self.membrane)
@@ -79,7 +83,7 @@ class Peer(nn.Module, ABC):
             PeerLayer(layer, self.layout, drives[index] if drives else None)
             for index, layer in enumerate(layers)
         ]
-        self.input = layers[0].input
+        self.input, self.leaky = layers[0].input, any(layer.neurons.leak for layer in layers)
         self.layers: Any = nn.ModuleList(stack)
         self.neurons: Any = nn.ModuleList(map(self.make_neuron, stack))
 
@@ -126,17 +130,19 @@ class SnnTorch(Peer):
         for layer, neuron in zip(self.layers, self.neurons, strict=True):
             neuron.mem = layer.first_potential(windows)
         counts = [layer.empty(windows, layer.output_shape).zero_() for layer in self.layers]
-        for current in currents:
-            counts = self.step(current, counts)
+        for step, current in enumerate(currents):
+            counts = self.step(current, counts, self.leaky and step == 0)
         return counts
 
-    def step(self, current: Tensor, counts: list[Tensor]) -> list[Tensor]:
+    def step(self, current: Tensor, counts: list[Tensor], phased: bool) -> list[Tensor]:
         outputs: list[Tensor] = []
         for layer, neuron in zip(self.layers, self.neurons, strict=True):
             if outputs:
                 current = layer(outputs[-1])
             if layer.membrane:
                 current = layer.noise(len(current)).add_(current)
+            if phased:
+                current = layer.first_current(len(current)).add_(current)
             outputs.append(layer.pool(neuron(current)))
         return [count + spikes for count, spikes in zip(counts, outputs, strict=True)]
 
@@ -144,8 +150,8 @@ class SnnTorch(Peer):
 class CompiledSnnTorch(SnnTorch):
     """One step of the whole network is one graph."""
 
-    def step(self, current: Tensor, counts: list[Tensor]) -> list[Tensor]:
-        return _compiled_step(current.is_cpu)(self, current, counts)
+    def step(self, current: Tensor, counts: list[Tensor], phased: bool) -> list[Tensor]:
+        return _compiled_step(current.is_cpu)(self, current, counts, phased)
 
 
 @cache
@@ -189,6 +195,9 @@ class SpikingJelly(Peer):
                 current = layer(outputs).unflatten(0, by_step)
             if layer.membrane:
                 current = layer.noise(steps * windows).unflatten(0, by_step) + current
+            if self.leaky:
+                current = current.contiguous() if 0 in current.stride() else current
+                current[0] += layer.first_current(windows)
             neuron.v = layer.first_potential(windows)
             spikes = neuron(current).flatten(0, 1)
             neuron.reset()

@@ -65,7 +65,11 @@ def test_with_noise_a_peer_fires_at_our_rates_and_another_rate_is_refused(name, 
 @each_peer
 def test_a_peer_leaks_and_is_shaken_as_our_neurons_are(name, tiny_workload):
     circuit = tiny_workload.circuit
-    circuit = with_layers(circuit, leak=2048, noise=Noise(membrane=circuit.layers[0].threshold))
+    circuit = with_layers(
+        circuit,
+        leak=2048,
+        noise=Noise(phase=circuit.layers[0].threshold, membrane=circuit.layers[0].threshold),
+    )
     images = tiny_workload.images(64).images
     counts = PEERS[name](circuit.layers)(torch.from_numpy(circuit.encoder(images)), 4, 1)
     for found, outputs in zip(counts, reference_trace(circuit, images).outputs, strict=True):
