@@ -143,6 +143,7 @@ class NeuronBlock(Block):
         super().__init__(inputs, channels, kernel, pool, separable, "zeros")
         self.gain, self.offset, self.leak, self.steps = gain, offset, leak, steps
         self.phase, self.membrane = phase, membrane
+        self.gain_gradient = True  # whether the gradient knows that a larger current is scaled back
         self.register_buffer("power", torch.ones(channels))
         for weight in self.parameters():  # scale is free, so one learning rate suits every width
             nn.init.normal_(weight, std=0.1)
@@ -158,7 +159,8 @@ class NeuronBlock(Block):
         """
         current, power = self.convolve(inputs), self.power
         if self.training:
-            power = self._channel_mean(current, squared=True)
+            measured = current if self.gain_gradient else current.detach()
+            power = self._channel_mean(measured, squared=True)
             self.power.lerp_(power.detach(), self.momentum)
         current = self.max_pool(current) if pooled else current
         return (current * self.gains(power)[:, None, None]).add_(self.offset)

@@ -74,7 +74,7 @@ class Network(nn.Module, ABC):
             shape = chosen("kernel", "pool", "separable")
             return ReluBlock(inputs, channels, mean_pooling=last, **shape)
         noise = self.noise(index)
-        return (SpikingBlock if settings.blocks == "spiking" else RateBlock)(
+        block = (SpikingBlock if settings.blocks == "spiking" else RateBlock)(
             inputs,
             channels,
             steps=settings.steps,
@@ -83,6 +83,8 @@ class Network(nn.Module, ABC):
             kernel=self._kernel(index),
             **chosen("pool", "separable", "gain", "offset", "leak"),
         )
+        block.gain_gradient = of_block(self.recipe.learning.gain_gradient, index)
+        return block
 
     def _kernel(self, index: int) -> Pair:
         side = of_block(self.recipe.network.kernel, index)

@@ -110,6 +110,7 @@ class LearningSettings(Table):
     rate: PerBlock[Share] = (0.02,)
     pointwise_share: Share = 1.0  # of the rate, for a separable block's 1×1 weights
     weight_decay: Share = 0.01
+    gain_gradient: PerBlock[bool] = (True,)  # the gradient passes through gain control
     alpha: PerBlock[Share] = (0.5,)
     projection: PerBlock[Count | Literal["full", "random", "none"]] = ("full",)
     centred: bool = False

@@ -99,6 +99,18 @@ def test_each_trials_gradient_goes_through_its_own_input():
     assert torch.equal(seen[0], spikes.flatten(0, 1).float())
 
 
+def test_without_the_gains_gradient_a_kernel_is_also_pulled_along_itself():
+    inputs = np.random.default_rng(0).integers(-20, 20, (4, 1, 1, 28, 28)).astype(np.int8)
+    cosines = []
+    for passes in (True, False):
+        recipe = load_recipe("demo", TINY | {"learning.gain_gradient": passes})
+        network = make_network(recipe, (1, 28, 28), make_engine())
+        network.counts(inputs, trials=1, seed=0, learners=range(1))[0].sum().backward()
+        weight = network.blocks[0].spatial.weight
+        cosines.append(torch.cosine_similarity(weight.flatten(1), weight.grad.flatten(1)))
+    assert cosines[0].abs().max() < 0.01 and cosines[1].min() > 0.9
+
+
 def test_a_users_loss_trains_the_blocks_and_is_recorded(tmp_path):
     def ours(counts):
         ed_c, ed_d = sffl_snn.trial_ed_terms(counts)
