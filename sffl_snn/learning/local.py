@@ -127,8 +127,8 @@ class BlockStage(Stage):
 
     def _window(self) -> int:
         """The noise is strongest in one step, but that samples a rate only after a random phase."""
-        sampled = all(self.network.noise(block).phase == 1 for block in range(self.index + 1))
-        return 1 if sampled and self.recipe.learning.per_trial else self.network.steps
+        short = self.recipe.learning.per_trial and self.network.phased(self.index)
+        return 1 if short else self.network.steps
 
 
 def _checked(loss: object) -> Tensor:

@@ -35,8 +35,8 @@ def record_on(
 
 def compared_steps(network: Network, index: int, frames: int) -> int:
     """One step samples a block's rates only after a random phase, and only on a still image."""
-    sampled = all(network.noise(block).phase == 1 for block in range(index + 1))
-    return network.recipe.learning.steps or (1 if sampled and frames == 1 else network.steps)
+    short = frames == 1 and network.phased(index)
+    return network.recipe.learning.steps or (1 if short else network.steps)
 
 
 class PlasticStage(Stage):

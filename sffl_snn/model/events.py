@@ -38,9 +38,8 @@ class EventNetwork(SpikingNetwork):
     def __init__(self, recipe: Recipe, timing: Timing, engine: Engine) -> None:
         super().__init__(recipe, timing.input.shape, engine)
         self.input, self.timing = timing.input, timing
-        self.blocks[
-            0
-        ].floor = 1.0  # or one event of a quiet input would outweigh many of a busy one
+        # With a lower floor, one event of a quiet input would outweigh many of a busy one.
+        self.blocks[0].floor = 1.0
 
     def counts(
         self,
@@ -86,8 +85,7 @@ class EventNetwork(SpikingNetwork):
         mass = np.cumsum(seen.reshape(images, steps, -1).sum(2) + 1e-6, axis=1)
         draws = (np.arange(count) + keys[:, None] / 2**32) / count * mass[:, -1:]
         ends = (mass[:, None, :-1] < draws[..., None]).sum(2)
-        phased = all(self.noise(index).phase == 1 for index in range(block + 1))
-        chosen = ends[..., None] + np.arange(-1 if phased else -_LEAD_IN, 1)
+        chosen = ends[..., None] + np.arange(-1 if self.phased(block) else -_LEAD_IN, 1)
         clips = seen[np.arange(images)[:, None, None], chosen.clip(min=0)]
         clips[chosen < 0] = 0
         return clips

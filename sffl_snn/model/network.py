@@ -15,12 +15,7 @@ from sffl_chip.circuit.parts import Input, Pair
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys, window_keys
 from sffl_snn.engine import Engine
 from sffl_snn.engine.stream import as_bits, draw
-from sffl_snn.model.blocks import (
-    Block,
-    RateBlock,
-    ReluBlock,
-    SpikingBlock,
-)
+from sffl_snn.model.blocks import Block, RateBlock, ReluBlock, SpikingBlock
 from sffl_snn.model.levels import NoiseLevels, noise_levels
 from sffl_snn.model.quantise import quantise
 from sffl_snn.model.response import WINDOWS, Response
@@ -62,6 +57,10 @@ class Network(nn.Module, ABC):
 
     def noise(self, block: int, settings: NoiseSettings | None = None) -> NoiseLevels:
         return noise_levels(settings or self.recipe.noise, block, self.recipe.input.levels)
+
+    def phased(self, block: int) -> bool:
+        """Whether all blocks up to this start at a random phase: one step then samples its rate."""
+        return all(self.noise(index).phase == 1 for index in range(block + 1))
 
     def _make_block(self, index: int, inputs: int, channels: int) -> Block:
         settings = self.recipe.network
