@@ -14,15 +14,20 @@ from sffl_chip.errors import UserError, reading
 from sffl_chip.input_format import InputFormat
 
 MAX_COUNT = 255
+_RISES_OF_A_CLOCK = 16
 
 
 def is_raw(recording: Any) -> bool:
     return isinstance(recording, np.ndarray) and bool(recording.dtype.names)
 
 
+def is_recording_file(path: Any) -> bool:
+    return isinstance(path, str | Path) and Path(path).suffix.lower() == ".npy"
+
+
 def load_recording(path: Any) -> np.ndarray:
     """From a .npy file. Nothing in it is ever unpickled."""
-    if not isinstance(path, str | Path) or Path(path).suffix.lower() != ".npy":
+    if not is_recording_file(path):
         raise UserError(
             f"The network takes events, and {path} has none. Give it arrays or .npy files."
         )
@@ -70,6 +75,11 @@ def field(events: np.ndarray, key: str, name: str) -> np.ndarray:
             "recording is one row of events with the fields t and x, and y and p if it has any."
         )
     if key not in fields:
+        if unknown := [other for other in fields if other not in ("t", "x", "y", "p")]:
+            raise UserError(
+                f"{name} has events with a field {unknown[0]!r}, but no field {key}. If it is "
+                f"the {'polarity' if key == 'p' else 'row'}, name it {key}; if not, leave it out."
+            )
         return np.zeros(len(events), np.int64)
     values = events[key]
     if values.dtype.kind == "f" and not np.isfinite(values).all():
@@ -125,6 +135,12 @@ def frame_axes(frames: np.ndarray, name: str) -> np.ndarray:
             "events with named fields, or counts as [step, neuron], [time, polarity, x] or "
             "[time, polarity, y, x]."
         )
+    if _lists_events(frames):
+        raise UserError(
+            f"{name} has a recording of shape {frames.shape} with values that only rise, like "
+            "timestamps. If it lists events, name their fields, as in "
+            "np.rec.fromarrays([x, y, t, p], names='x,y,t,p')."
+        )
     missing = {2: (1, 2), 3: (2,) if frames.shape[1] <= 2 else (1,), 4: ()}
     return np.expand_dims(frames, missing[frames.ndim])
 
@@ -158,6 +174,15 @@ def as_bytes(counts: np.ndarray, taken: InputFormat) -> np.ndarray:
     if taken.span:
         counts = np.ceil(counts.astype(np.float32) * MAX_COUNT / taken.span[1])
     return np.minimum(counts, np.uint8(MAX_COUNT)).astype(np.uint8)
+
+
+def _lists_events(array: np.ndarray) -> bool:
+    """Whether it is a table of events. Read as [step, neuron], its times would be counts."""
+    if array.ndim != 2 or not 2 <= min(array.shape) <= 4:
+        return False
+    table = array if len(array) > 4 else array.T
+    later, earlier = table[1:], table[:-1]
+    return bool(np.any((later >= earlier).all(0) & ((later > earlier).sum(0) >= _RISES_OF_A_CLOCK)))
 
 
 def _unordered(taken: InputFormat) -> bool:

@@ -123,8 +123,13 @@ def _loaded(recording: Any) -> np.ndarray:
     )
 
 
+def _named(recording: Any, otherwise: str) -> str:
+    """For messages: its file, if it has one."""
+    return str(recording) if events.is_recording_file(recording) else otherwise
+
+
 def _counts(recording: Any, taken: InputFormat, name: str) -> tuple[np.ndarray, bool]:
-    recording = _loaded(recording)
+    recording, name = _loaded(recording), _named(recording, name)
     if not events.is_raw(recording):
         recording = _frame_axes(recording, taken.shape[2:], name)
     return events.window_counts(recording, taken, name)
@@ -147,7 +152,7 @@ def _working_size(height: int, width: int) -> Size:
 def _recordings(parts: Parts) -> Iterator[tuple[np.ndarray, str]]:
     """Of both splits, since the longest or the widest may be a test one."""
     for part in filter(None, (parts.train, parts.test)):
-        yield from ((_loaded(each), part.name) for each in part.images)
+        yield from ((_loaded(each), _named(each, part.name)) for each in part.images)
 
 
 def _frames_and_sensor(parts: Parts, size: Size | None) -> tuple[int, Sensor]:

@@ -1,12 +1,11 @@
 """Decides once, from the training images, what a network takes: its `InputFormat`."""
 
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.events import is_raw, not_counts
+from sffl_chip.events import is_raw, is_recording_file, load_recording, not_counts
 from sffl_chip.images import Picture, deep_pixels, upright_size
 from sffl_chip.input_format import USUAL_SPANS, ImageShape, InputFormat, Kind, Span, finite_extremes
 from sffl_snn.data.events import Reading, choose_event_format
@@ -27,11 +26,17 @@ def choose_format(
     if kind not in (None, *get_args(Kind)):
         raise UserError(f"The kind of data is {kind!r}; it must be 'images' or 'events'.")
     train, first = parts.train, parts.train.images[0]
-    recorded = is_raw(first) or (isinstance(first, Path) and first.suffix.lower() == ".npy")
-    if kind == "events" or (kind is None and (recorded or reading != Reading())):
-        if isinstance(first, Picture) and not recorded:
+    in_file = is_recording_file(first)
+    raw = is_raw(load_recording(first) if in_file else first)
+    if kind == "events" or (kind is None and (raw or reading != Reading())):
+        if isinstance(first, Picture) and not in_file:
             raise UserError(f"{train.name} has image files, which hold no events. Give arrays.")
         return choose_event_format(parts, size, reading)
+    if in_file:
+        raise UserError(
+            f"{train.name} has .npy files, which can only be recordings. If they count events, "
+            "say so with --kind events (kind= in Python). Put images in one .npz file."
+        )
     values = list(sampled_values(train.images).values())
     if kind is None and _evident_kind(train, values, size) == "events":
         taken = choose_event_format(parts, size, reading)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tonic.transforms import ToFrame
 
 from sffl_chip.errors import UserError
 from sffl_snn.data import as_images, load_data
@@ -40,8 +41,7 @@ class Tonic:
 
 
 def test_raw_events_give_tonics_frames():
-    transforms = pytest.importorskip("tonic.transforms")
-    to_frame = transforms.ToFrame(Tonic.sensor_size, time_window=130, include_incomplete=True)
+    to_frame = ToFrame(Tonic.sensor_size, time_window=130, include_incomplete=True)
     data = load_data((Tonic(), Tonic()), time_window=130)
     np.testing.assert_array_equal(data.train.images, [to_frame(each) for each in RECORDINGS])
     empty = to_frame(RECORDINGS[0][:0])  # Tonic swaps its axes
@@ -130,9 +130,31 @@ def test_class_folders_of_npy_files(tmp_path):
     np.testing.assert_array_equal(data.train.images, loaded(RECORDINGS).train.images)
     path = tmp_path / "test" / "b" / "5.npy"
     np.testing.assert_array_equal(as_images(path, data.format)[0], data.test.images[5])
+    np.save(path, changed("y", -1))
+    with pytest.raises(UserError, match=r"5\.npy has an event at y = -1"):
+        load_data(tmp_path)
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(UserError, match=r"5\.npy is not a whole"):
         load_data(tmp_path)
+
+
+def test_npy_files_of_plain_numbers_are_recordings_only_when_that_is_stated(tmp_path):
+    for number, array in enumerate(np.random.default_rng(0).integers(4, size=(6, 8, 8))):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        np.save(tmp_path / "ab"[number % 2] / f"{number}.npy", array)
+    for kind in (None, "images"):
+        with pytest.raises(UserError, match="If they count events, say so"):
+            load_data(tmp_path, kind=kind)
+    assert load_data(tmp_path, kind="events").shape == (8, 8, 1, 1)
+
+
+def test_a_table_of_events_is_not_taken_for_steps_by_neurons():
+    tables = [np.column_stack([each[key] for key in "xytp"]) for each in RECORDINGS]
+    for given in (tables, [each.T for each in tables]):
+        with pytest.raises(UserError, match="If it lists events"):
+            loaded(given, kind="events")
+    named = [np.rec.fromarrays(events.T, names="x,y,t,p") for events in tables]
+    np.testing.assert_array_equal(loaded(named).train.images, loaded(RECORDINGS).train.images)
 
 
 def changed(key, value, dtype=np.int64):
@@ -153,6 +175,7 @@ def changed(key, value, dtype=np.int64):
         (changed("p", 2), {"sensor_size": (7, 5, 2)}, "p = 2, off the sensor"),
         (changed("t", np.nan, float), {}, "whose t is NaN"),
         (RECORDINGS[0][["x", "y"]], {}, "with the fields t and x"),
+        (RECORDINGS[0].astype([*CAMERA[:3], ("pol", bool)]), {}, "'pol', but no field p"),
         (np.ones((3, 2, 5, 7)), {}, "both raw events and frames"),
         (RECORDINGS[0], {"time_window": 0.001}, "in the units of the timestamps"),
         (RECORDINGS[0], {"time_window": 0}, "must be above 0"),

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from sffl_chip.errors import UserError
+from sffl_chip.events import is_recording_file
 from sffl_snn.data.parts import Part, Parts, class_name
 from sffl_snn.data.readers.files import files_under, is_image, subfolders
 from sffl_snn.data.readers.folders import class_folders, split_folders
@@ -18,7 +19,7 @@ def read_recording_folders(root: Path) -> Parts:
 
 
 def _recordings(folder: Path) -> list[Path]:
-    return [path for path in files_under(folder) if path.suffix.lower() == ".npy"]
+    return list(filter(is_recording_file, files_under(folder)))
 
 
 def _labelled(split: Path) -> Part:
