@@ -101,7 +101,7 @@ def test_a_run_is_replaced_only_when_asked(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     for options, message in [
         ({}, "already holds a run"),
-        ({"resume": True}, "began with seed = 0, so it cannot resume with 1"),
+        ({"resume": True}, "began with seed = 0, so it cannot resume with 1. Its own recipe is"),
     ]:
         with pytest.raises(UserError, match=message):
             train_tiny({"seed": 1}, tmp_path, **options)
@@ -151,7 +151,7 @@ def test_a_loaded_run_scores_as_the_trained_one(kind, tmp_path):
     assert [json.loads(line) for line in lines] == run.metrics
 
 
-@pytest.mark.parametrize("release", ["format-1"])
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
 def test_files_of_every_released_format_give_the_same_scores(release):
     """Never rewrite these files: add a folder for each new format."""
     saved = json.loads((FIXTURES / release / "expected.json").read_text())
@@ -164,6 +164,14 @@ def test_files_of_every_released_format_give_the_same_scores(release):
     for each in (run.circuit, circuit):
         assert make_engine().trace(each, images, seed=0, trials=1).sums[0].tolist() == saved["sums"]
     assert len(run.metrics) == saved["updates"]
+
+
+@pytest.mark.parametrize("name", ["format-1/events", "format-2/events", "format-2/converted"])
+def test_other_circuits_of_every_released_format_give_the_same_scores(name):
+    saved = json.loads((FIXTURES / f"{name}.json").read_text())
+    test = np.array(saved["inputs"]), np.arange(len(saved["inputs"])) % 2
+    scores = sffl_snn.load(FIXTURES / f"{name}.circuit").evaluate(test, progress=False).scores
+    np.testing.assert_allclose(scores, saved["scores"], rtol=1e-12)
 
 
 def test_resuming_keeps_the_kernels_that_training_started_from(tmp_path, monkeypatch):
