@@ -4,11 +4,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+from sffl_chip.errors import UserError
 from sffl_chip.lava import LavaMissing
 from sffl_chip.storage import write_atomically
 from sffl_snn.data import Data, load_data
 from sffl_snn.recipes import load_recipe
-from sffl_snn.runs.folder import RECIPE, latest
+from sffl_snn.runs.folder import METRICS, RECIPE, latest
 from sffl_snn.runs.simulation import simulate
 from sffl_snn.runs.training import train
 from sffl_snn.studies.measurements import UNTRAINED
@@ -26,7 +27,12 @@ _NETWORKS = {
 def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
     started, data, settings = time.perf_counter(), load_data("sample"), {"seed": seed}
     out = out.expanduser()
-    run = train("demo", data, out, settings, overwrite=_holds_a_demo(out, data))
+    if _holds_another_run(out, data):
+        raise UserError(
+            f"{out} already holds a run, and not this release's demo. Remove it, or choose another "
+            "folder with --out."
+        )
+    run = train("demo", data, out, settings, overwrite=True)
     figures = run.evaluate(seed=seed).to_dict()
     untrained, quiet = (
         train("demo", data, None, settings | control) for control in (UNTRAINED, {"noise.scale": 0})
@@ -48,9 +54,10 @@ def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
     return figures | {"seconds": seconds, "circuit": str(circuit), "figure": str(picture)}
 
 
-def _holds_a_demo(out: Path, data: Data) -> bool:
+def _holds_another_run(out: Path, data: Data) -> bool:
     """An earlier demo may be replaced, but no other run."""
-    if not (out / RECIPE).exists() or load_recipe(out / RECIPE, {"seed": 0}) != load_recipe("demo"):
-        return False
     saved = latest(out)
-    return saved is None or saved[0]["data"] == data.checksum()
+    if not (out / RECIPE).exists():
+        return saved is not None or (out / METRICS).exists()
+    same_recipe = load_recipe(out / RECIPE, {"seed": 0}) == load_recipe("demo")
+    return not same_recipe or (saved is not None and saved[0]["data"] != data.checksum())

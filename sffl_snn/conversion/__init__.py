@@ -5,9 +5,8 @@ from typing import Any
 
 from torch import nn
 
-from sffl_chip.circuit import Circuit, check_ranges
+from sffl_chip.circuit import Circuit, check_ranges, check_stock
 from sffl_chip.circuit.encoding import INPUT_LIMIT
-from sffl_chip.circuit.features import STOCK_LACKS, check_features
 from sffl_chip.circuit.parts import Reset
 from sffl_chip.circuit.ranges import GRADED_LIMIT, MAX_STEPS
 from sffl_chip.errors import UserError
@@ -65,6 +64,6 @@ def convert(
     circuit = Circuit(scaling.encoder, layers, readout, names, steps)
     check_ranges(circuit)
     if stock:
-        check_features(layers, STOCK_LACKS, "Lava's own processes", "Convert without stock=True.")
+        check_stock(circuit, "Convert without stock=True.")
     show(str(measure_fidelity(modules, circuit, examples)))
     return circuit

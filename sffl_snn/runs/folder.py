@@ -129,9 +129,10 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
         present = [path / name for name in names if (path / name).exists()]
         saved = latest(path) if resume else None
         if present and resume:
+            written = load_recipe(path / RECIPE)
             if saved and "recipe" in saved[0]:  # unlike the file, this cannot have been edited
-                _check_same(recipe_of(saved[0]), recipe, path)
-            _check_same(load_recipe(path / RECIPE), recipe, path)
+                _check_same(recipe_of(saved[0]), written, path, f"Restore its {RECIPE}.")
+            _check_same(written, recipe, path, f"Its own recipe is {path / RECIPE}.")
         elif present and not overwrite:
             raise UserError(
                 f"{path} already holds a run ({present[0].name}). Go on with --resume, replace it "
@@ -187,11 +188,12 @@ def _read(file: Path, kind: str) -> Saved:
     return header, arrays
 
 
-def _check_same(begun: Recipe, asked: Recipe, path: Path) -> None:
+def _check_same(begun: Recipe, asked: Recipe, path: Path, remedy: str) -> None:
     if change := _first_change(begun, asked):
         key, before, now = change
         raise UserError(
-            f"The run in {path} began with {key} = {before}, so it cannot resume with {now}."
+            f"The run in {path} began with {key} = {before}, so it cannot resume with {now}. "
+            + remedy
         )
 
 

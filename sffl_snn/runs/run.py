@@ -106,7 +106,7 @@ class Run(Classifier):
 
     def export(self, path: str | Path) -> None:
         """Write the circuit file, unless Lava would compute the circuit differently."""
-        check_stock(self.circuit)
+        check_stock(self.circuit, "Turn it off to export, or simulate the run itself.")
         save_circuit(self.circuit, path)
         self.warn_of_noise()
 

@@ -49,9 +49,13 @@ def train(
 
     `recipe` is a bundled name, a TOML file or a `Recipe`, and `settings` replace its keys, as in
     {"noise.membrane": 0.2, "seed": 1}. `data` and `kind` are as `load_data` takes them. With
-    `out` the run is checkpointed and saved in that folder. `start` is a run whose kernels the
-    blocks begin with, even if its blocks are of another kind. With `engine="lava"`, the blocks of
-    a plastic recipe learn as Lava processes, and the fused engine does the rest.
+    `out` the run is checkpointed and saved in that folder; if it holds a run already, `resume` goes
+    on with that and `overwrite` replaces it. `start` is a run whose kernels the blocks begin with,
+    even if its blocks are of another kind.
+
+    The `engine`, "fused" or "snntorch", runs the blocks on the `device`, "cpu" or "cuda". With
+    "lava", the blocks of a plastic recipe learn as Lava processes, and the fused engine does the
+    rest. Named data sets are kept under `data_dir`.
 
     `loss` replaces the recipe's rule with your own. It gets one block's counts, as floats
     [trial, image, channel, y, x], and gives the scalar tensor to minimise.
@@ -62,26 +66,23 @@ def train(
     if out and not resume:
         _check_inputs_survive(out, recipe, start)
     executor = make_engine("fused" if engine == "lava" else engine, device)
-    data = load_data(data, data_dir=data_dir, **load_recipe(recipe, settings).input.reading(kind))
-    recipe = load_recipe(recipe, settings, **data.traits())
+    recipe, data = resolve(recipe, settings, data, kind, data_dir)
     if loss is not None:
         recipe = load_recipe(recipe, {"learning.rule": "custom"})
     elif recipe.learning.rule == "custom" and recipe.learning.updates:
         raise UserError("learning.rule is 'custom': give its function, as train(..., loss=).")
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
-    if timed := data.format.kind == "events":  # each frame lasts the same number of steps
-        frames, asked = data.shape[0], recipe.to_settings()
-        keys = asked.keys() & {"network.steps", "test.steps"}
-        recipe = load_recipe(recipe, {key: -(-asked[key] // frames) * frames for key in keys})
     check_limits(recipe, data, executor.device)
     if engine == "lava":
         check_lava(recipe)
     if out:
         check_apart(out, data)
+    if out and resume and data.format.kind == "events":
+        _check_events_resume(out)
     encoder = fit_encoder(data.train.images, recipe.input, data.format)
     network: Network
-    if timed and recipe.network.blocks == "spiking":
+    if data.format.kind == "events" and recipe.network.blocks == "spiking":
         network = EventNetwork(recipe, fit_timing(data.train.images, encoder, recipe), executor)
     else:
         network = make_network(recipe, data.shape[1:], executor)
@@ -111,6 +112,31 @@ def train(
         if path:
             folder.save(run, path, fingerprint)
     return replace(run, test_split=data.test)
+
+
+def resolve(
+    recipe: RecipeSource,
+    settings: Settings | None,
+    source: Any,
+    kind: Kind | None,
+    data_dir: str | Path,
+) -> tuple[Recipe, Data]:
+    """The recipe as it applies to the data, and the data as the recipe reads it."""
+    data = load_data(source, data_dir=data_dir, **load_recipe(recipe, settings).input.reading(kind))
+    recipe = load_recipe(recipe, settings, **data.traits())
+    if data.format.kind == "events":  # each frame lasts the same number of steps
+        frames, asked = data.shape[0], recipe.to_settings()
+        keys = asked.keys() & {"network.steps", "test.steps"}
+        recipe = load_recipe(recipe, {key: -(-asked[key] // frames) * frames for key in keys})
+    return recipe, data
+
+
+def _check_events_resume(out: Path) -> None:
+    if (saved := folder.latest(out)) and "recipe" not in saved[0]:  # a checkpoint of format 1
+        raise UserError(
+            f"The run in {out} was begun by an earlier release, which encoded events in another "
+            "way. Train it anew with --overwrite, or finish it with that release."
+        )
 
 
 def _check_inputs_survive(out: Path, recipe: RecipeSource, start: Run | str | Path | None) -> None:
@@ -144,6 +170,7 @@ def _copy_kernels(source: Run, network: Network) -> None:
         if given != needed:
             raise UserError(
                 f"The run to start from has {given}, but the recipe needs {needed}. "
-                "Use the same network.channels, network.kernel and network.separable."
+                "Use the same network.channels, network.kernel and network.separable, and for "
+                "events the same input.delays."
             )
     network.load_state_dict(theirs, strict=False)

@@ -18,6 +18,7 @@ from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe, recipe_text
 from sffl_snn.runs.evaluation import first_images
 from sffl_snn.runs.limits import check_apart, check_limits
+from sffl_snn.runs.training import resolve
 from sffl_snn.studies.cells import Cell, Training
 from sffl_snn.studies.charts import draw
 from sffl_snn.studies.conclusions import conclude
@@ -76,11 +77,15 @@ def study(
 ) -> Study:
     """Run a study in the folder `out`, without repeating what it already holds: docs/studies.md.
 
-    `data` and `kind` are as `load_data` takes them. The recipe is `demo` unless given, or
-    `paper-spiking` for the study of the paper, `plastic` for adaptation.
-    The seeds count up from the recipe's.
-    `validation` training images replace the test images, of which `limit` are used. `scheduler`
-    is the address of a Dask cluster. `losses` are your own, by name, for the study `rules`.
+    `data`, `kind`, `recipe`, `settings` and `device` are as `train` takes them. By default the
+    recipe is `demo`; for the study `paper` it is `paper-spiking`, and for `adaptation`, `plastic`.
+    Each condition is trained with so many `seeds`, which count up from the recipe's. So many
+    `validation` images of the training split replace the test images, of which `limit` are used.
+    `jobs` processes train side by side, or the Dask cluster at the address `scheduler` does.
+
+    `grid` maps recipe keys to lists of values, for `sweep` and `noise-level`. `foreign` is data of
+    other classes, for `uncertainty`. `losses` are your own, by name, for `rules`. The result has
+    the tables `values` and `summary`.
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise UserError(f"The number of seeds is {seeds}; the limit is 1 to {MAX_SEEDS}.")
@@ -91,9 +96,7 @@ def study(
     if name == "paper":
         settings = {"learning.rule": "ed", **(settings or {})}
     started, store = time.perf_counter(), Store(Path(out).expanduser())
-    reading = load_recipe(recipe, settings).input.reading(kind)
-    data = load_data(data, data_dir=data_dir, **reading)
-    base = load_recipe(recipe, settings, **data.traits())
+    base, data = resolve(recipe, settings, data, kind, data_dir)
     check_apart(store.path, data)
     data = data if validation is None else data.validation(validation)
     data = replace(data, test=first_images(data.test, limit))

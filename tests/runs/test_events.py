@@ -10,6 +10,7 @@ import pytest
 
 import sffl_snn
 from sffl_chip.errors import UserError
+from sffl_chip.storage import save_arrays
 from sffl_snn.cli import main
 from sffl_snn.recipes import load_recipe, loading
 
@@ -116,6 +117,20 @@ def test_the_commands_take_recordings(saved, tmp_path, capsys):
 def test_a_window_that_would_weigh_frames_unequally_is_refused(saved):
     with pytest.raises(UserError, match="Make it a multiple of 6"):
         sffl_snn.load(saved).evaluate(steps=8)
+
+
+def test_a_study_lengthens_the_window_as_training_does(tmp_path):
+    data, grid = pairs((24,), 30), {"network.leak": [0.5]}
+    settings = SMALL | {"network.steps": 4, "learning.updates": 0, "readout.epochs": 1}
+    values = sffl_snn.study("sweep", data, tmp_path, "events", settings, seeds=1, grid=grid).values
+    assert sffl_snn.load(tmp_path / "networks" / values["network"][0]).steps == 6
+
+
+def test_a_checkpoint_of_format_1_is_refused_with_the_cause(tmp_path):
+    header = {"position": [0, 0], "metrics": [], "warnings": [], "data": 0}
+    save_arrays(tmp_path / "checkpoint.safetensors", "checkpoint", 1, header, {})
+    with pytest.raises(UserError, match="begun by an earlier release"):
+        sffl_snn.train("events", pairs((24,)), tmp_path, resume=True)
 
 
 def test_the_example_learns_and_streams(tmp_path, monkeypatch, capsys):

@@ -69,7 +69,8 @@ def check_timeless(circuit: Circuit, executor: str) -> None:
         )
 
 
-def check_stock(circuit: Circuit) -> None:
+def check_stock(
+    circuit: Circuit, remedy: str = "Our process models run it: simulate without --stock."
+) -> None:
     """Refuse what Lava's own processes cannot express."""
-    remedy = "Our process models run it: simulate without --stock."
     check_features(circuit.layers, STOCK_LACKS, "Lava's own processes", remedy)
