@@ -121,6 +121,12 @@ class NeuronBlock(Block):
 
     ED ignores scale and a threshold does not, so each channel's drive is held at an RMS of
     `gain` thresholds around `offset`. That holds its firing rate.
+
+    `inputs` and `channels` count the channels in and out. `kernel` is the odd side of the
+    convolution, which may be `separable` into a depthwise and a 1×1 part. `pool` is the side of
+    the pooling window, whose stride is 2; 1 is no pooling. `leak` is the share of the potential
+    that is lost at each step. `phase` and `membrane` are the noise of `NoisyLIF`, in thresholds.
+    A still image is shown for `steps` steps.
     """
 
     power: Tensor
@@ -188,13 +194,15 @@ class NeuronBlock(Block):
         self.mean.copy_(centre)
 
     def _scale(self) -> Tensor:
-        return (self.gains(self.power)[:, None] * inverse_spread(self.variance, self.floor))[
-            :, :, None, None
-        ]
+        scale = self.gains(self.power)[:, None] * inverse_spread(self.variance, self.floor)
+        return scale[:, :, None, None]
 
 
 class SpikingBlock(NeuronBlock):
-    """Spikes in, spikes out. Gradients flow through time, by snnTorch's surrogate."""
+    """Normalise, convolve, spike with noise, and pool. Its arguments are `NeuronBlock`'s.
+
+    Gradients flow through time, by snnTorch's surrogate.
+    """
 
     def forward(self, inputs: Tensor, counts: Tensor | None = None, steps: int = 0) -> Tensor:
         """One window, [step, image, channel, y, x] in and out. A still image has no step axis.

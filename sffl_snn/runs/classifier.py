@@ -40,7 +40,12 @@ log = logging.getLogger("sffl_snn")
 
 
 class Classifier(ABC):
-    """`images` arguments take files, PIL images, arrays or Datasets; `seed` is the noise's."""
+    """A trained network under its `test.*` settings.
+
+    `images` are one or many paths, Pillow images, arrays or tensors, a Dataset or a `Split`. They
+    are read as the training images were; a network for events takes recordings. `seed` is that of
+    the noise: an image's spikes depend on it, and on no other image.
+    """
 
     trained: Circuit | Periphery
 
@@ -59,7 +64,8 @@ class Classifier(ABC):
 
     @property
     @abstractmethod
-    def steps(self) -> int: ...
+    def steps(self) -> int:
+        """The length of a window at test."""
 
     @property
     @abstractmethod
@@ -72,16 +78,19 @@ class Classifier(ABC):
         """The integer network under the `test` settings."""
 
     @abstractmethod
-    def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split: ...
+    def test_images(self, data: Any = None, data_dir: str | Path = DATA_DIR) -> Split:
+        """The labelled test images of `data`, or of a run's own data, as the network takes them."""
 
     @abstractmethod
-    def export(self, path: str | Path) -> None: ...
+    def export(self, path: str | Path) -> None:
+        """Write `circuit` as a file."""
 
     @abstractmethod
     def _with_test(self, changes: Settings) -> "Self": ...
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """Their names, in the order of the scores."""
         return self.trained.classes
 
     @property
@@ -99,7 +108,10 @@ class Classifier(ABC):
         trials: int | None = None,
         steps: int | None = None,
     ) -> "Self":
-        """The same network under other `test.*` settings, such as {"test.noise.scale": 0}."""
+        """The same network under other `test.*` settings, such as {"test.noise.scale": 0}.
+
+        `trials` and `steps` are short for `test.trials` and `test.steps`.
+        """
         named = {"test.trials": trials, "test.steps": steps}
         changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
         if not changes:
@@ -126,7 +138,14 @@ class Classifier(ABC):
         data_dir: str | Path = DATA_DIR,
         progress: bool = True,
     ) -> Evaluation:
-        """On a `Split`, or on the test images of `data`: by default, a run's own."""
+        """Score a `Split`, or the test images of `data`: by default, a run's own.
+
+        `data` and `data_dir` are as `load_data` takes them. `limit` keeps a fixed sample of so many
+        images, with each class in its share. Each image gets `trials` windows of `steps` steps; by
+        default, those of the test settings. The result has `accuracy`, `balanced_accuracy`,
+        `recall`, `confusion`, `scores` [image, class], `outputs` [trial, image, class] and
+        `to_dict()`.
+        """
         run = self.with_settings(trials=trials, steps=steps)
         split = first_images(self.test_images(data, data_dir), limit)
         if progress:
@@ -147,13 +166,16 @@ class Classifier(ABC):
         )
 
     def predict(self, images: Any, *, seed: int = 0) -> list[Prediction]:
-        """Each image's class, with the softmax of its score."""
+        """A (label, confidence) for each image. The confidence is the softmax of its score."""
         self.warn_of_noise()
         scores = self.trained.readout.scores(self._sums(images, seed), self.steps)
         return predictions(scores, self.classes)
 
     def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
-        """What the readout sees, averaged over trials: float32 [image, feature]."""
+        """What the readout sees, averaged over trials: float32 [image, feature].
+
+        A feature is one channel's spike count over a window, in one cell of the readout's grid.
+        """
         taps = self.trained.readout.taps
 
         def measure(_: np.ndarray, response: Response) -> list[np.ndarray]:
@@ -164,7 +186,7 @@ class Classifier(ABC):
         return self._gather(images, seed, measure)[0][0]
 
     def counts(self, images: Any, *, seed: int = 0, bins: Sequence[int] = (0,)) -> list[np.ndarray]:
-        """Each block's pooled spike counts, [trial, image, channel, y, x].
+        """Each block's pooled spike counts over a window, [trial, image, channel, y, x].
 
         Several `bins`, the first frame of each, give [trial, image, bin, channel, y, x].
         """
@@ -179,7 +201,10 @@ class Classifier(ABC):
     def stream(
         self, *, engine: Literal["fused", "lava"] = "fused", seed: int = 0, record: bool = False
     ) -> Stream:
-        """Open a `Stream`, to feed one recording in chunks. Both engines run on the CPU."""
+        """Open a `Stream`, to feed one recording in chunks. Both engines run on the CPU.
+
+        With `record`, its `traces` collect the spikes.
+        """
         from sffl_chip.lava import LavaStream
         from sffl_snn.engine.fused.streaming import FusedStream
 
@@ -221,7 +246,11 @@ class Classifier(ABC):
     def record(
         self, images: Any, block: int = 1, *, trials: int | None = None, seed: int = 0
     ) -> "xarray.Dataset":
-        """Spikes, membrane potentials and counts of a block, numbered from 1, with named axes."""
+        """What one `block`, numbered from 1, does in so many `trials` of each image.
+
+        Gives `spikes` and the `potential` in thresholds, both [trial, image, step, channel, y, x],
+        and the pooled `counts`, with named axes.
+        """
         from sffl_snn.runs.recording import record
 
         circuit = self.with_settings(trials=trials).circuit

@@ -82,7 +82,8 @@ def load(
 ) -> Run | Deployed:
     """Open a finished run's folder, a circuit file or a `Circuit`. No file is ever executed.
 
-    Either result has `evaluate`, `predict`, `counts`, `record`, `with_settings` and `export`.
+    Either result has `evaluate`, `predict`, `counts`, `record`, `with_settings` and `export`. The
+    `engine`, "fused" or "snntorch", runs it on the `device`, "cpu" or "cuda".
     """
     if not isinstance(source, Circuit):
         with reading(source):

@@ -40,9 +40,13 @@ def simulate(
     data_dir: str | Path = DATA_DIR,
     progress: bool = True,
 ) -> LavaTest:
-    """Run a circuit, or its file, on a `Split` or on the test images of `data`.
+    """Run a circuit, or its file, in Lava's simulator, on a `Split` or the test images of `data`.
 
-    `stock` uses only Lava's own process models. `verify` compares every spike and score.
+    `data` and `data_dir` are as `load_data` takes them. `limit` keeps a fixed sample of so many
+    images. Each gets `trials` windows, by default the circuit's, under the noise of this `seed`.
+    `stock` uses only Lava's own process models, which are slow. `verify` compares every spike and
+    score with the fused engine's. The result has `accuracy`, `scores` [image, class] and
+    `to_dict()`, which also counts the differences.
     """
     circuit = circuit if isinstance(circuit, Circuit) else load_circuit(circuit)
     lava.require_lava()

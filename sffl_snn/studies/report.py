@@ -40,9 +40,10 @@ def report(
     data_dir: str | Path = DATA_DIR,
     progress: bool = True,
 ) -> Path:
-    """Write the page, by default as report.html in `path`.
+    """Write one HTML page about the run or the studies in the folder `path`, and give its path.
 
-    A run is tested on `data`, or on its own if that is still there.
+    The page is `out`, by default report.html in that folder. A run is tested on `data`, or on its
+    own if that is still there; `limit`, `seed` and `data_dir` are as `Run.evaluate` takes them.
     """
     path = Path(path).expanduser()
     out = path / "report.html" if out is None else Path(out).expanduser()
