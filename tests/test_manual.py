@@ -2,29 +2,34 @@
 
 import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from typer.main import get_command
 
 import sffl_snn
 from sffl_chip.circuit import load_circuit
+from sffl_snn.cli import app
 from sffl_snn.recipes import load_recipe, loading, parse_settings
 from sffl_snn.recipes.schema import Recipe
 from tiny import TINY
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+AGREES = re.compile(r": 0 of [1-9][\d,]+ spikes and 0 scores differ")
 
 
 @pytest.fixture
 def small_demo(tmp_path, monkeypatch):
-    """An empty working folder, and a recipe `demo` that trains in a second or two."""
+    """An empty working folder, and recipes `demo` and `quick` that train in a second or two."""
     path = tmp_path / "small.toml"
     path.write_text(loading.recipe_text(load_recipe("demo", TINY | {"images": 1200})))
-    monkeypatch.setitem(loading.BUNDLED, "demo", path)
+    for name in ("demo", "quick"):
+        monkeypatch.setitem(loading.BUNDLED, name, path)
     monkeypatch.chdir(tmp_path)
     return path
 
@@ -42,6 +47,24 @@ def example(small_demo, monkeypatch, capsys):
 
 def code_of(page, language="python"):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def commands_in(code):
+    """The arguments of each `sffl-snn` command in a block of shell code."""
+    lines = code.replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sffl-snn ")]
+
+
+def follow(page, skip=None):
+    """Run a page's Python and commands in order, but no command with the word `skip`."""
+    names = {}
+    for language, code in re.findall(r"```(\w*)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S):
+        if language == "python":
+            exec(code, names)
+        for arguments in commands_in(code) if language == "sh" else []:
+            if skip not in arguments:
+                assert not app(arguments, standalone_mode=False)
+    return names
 
 
 def test_the_training_example_classifies_and_exports(example):
@@ -72,21 +95,38 @@ def test_the_notebook_runs_and_lava_agrees(small_demo):
     assert re.fullmatch(r"\(\d{4,}, 0\)", results[-1]["text/plain"])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_a_pages_python_runs_and_lava_agrees(page, small_demo, capsys):
-    names = {}
-    for code in code_of(page):
-        exec(code, names)
-    assert isinstance(names["run"], sffl_snn.Run)
+def test_the_api_page_runs_and_lava_agrees(small_demo, capsys):
+    assert isinstance(follow("docs/python.md")["run"], sffl_snn.Run)
     assert "'spikes_differing': 0," in capsys.readouterr().out
 
 
-def test_the_page_on_converting_runs_and_lava_agrees(small_demo, capsys):
-    names = {}
-    for code in code_of("docs/convert.md"):
-        exec(code, names)
-    assert sffl_snn.load("net.circuit").evaluate(names["data"].test).accuracy > 0.6
+def test_the_walk_through_on_training_runs_and_lava_agrees(small_demo, capsys):
+    follow("docs/train.md", skip="my-photos/")
+    printed = capsys.readouterr().out
+    assert "boot.png\tAnkle boot" in printed and AGREES.search(printed)
+
+
+def test_the_walk_through_on_deploying_runs_and_so_does_the_readme(small_demo, capsys):
+    names = follow("docs/deploy.md")
+    assert names["deployed"].evaluate(names["data"].test).accuracy > 0.6
+    assert AGREES.search(capsys.readouterr().out)
+
+    exec(*code_of("README.md"), names)
     assert "'spikes_differing': 0," in capsys.readouterr().out
+
+
+def test_the_walk_through_on_noise_finds_that_a_new_readout_helps(small_demo):
+    names = follow("docs/study-noise.md", skip="study")
+    noisy, refitted = (names[run].evaluate(names["test"]) for run in ("noisy", "refitted"))
+    assert refitted.accuracy > noisy.accuracy and not refitted.noise_warning
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_and_options_exist(page):
+    commands = get_command(app).commands
+    for code in code_of(page, "sh"):
+        for name, *arguments in commands_in(code):
+            commands[name].make_context(name, arguments)
 
 
 def test_the_recipe_page_lists_every_key_with_its_default(tmp_path):

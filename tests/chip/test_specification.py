@@ -1,4 +1,4 @@
-"""An executor written from docs/lava.md alone. It reads the file, and uses none of our code."""
+"""An executor written from docs/circuit.md alone. It reads the file, and uses none of our code."""
 
 import json
 import zlib
