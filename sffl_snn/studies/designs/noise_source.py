@@ -40,7 +40,7 @@ def design(recipe: Recipe) -> Design:
         Condition("untrained", measure, UNTRAINED),
     ]
     for source, level in LEVELS.items():
-        alone = noise(scale=1, **dict.fromkeys(LEVELS, 0) | {source: level})
+        alone = noise(scale=1, gaussian=0, **dict.fromkeys(LEVELS, 0) | {source: level})
         name = f"{setting_name(f'noise.{source}')} {level}"
         conditions.append(Condition(name, measure, alone, matched=True))
     panels = [
