@@ -70,14 +70,15 @@ def _without_hot_pixels(events: np.ndarray) -> np.ndarray:
 
 
 def _spread(values: np.ndarray) -> float:
-    """The standard deviation of [image, frame, channel, y, x], or a third of a large mark.
+    """The standard deviation of [image, frame, channel, y, x], or a third of a large value.
 
-    A mark is a value that differs from a uniform background. Rare ones would otherwise all clip.
+    The second is for images that are mostly a uniform background, whose rare other values would
+    otherwise all clip.
     """
     heights = abs(values - np.median(values, axis=(0, 1, 3, 4), keepdims=True))
     large = 0.0
-    if (marks := heights > 0).any():
-        large = min(np.quantile(abs(values[marks]), 0.95), 8 * np.median(heights[marks]))
+    if (foreground := heights > 0).any():
+        large = min(np.quantile(abs(values[foreground]), 0.95), 8 * np.median(heights[foreground]))
     return float(max(values.std(), large / 3) or 1)
 
 

@@ -52,6 +52,7 @@ def learning_figure(
     raster, *terms = bottom.subplots(1, 3)
     _draw_kernels(before, untrained, "Kernels of block 1, before learning")
     _draw_kernels(after, run, "After learning, without labels")
+    after.set_xlabel("")
     _draw_accuracies(scores, accuracies)
     _draw_raster(raster, run, image)
     _draw_terms(terms, pd.DataFrame(run.metrics))
