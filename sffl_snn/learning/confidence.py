@@ -54,6 +54,8 @@ class CalibratedReadoutStage(ReadoutStage):
     @torch.no_grad()
     def rounded(self) -> Readout:
         """With its scores scaled as the judge's need to be on the held-out images."""
+        if not len(self.held):
+            return super().rounded()
         trials, seed = self.recipe.test.trials, derive(self.recipe.seed, "held")
         parts = np.array_split(self.held, -(-len(self.held) * trials // self.size))
         features = (self.features(self.examples.inputs[p], trials, seed) for p in parts if len(p))
@@ -85,5 +87,10 @@ def inverse_temperature(scores: Tensor, labels: Tensor) -> float:
 
 
 def _held_out(examples: Examples, seed: int) -> np.ndarray:
-    """The indices of a fifth of the images, up to a limit, with each class in its share."""
-    return stratified_sample(examples.labels, min(-(-len(examples) // 5), _MOST_HELD), seed)
+    """The indices of a fifth of the images, up to a limit, with each class in its share.
+
+    A class's only image stays in, since a judge that never saw the class says nothing about it.
+    """
+    labels = examples.labels
+    held = stratified_sample(labels, min(-(-len(labels) // 5), _MOST_HELD), seed)
+    return held[np.bincount(labels)[labels[held]] > 1]

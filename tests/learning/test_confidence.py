@@ -14,6 +14,9 @@ from sffl_snn.learning.stage import Examples
 from tiny import tiny_data, train_tiny
 
 RAW = {"readout.calibrated": False}
+MEMORISING = {"readout.epochs": 30, "readout.rate": 0.15} | dict.fromkeys(
+    ("readout.smoothing", "readout.weight_decay", "readout.label_smoothing"), 0
+)
 
 
 def confidence_and_accuracy(run, test):
@@ -48,8 +51,7 @@ def test_labels_that_were_only_memorised_give_no_confidence():
     train, test = tiny_data().train, tiny_data().test
     labels = np.random.default_rng(0).permutation(train.labels)
     data = replace(tiny_data(), train=Split(train.images, labels))
-    settings = {"readout.epochs": 30, "readout.smoothing": 0, "readout.weight_decay": 0}
-    raw, scaled = (train_tiny(settings | more, data=data) for more in (RAW, {}))
+    raw, scaled = (train_tiny(MEMORISING | more, data=data) for more in (RAW, {}))
     assert raw.metrics[-1]["accuracy"] == 1
     assert confidence_and_accuracy(raw, test)[0] > 0.45
     assert confidence_and_accuracy(scaled, test)[0] < 0.25
@@ -58,7 +60,7 @@ def test_labels_that_were_only_memorised_give_no_confidence():
 def test_one_labelled_image_of_each_class_trains_and_changes_no_answer():
     runs = (train_tiny({"readout.labels": 10} | more) for more in (RAW, {}))
     before, after = (confidence_and_accuracy(run, tiny_data().test) for run in runs)
-    assert after[0] < before[0] + 0.02 and after[1] == before[1]
+    assert after == before
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,6 @@ def test_without_a_twin_memorised_labels_give_no_confidence_either(monkeypatch):
     train = tiny_data().train
     labels = np.random.default_rng(0).permutation(train.labels)
     data = replace(tiny_data(), train=Split(train.images, labels))
-    settings = {"readout.epochs": 30, "readout.smoothing": 0, "readout.weight_decay": 0}
-    run = train_tiny(settings, data=data)
+    run = train_tiny(MEMORISING, data=data)
     assert run.metrics[-1]["accuracy"] == 1
     assert confidence_and_accuracy(run, data.test)[0] < 0.25

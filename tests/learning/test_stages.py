@@ -20,6 +20,8 @@ from sffl_snn.model.network import make_network
 from sffl_snn.recipes import load_recipe, parse_settings
 from tiny import TINY, TINY_OPTIONS, tiny_data, train_tiny, weights
 
+ONLY_CONSISTENCY = {"learning.alpha": 1, "learning.updates": 40, "learning.rate": 0.1}
+ONLY_CONSISTENCY |= {"network.channels": [32], "network.kernel": 7}
 PAPERS = {"learning.rule": "ed"}
 KINDS = ["spiking", "rate", "relu"]
 
@@ -158,7 +160,7 @@ def test_the_readout_is_fitted_under_the_test_noise(kind):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"learning.alpha": 1, "learning.updates": 40, "learning.rate": 0.1}, "collapsed"),
+        (ONLY_CONSISTENCY, "Block 1 has collapsed"),
         (PAPERS | {"learning.rate": 0, "network.kernel": 1}, "Block 1 has stalled"),
         ({"network.offset": -6}, "Block 1 is almost silent"),
         ({"network.offset": 6}, "Block 1 is saturated"),
