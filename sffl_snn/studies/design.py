@@ -33,7 +33,7 @@ class Condition:
     settings: Settings = field(default_factory=dict)  # on top of the study's recipe
     blocks_from: Settings | None = None  # take that network's kernels, and fit only a readout
     # Move network.offset until the blocks fire as the recipe's do: before either network learns,
-    # or with `blocks_from`, after both have.
+    # and with `blocks_from`, again after both have.
     matched: bool = False
     factors: Labels = field(default_factory=dict)  # further columns for the tables
     loss: LocalLoss | None = None  # the function, if learning.rule is "custom"

@@ -22,7 +22,7 @@ from sffl_snn.runs.training import resolve
 from sffl_snn.studies.cells import Cell, Training
 from sffl_snn.studies.charts import draw
 from sffl_snn.studies.conclusions import conclude
-from sffl_snn.studies.design import Design
+from sffl_snn.studies.design import Condition, Design
 from sffl_snn.studies.designs import make_design
 from sffl_snn.studies.execution import Store, run_cells
 from sffl_snn.studies.fingerprints import check_unedited, fingerprint
@@ -144,14 +144,25 @@ def _cells(design: Design, base: Recipe, data: Data, seeds: range) -> Iterator[C
     for seed in seeds:
         seeded = load_recipe(base, {"seed": seed})
         for condition in design.conditions:
-            recipe, start = load_recipe(seeded, condition.settings), None
-            if condition.blocks_from is not None:
-                start = Training(load_recipe(seeded, condition.blocks_from), trained_on)
-            target = Training(seeded, trained_on) if condition.matched else None
-            training = Training(recipe, trained_on, None, target, condition.loss)
-            if start and start.key != training.key:
-                training = replace(training, recipe=load_recipe(recipe, UNTRAINED), start=start)
-            yield Cell(condition, training, recipe.test, tested_on)
+            test = load_recipe(seeded, condition.settings).test
+            yield Cell(condition, _training(condition, seeded, trained_on), test, tested_on)
+
+
+def _training(condition: Condition, base: Recipe, images: str) -> Training:
+    target = Training(base, images) if condition.matched else None
+
+    def learning(settings: Settings, loss: LocalLoss | None = None) -> Training:
+        recipe = load_recipe(base, settings)
+        return Training(recipe, images, None, target if recipe.noise != base.noise else None, loss)
+
+    training = learning(condition.settings, condition.loss)
+    if condition.blocks_from is None:
+        return training
+    start = learning(condition.blocks_from)
+    if start.key == training.key and not target:
+        return training
+    recipe = load_recipe(training.recipe, UNTRAINED)
+    return replace(training, recipe=recipe, start=start, rates_of=target)
 
 
 def _gather(cells: Sequence[Cell], store: Store) -> tuple[pd.DataFrame, list[str]]:

@@ -93,6 +93,18 @@ def test_budget_fits_a_readout_to_each_window(out):
     assert events == pytest.approx([direct.to_dict()["synaptic_events_per_image"]], rel=0.02)
 
 
+@pytest.mark.parametrize("name", ["noise-level", "budget"])
+def test_the_quiet_control_fires_like_the_noisy_network(out, name):
+    quiet = network(out, values_of(name, out), "no noise")
+    noisy, unmatched = (sffl_snn.train(RECIPE, DATA, settings={"noise.scale": s}) for s in (1, 0))
+    wanted, rate, lower = (
+        firing_rates(run, run.evaluate(DATA.test))[0] for run in (noisy, quiet, unmatched)
+    )
+    assert rate == pytest.approx(wanted, rel=0.15)
+    assert lower < 0.8 * wanted
+    assert not same_kernels(quiet, unmatched)  # it learnt at that rate too
+
+
 def test_early_stopping_waits_for_a_lead():
     votes = np.array([[0, 0, 1, 1, 1], [0, 1, 1, 1, 2], [0, 1, 2, 0, 1]]).T  # [trial, image]
     assert budget.trials_until_agreed(np.eye(3)[votes], 2).tolist() == [2, 4, 5]
@@ -114,7 +126,6 @@ def test_robustness_compares_networks_that_fire_alike(out):
     assert rates.shape == (5, 2)
     assert (abs(rates / rates.loc["default"] - 1) < 0.1).all(axis=None)
     unmatched = sffl_snn.train(RECIPE, DATA, settings={"seed": 3, "noise.scale": 0})
-    assert same_kernels(unmatched, network(out, values, "no noise"))
     assert firing_rates(unmatched, unmatched.evaluate())[0] < 0.8 * rates.loc["default", 1]
 
 

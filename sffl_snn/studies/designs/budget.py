@@ -34,10 +34,8 @@ def design(recipe: Recipe) -> Design:
     def window(steps: int) -> dict[str, int]:
         return {"network.steps": steps, "test.steps": steps}
 
-    conditions = [
-        Condition("no noise", partial(measure, budget=steps), QUIET | window(steps), QUIET)
-        for steps in windows
-    ]
+    quiet = partial(Condition, "no noise", blocks_from=QUIET, matched=True)
+    conditions = [quiet(partial(measure, budget=steps), QUIET | window(steps)) for steps in windows]
     conditions += [
         Condition(f"noisy, {steps} steps", measured, window(steps), blocks_from={})
         for steps in windows[:-1]
@@ -67,8 +65,9 @@ def design(recipe: Recipe) -> Design:
     conclusion = replace(panels[2], where={"reference": "no noise", "condition": noisy})
     caption = (
         "A noisy curve adds trials of one window length; the curve without noise lengthens a "
-        "single window. Each length has a readout fitted to it. Early stopping ends an image's "
-        f"trials once a class leads by {', '.join(map(str, LEADS))} votes."
+        "single window, at the noisy network's firing rate. Each length has a readout fitted to "
+        "it. Early stopping ends an image's trials once a class leads by "
+        f"{', '.join(map(str, LEADS))} votes."
     )
     return Design(
         "Do many short noisy trials beat one long quiet window?",

@@ -33,14 +33,15 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
             f'"noise.membrane=[0, 0.1, 0.2]", not {dict(grid)}.'
         )
     source, crossed = key.removeprefix("noise."), partial(measure, key=key, levels=tuple(levels))
+    matched = partial(Condition, matched=True)
     stages = [
-        *controls(measure),
-        Condition("untrained, no noise", measure, UNTRAINED | QUIET),
-        Condition("noise for the blocks only", measure, QUIET, blocks_from={}),
-        Condition("noise for the readout only", measure, blocks_from=QUIET),
+        *(replace(each, matched=True) for each in controls(measure)),
+        matched("untrained, no noise", measure, UNTRAINED | QUIET),
+        matched("noise for the blocks only", measure, QUIET, blocks_from={}),
+        matched("noise for the readout only", measure, blocks_from=QUIET),
     ]
     trained = [
-        Condition(point_name(point), crossed, noise(**{source: point[key]}), factors=point)
+        matched(point_name(point), crossed, noise(**{source: point[key]}), factors=point)
         for point in points
     ]
     own, unit = ["1 trial", f"{TRIALS[-1]} trials"], _unit(source)
@@ -68,8 +69,9 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
     ]
     conclusion = replace(panels[1], where={"test": own, key: [each for each in levels if each]})
     caption = (
-        "In c and d the blocks learn with or without the recipe's noise, and the readout is then "
-        "fitted and tested with or without it."
+        "Each block's mean drive is moved until it fires as the default's does. In c and d the "
+        "blocks learn with or without the recipe's noise, and the readout is then fitted and "
+        "tested with or without it."
     )
     return Design(
         "Is there a best level of noise above zero?",

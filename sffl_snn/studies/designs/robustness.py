@@ -76,8 +76,8 @@ def design(recipe: Recipe) -> Design:
         paired=True,
     )
     caption = (
-        "No network met these faults in training. Each seed runs on a chip of its own. After "
-        "learning, each block's mean drive is moved until it fires as the default's does."
+        "No network met these faults in training. Each seed runs on a chip of its own. Each "
+        "block's mean drive is moved until it fires as the default's does."
     )
     return Design(
         "Does training with noise protect against mismatch, fewer weight bits and spoilt images?",
