@@ -46,11 +46,13 @@ class Study:
     def __str__(self) -> str:
         about = self.manifest
         table = for_reading(self.summary[self.summary["measure"].isin(about["headline"])])
+        seeds, intervals = len(about["seeds"]), "In brackets are 95% intervals"
+        if seeds < INTERVAL_SEEDS:
+            intervals = f"Intervals need at least {INTERVAL_SEEDS}"
         lines = [
             about["question"],
             table.to_string(index=False),
-            f"Seeds: {len(about['seeds'])}. In brackets are 95% intervals, which take "
-            f"{INTERVAL_SEEDS} seeds. Scored on {about['images']:,} {about['split']} images.",
+            f"Seeds: {seeds}. {intervals}. Scored on {about['images']:,} {about['split']} images.",
         ]
         return "\n".join(lines + about["warnings"] + about["conclusions"])
 
