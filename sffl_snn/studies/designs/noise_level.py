@@ -33,15 +33,14 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
             f'"noise.membrane=[0, 0.1, 0.2]", not {dict(grid)}.'
         )
     source, crossed = key.removeprefix("noise."), partial(measure, key=key, levels=tuple(levels))
-    matched = partial(Condition, matched=True)
     stages = [
-        *(replace(each, matched=True) for each in controls(measure)),
-        matched("untrained, no noise", measure, UNTRAINED | QUIET),
-        matched("noise for the blocks only", measure, QUIET, blocks_from={}),
-        matched("noise for the readout only", measure, blocks_from=QUIET),
+        *controls(measure),
+        Condition("untrained, no noise", measure, UNTRAINED | QUIET),
+        Condition("noise for the blocks only", measure, QUIET, blocks_from={}),
+        Condition("noise for the readout only", measure, blocks_from=QUIET),
     ]
     trained = [
-        matched(point_name(point), crossed, noise(**{source: point[key]}), factors=point)
+        Condition(point_name(point), crossed, noise(**{source: point[key]}), factors=point)
         for point in points
     ]
     own, unit = ["1 trial", f"{TRIALS[-1]} trials"], _unit(source)
@@ -75,7 +74,7 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
     )
     return Design(
         "Is there a best level of noise above zero?",
-        [*stages, *trained],
+        [replace(each, matched=True) for each in (*stages, *trained)],
         [Chart("", caption, panels, [conclusion])],
         [AGAINST_QUIET],
     )
