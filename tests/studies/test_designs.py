@@ -126,6 +126,7 @@ def test_robustness_compares_networks_that_fire_alike(out):
     assert rates.shape == (5, 2)
     assert (abs(rates / rates.loc["default"] - 1) < 0.1).all(axis=None)
     unmatched = sffl_snn.train(RECIPE, DATA, settings={"seed": 3, "noise.scale": 0})
+    assert not same_kernels(unmatched, network(out, values, "no noise"))
     assert firing_rates(unmatched, unmatched.evaluate())[0] < 0.8 * rates.loc["default", 1]
 
 
