@@ -45,7 +45,7 @@ def random_circuit(seed, *, stock=False, noisy=True, widths=None, size=None):
     frames, channels = int(rng.choice([1, 1, 3])), int(rng.integers(1, 4))
     height, width = size or rng.integers(3, 12, 2).tolist()
     encoder = Encoder(
-        (frames, channels, height, width),
+        InputFormat((frames, channels, height, width)),
         np.full(channels, 128, np.uint8),
         np.eye(channels, dtype=np.int16)[..., None, None],
         0.3,

@@ -1,7 +1,7 @@
 """What a network takes, as training decided it, and how other numbers become its bytes."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -40,6 +40,20 @@ class InputFormat:
         frames, channels, height, width = given
         kind: Kind = "events" if frames > 1 or channels == 2 else "images"
         return cls((frames, channels, height, width), kind)
+
+    def pack(self) -> dict[str, Any]:
+        """Its keys in a file's header."""
+        return asdict(self)
+
+    @classmethod
+    def unpack(cls, header: dict[str, Any]) -> "InputFormat":
+        """From what `pack` gave, in any format."""
+        if "kind" not in header:
+            header = header | {"kind": cls.of(header["shape"]).kind, "format_1": True}
+        entries: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in header.items()
+        }
+        return cls(**entries)
 
     def span_of(self, values: np.ndarray, name: str, *, alone: bool) -> Span:
         """The span by which to read images with these values, or one image `alone`.

@@ -8,7 +8,7 @@ import torch
 
 from sffl_chip.circuit import Encoder, Graded
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import finite_extremes, to_bytes
+from sffl_chip.input_format import InputFormat, finite_extremes, to_bytes
 
 
 class Scaling(NamedTuple):
@@ -57,14 +57,14 @@ def fit_input(examples: np.ndarray, limit: int, keep_zero: bool) -> Scaling:
     scale, shape = limit / max(rest, 255 - rest), _image_shape(examples.shape[1:])
     identity = np.eye(shape[0], dtype=np.int16)[..., None, None]
     mean = np.full(shape[0], rest, np.uint8)
-    encoder = Encoder((1, *shape), mean, identity, scale, limit, span=(low, high))
+    encoder = Encoder(InputFormat((1, *shape), span=(low, high)), mean, identity, scale, limit)
     return Scaling(encoder, Graded(shape, limit, signed=rest > 0), step / scale, low + rest * step)
 
 
 def some_images(examples: np.ndarray, encoder: Encoder, most: int) -> tuple[np.ndarray, np.ndarray]:
     """At most so many examples, spread evenly: as they are, and as the circuit's bytes."""
     some = examples[:: math.ceil(len(examples) / most)]
-    return some, to_bytes(some, encoder.span or (0, 255)).reshape(-1, *encoder.shape)
+    return some, to_bytes(some, encoder.format.span or (0, 255)).reshape(-1, *encoder.shape)
 
 
 def _image_shape(axes: tuple[int, ...]) -> tuple[int, int, int]:

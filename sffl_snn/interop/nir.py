@@ -6,7 +6,6 @@ What NIR has no node for travels as metadata: the encoder and the scoring.
 
 import io
 import json
-from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -209,11 +208,12 @@ def _check_exact(circuit: Circuit, index: int) -> None:
 
 def _metadata(circuit: Circuit) -> dict[str, Any]:
     encoder, readout = circuit.encoder, circuit.readout
+    keys = encoder.pack()[0] | {"mean": encoder.mean, "kernel": encoder.kernel}
     return {
         "dt": 1.0,
         "steps": circuit.steps,
         "trials": circuit.trials,
         "classes": json.dumps(circuit.classes),
-        "encoder": {key: value for key, value in asdict(encoder).items() if value is not None},
+        "encoder": {key: value for key, value in keys.items() if value is not None},
         "readout": {"scale": readout.scale, "bias": readout.bias, "score": readout.score},
     }

@@ -38,7 +38,7 @@ def fit_encoder(
         centred = sample.reshape(-1, *sample.shape[2:]) - mean.astype(np.float32)[:, None, None]
         kernel = _zca_kernel(centred / (centred.std() or 1), settings, rng)
     kernel = np.rint(kernel * _KERNEL_PEAK / np.abs(kernel).max()).astype(np.int16)
-    encoder = Encoder(images.shape[1:], mean, kernel, 1.0, kind=taken.kind, span=taken.span)
+    encoder = Encoder(taken, mean, kernel, 1.0)
     values = encoder.filter(sample)
     scale = settings.levels / _spread(values)
     return replace(encoder, scale=scale, tail=_tail(abs(values) * scale, settings.levels))

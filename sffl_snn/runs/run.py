@@ -70,7 +70,7 @@ class Run(Classifier):
             return None
         noise = {k: v for k, v in recipe.to_settings().items() if k.startswith("test.noise.")}
         command = ["sffl-snn", "train", "RUN/recipe.toml", "--start", "RUN", "--out", "NEW"]
-        command += ["--data", self.source or "DATA", "--kind", self.trained.encoder.kind]
+        command += ["--data", self.source or "DATA", "--kind", self.trained.encoder.format.kind]
         for key, value in ({"learning.updates": 0} | noise).items():
             command += ["--set", f"{key}={value}".replace(" ", "")]
         return (

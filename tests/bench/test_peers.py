@@ -43,7 +43,11 @@ def test_without_noise_a_peer_gives_our_very_counts(name, seed):
     circuit = random_circuit(seed, stock=True, noisy=False, widths=[6, 9, 5])
     circuit = with_layers(circuit, leak=0)
     circuit = replace(
-        circuit, encoder=replace(circuit.encoder, shape=(1, *circuit.encoder.shape[1:]))
+        circuit,
+        encoder=replace(
+            circuit.encoder,
+            format=replace(circuit.encoder.format, shape=(1, *circuit.encoder.shape[1:])),
+        ),
     )
     images = random_images(circuit, 3)
     peer = PEERS[name](circuit.layers, channels_last=seed % 2 == 0)

@@ -10,6 +10,7 @@ from sffl_chip.circuit import Circuit, Encoder, Graded, Noise, Readout, Tap, blo
 from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.partial_sums import assign_parts
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import InputFormat
 
 PROFILE = """\
 name = "Tiny"
@@ -31,7 +32,9 @@ source = "our data sheet"
 
 def uniform_circuit(side, widths, kernels, classes):
     """Grey images, every weight 1 but one of 127 in each layer, and a tap on every layer."""
-    encoder = Encoder((1, 1, side, side), np.zeros(1, np.uint8), np.ones((1,) * 4, np.int16), 1.0)
+    encoder = Encoder(
+        InputFormat((1, 1, side, side)), np.zeros(1, np.uint8), np.ones((1,) * 4, np.int16), 1.0
+    )
     layers, taps, channels = [], [], 1
     for index, (out, size) in enumerate(zip(widths, kernels, strict=True)):
         weight = np.ones((out, channels, size, size), np.int8)

@@ -21,6 +21,7 @@ from sffl_chip.circuit.network import CERTAIN
 from sffl_chip.circuit.noise import noise_current, presented_inputs
 from sffl_chip.circuit.stream import draw, neuron_table, step_keys, window_keys
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import InputFormat
 
 
 def run_neuron(currents, threshold, leak, reset="zero"):
@@ -116,7 +117,7 @@ def test_stochastic_input_keeps_its_mean_and_dropout_lasts_a_trial():
 def test_the_encoder_is_an_exact_integer_filter(size):
     rng = np.random.default_rng(size)
     kernel = rng.integers(-4096, 4097, (2, 2, size, size), np.int16)
-    encoder = Encoder((1, 2, 9, 12), np.array([100, 30], np.uint8), kernel, 1e-5)
+    encoder = Encoder(InputFormat((1, 2, 9, 12)), np.array([100, 30], np.uint8), kernel, 1e-5)
     images = rng.integers(0, 256, (3, *encoder.shape), np.uint8)
     centred = images[0, 0] - encoder.mean[:, None, None].astype(float)
     expected = [

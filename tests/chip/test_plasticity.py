@@ -24,6 +24,7 @@ from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.mismatch import with_mismatch
 from sffl_chip.circuit.ranges import PORT_LIMIT, peak_current
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import InputFormat
 from sffl_chip.plasticity import HOMEOSTASIS, Adaptation, Rule, measure_setpoints
 from sffl_chip.plasticity.fixed import SHARE, TAG, TRACE, product, round_at_random
 from sffl_chip.plasticity.wiring import gather, mean_current, scatter
@@ -37,7 +38,9 @@ def small_circuit(frames=1, bins=(0,)):
     weight = rng.integers(-40, 41, (4, 1, 3, 3), np.int8)
     bias, noise = np.full((4, 6, 6), -300, np.int16), Noise(phase=1500, membrane=200)
     layer = block_layer(weight, bias, 1500, noise=noise, graded=True)
-    encoder = Encoder((frames, 1, 6, 6), np.uint8([128]), np.ones((1, 1, 1, 1), np.int16), 0.2)
+    encoder = Encoder(
+        InputFormat((frames, 1, 6, 6)), np.uint8([128]), np.ones((1, 1, 1, 1), np.int16), 0.2
+    )
     tap = Tap(0, np.zeros((2 * len(bins), 4, 3, 3), np.int8))
     readout = Readout((tap,), np.full(2, 0.02), np.full(2, 4.0), bins=bins)
     return Circuit(encoder, (layer,), readout, ("a", "b"), 4)

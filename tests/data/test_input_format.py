@@ -8,6 +8,7 @@ import sffl_snn
 from sffl_chip.circuit import Encoder, load_circuit
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
+from sffl_chip.input_format import InputFormat
 from sffl_snn.data import as_images, load_data, load_test
 from tiny import tiny_data, train_tiny
 
@@ -104,7 +105,7 @@ def test_the_run_and_the_circuit_keep_the_scale(tmp_path):
     run = sffl_snn.load(tmp_path / "run")
     assert run.predict(deep // 16) == run.predict(np.rint(train.images / 16).astype(np.uint8))
     assert load_circuit(tmp_path / "circuit").encoder.format == run.trained.encoder.format
-    assert run.trained.encoder.span == (0, 4080)
+    assert run.trained.encoder.format.span == (0, 4080)
 
 
 def test_two_channels_are_what_the_user_says():
@@ -116,7 +117,7 @@ def test_two_channels_are_what_the_user_says():
     assert events.train.images.sum() == two.sum()
     assert loaded(two, kind="images").checksum() != loaded(two, kind="events").checksum()
     assert loaded(two / 3).format.kind == "images"  # no count is a fraction
-    assert train_tiny(data=(two, Y), kind="images").trained.encoder.kind == "images"
+    assert train_tiny(data=(two, Y), kind="images").trained.encoder.format.kind == "images"
 
 
 def test_a_fourth_channel_survives(tmp_path):
@@ -165,6 +166,6 @@ def test_large_counts_are_scaled_and_no_event_vanishes():
 @pytest.mark.parametrize(("weight", "scale"), [(1, 1.0), (2, 0.5)])
 def test_an_encoder_may_only_clip(weight, scale):
     kernel = np.full((1, 1, 1, 1), weight, np.int16)
-    encoder = Encoder((1, 1, 12, 12), np.zeros(1, np.uint8), kernel, scale, limit=100)
+    encoder = Encoder(InputFormat((1, 1, 12, 12)), np.zeros(1, np.uint8), kernel, scale, limit=100)
     inputs = Encoder.unpack(*encoder.pack())(X[:, None, None])
     assert inputs.dtype == np.int8 and np.array_equal(inputs[:, 0, 0], X.clip(max=100))

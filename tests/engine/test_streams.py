@@ -36,7 +36,9 @@ def whole(stream):
 def lengthened(circuit, frames):
     """The same circuit with a longer window, whose last time bin takes the extra steps."""
     repeats, shape = circuit.steps // circuit.encoder.shape[0], circuit.encoder.shape[1:]
-    encoder = replace(circuit.encoder, shape=(frames, *shape))
+    encoder = replace(
+        circuit.encoder, format=replace(circuit.encoder.format, shape=(frames, *shape))
+    )
     return replace(circuit, encoder=encoder, steps=frames * repeats)
 
 

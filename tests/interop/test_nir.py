@@ -15,6 +15,7 @@ import sffl_snn
 from circuits import changed, random_circuit, random_images, reference_trace
 from sffl_chip.circuit import Encoder, Graded, Noise
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import InputFormat
 from sffl_snn.cli import main
 from sffl_snn.interop.nir import encode, export_nir, to_nir
 from tiny import tiny_data, train_tiny
@@ -29,7 +30,10 @@ def with_layers(circuit, **changes):
 def exportable(seed, **options):
     """No leak, no noise, and still images."""
     circuit = with_layers(random_circuit(seed, **options), leak=0, noise=Noise())
-    encoder = replace(circuit.encoder, shape=(1, *circuit.encoder.shape[1:]))
+    encoder = replace(
+        circuit.encoder,
+        format=replace(circuit.encoder.format, shape=(1, *circuit.encoder.shape[1:])),
+    )
     return replace(circuit, encoder=encoder)
 
 
@@ -103,7 +107,12 @@ def test_the_file_holds_only_what_older_readers_know(tmp_path):
 
 def test_the_helper_encodes_as_the_circuit_does(tmp_path):
     circuit = exportable(0)
-    circuit = replace(circuit, encoder=replace(circuit.encoder, tail=0.25, span=(-40.0, 11.0)))
+    circuit = replace(
+        circuit,
+        encoder=replace(
+            circuit.encoder, tail=0.25, format=replace(circuit.encoder.format, span=(-40.0, 11.0))
+        ),
+    )
     images = random_images(circuit, 2)
     inputs = encode(read_back(circuit, tmp_path), images / 5 - 40)
     assert np.array_equal(inputs, [circuit.encoder(images)[:, 0]] * circuit.steps)
@@ -166,7 +175,9 @@ def test_a_leak_is_refused(tmp_path):
 def test_a_window_in_which_the_floor_can_matter_is_refused():
     """Frames give up to ±98,425 a step: two steps reach the floor, and two more the threshold."""
     circuit = exportable(0, noisy=False, widths=[1], size=(5, 5))
-    encoder = Encoder((2, 1, 5, 5), np.full(1, 128, np.uint8), np.ones((1,) * 4, np.int16), 1.0)
+    encoder = Encoder(
+        InputFormat((2, 1, 5, 5)), np.full(1, 128, np.uint8), np.ones((1,) * 4, np.int16), 1.0
+    )
     circuit = with_layers(
         replace(circuit, encoder=encoder),
         input=Graded((1, 5, 5)),
@@ -177,6 +188,12 @@ def test_a_window_in_which_the_floor_can_matter_is_refused():
         thresholds=None,
     )
     to_nir(replace(circuit, steps=3))
-    to_nir(replace(circuit, steps=100, encoder=replace(encoder, shape=(1, 1, 5, 5))))
+    to_nir(
+        replace(
+            circuit,
+            steps=100,
+            encoder=replace(encoder, format=replace(encoder.format, shape=(1, 1, 5, 5))),
+        )
+    )
     with pytest.raises(UserError, match="4 steps; the limit for NIR is 3"):
         to_nir(replace(circuit, steps=4))

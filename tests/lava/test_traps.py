@@ -21,6 +21,7 @@ from sffl_chip.circuit import (
 from sffl_chip.circuit.network import CERTAIN
 from sffl_chip.circuit.ranges import CURRENT_LIMIT, peak_current
 from sffl_chip.errors import UserError
+from sffl_chip.input_format import InputFormat
 from sffl_chip.lava import simulate
 from sffl_chip.lava.protocol import Job
 from sffl_chip.lava.stimulus import input_windows, noise_keys
@@ -35,7 +36,9 @@ def circuit_of(layers, taps, steps):
     layers = [layers[0], *(replace(each, input=Spikes(each.input.shape)) for each in layers[1:])]
     channels, size = layers[0].weight.shape[1], layers[0].shape[1:]
     kernel = np.eye(channels, dtype=np.int16)[..., None, None]
-    encoder = Encoder((1, channels, *size), np.full(channels, 128, np.uint8), kernel, 1.0)
+    encoder = Encoder(
+        InputFormat((1, channels, *size)), np.full(channels, 128, np.uint8), kernel, 1.0
+    )
     classes = len(taps[0].weight)
     readout = Readout(tuple(taps), np.ones(classes), np.zeros(classes))
     return Circuit(encoder, tuple(layers), readout, tuple(map(str, range(classes))), steps)

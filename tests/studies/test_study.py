@@ -188,4 +188,4 @@ def test_images_and_events_of_the_same_bytes_share_no_network(tmp_path):
         grid = {"test.trials": [2]}
         result = sffl_snn.study("sweep", two, tmp_path, RECIPE, kind=kind, seeds=1, grid=grid)
         run = sffl_snn.load(tmp_path / "networks" / result.values["network"][0])
-        assert run.trained.encoder.kind == kind
+        assert run.trained.encoder.format.kind == kind

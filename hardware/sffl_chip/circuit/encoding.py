@@ -1,13 +1,13 @@
 """Pixels to the signed integers that enter the first layer."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat, Kind, Sensor, Span
+from sffl_chip.input_format import ImageShape, InputFormat
 
 INPUT_LIMIT = 31
 KNEE = 16  # levels past this grow by `Encoder.tail` times as much
@@ -22,28 +22,26 @@ class Encoder:
     Without a filter it is min(ceil(counts · scale), limit): events stay sparse, and none vanishes.
     """
 
-    shape: tuple[int, int, int, int]  # frames, channels, height, width; still images have 1 frame
+    format: InputFormat  # how files and arrays become the bytes that it takes
     mean: np.ndarray  # uint8 [channel]
     kernel: np.ndarray  # int16 [channel, channel, size, size], over mirrored borders
     scale: float
     limit: int = INPUT_LIMIT  # at most 127
     tail: float = 1.0  # below 1 where rare, strong values would otherwise all clip
-    kind: Kind = "images"  # this and the rest are as in `InputFormat`
-    span: Span | None = None
-    format_1: bool = False
-    sensor: Sensor | None = None
-    time_window: float | None = None
 
     @classmethod
     def of_events(cls, taken: InputFormat, scale: float, limit: int) -> "Encoder":
         """One without a filter."""
         mean, kernel = np.zeros(0, np.uint8), np.zeros((0, 0, 1, 1), np.int16)
-        return cls(mean=mean, kernel=kernel, scale=scale, limit=limit, **asdict(taken))
+        return cls(taken, mean, kernel, scale, limit)
 
     @property
-    def format(self) -> InputFormat:
-        """What `read_images` and `as_images` need, to give the bytes that training would."""
-        return InputFormat(*(getattr(self, field.name) for field in fields(InputFormat)))
+    def shape(self) -> ImageShape:
+        return self.format.shape
+
+    @property
+    def time_window(self) -> float | None:
+        return self.format.time_window
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """uint8 images to int8 inputs, both [image, frame, channel, y, x]."""
@@ -91,16 +89,13 @@ class Encoder:
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Its entry in a file's header, and its arrays."""
-        header = asdict(self.format) | {"scale": self.scale, "limit": self.limit, "tail": self.tail}
+        header = self.format.pack() | {"scale": self.scale, "limit": self.limit, "tail": self.tail}
         return header, {"encoder.mean": self.mean, "encoder.kernel": self.kernel}
 
     @classmethod
     def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoder":
         """From what `pack` gave, in any format. `arrays` may hold others."""
         mean, kernel = arrays["encoder.mean"], arrays["encoder.kernel"]
-        if "kind" not in header:
-            header = header | {"kind": InputFormat.of(header["shape"]).kind, "format_1": True}
-        entries: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in header.items()
-        }
-        return cls(mean=mean, kernel=kernel, **entries)
+        own = {key: header[key] for key in ("scale", "limit", "tail") if key in header}
+        taken = InputFormat.unpack({key: header[key] for key in header if key not in own})
+        return cls(taken, mean, kernel, **own)
