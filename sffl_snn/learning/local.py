@@ -25,16 +25,18 @@ _JUDGED_UPDATES = 20  # in fewer, the batches differ by more than the loss can f
 
 
 def block_projection(recipe: Recipe, block: int) -> Tensor | None:
-    """The fixed projection [k, channel] behind which a block's ED is taken."""
-    channels, k = recipe.network.channels[block], of_block(recipe.learning.projection, block)
-    if k == "none":
-        return None
-    if k == "full":
-        k = channels
+    """The fixed projection [k, channel of a group] behind which each group's ED is taken.
+
+    It is None at full width: a rotation changes no ED, so it need not be multiplied out.
+    """
+    channels = recipe.network.channels[block] // recipe.network.groups(block)
+    k = of_block(recipe.learning.projection, block)
     if k == "random":
         k = int(generator(recipe.seed, "k", block).integers(10, 61))
+    if isinstance(k, str) or k >= channels:
+        return None
     rng = torch.Generator().manual_seed(derive(recipe.seed, "projection", block))
-    return orthonormal_projection(channels, min(int(k), channels), rng)
+    return orthonormal_projection(channels, k, rng)
 
 
 class BlockStage(Stage):
@@ -53,10 +55,11 @@ class BlockStage(Stage):
         self.name, self.length = f"block {index + 1}", learning.updates
         self.index, self.round, self.custom = index, round_, custom
         self.steps = 1 if isinstance(network, EventNetwork) else learning.steps or self._window()
+        self.groups = self.recipe.network.groups(index)
         projection = block_projection(self.recipe, index)
         self.projection = None if projection is None else projection.to(network.engine.device)
-        groups = self.rate_groups(range(index, index + 1))
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=learning.weight_decay)
+        rates = self.rate_groups(range(index, index + 1))
+        self.optimiser = torch.optim.AdamW(rates, weight_decay=learning.weight_decay)
 
     def begin(self) -> None:
         self.calibrate(self.index)
@@ -83,7 +86,7 @@ class BlockStage(Stage):
                 f"{rate:.1%} of the steps. Change network.offset or network.gain."
             )
         channels = self.network.blocks[self.index].channels
-        k = channels if self.projection is None else len(self.projection)
+        k = channels if self.projection is None else self.groups * len(self.projection)
         if learning.per_trial:  # here ED_d may rightly stay low, or give way to ED_c
             collapsed = after < 0.6 * before
             stalled = len(own) >= _JUDGED_UPDATES and operator.le(*change("loss"))
@@ -108,22 +111,28 @@ class BlockStage(Stage):
         (*_, counts), chosen = self.batch(
             self.name, number, learning.batch, learning.trials, learner, steps=self.steps
         )
-        alpha, rate = of_block(learning.alpha, self.index), counts.detach().mean() / self.steps
+        terms = [self._terms(group, chosen) for group in counts.chunk(self.groups, 2)]
+        loss, ed_c, ed_d = torch.stack(terms).mean(0)
+        rate = counts.detach().mean() / self.steps
+        return loss, {"loss": loss.detach(), "ed_c": ed_c, "ed_d": ed_d * self.groups, "rate": rate}
+
+    def _terms(self, counts: Tensor, chosen: Tensor) -> Tensor:
+        """The loss, ED_c and ED_d of one group's counts, for the examples at indices `chosen`."""
+        learning = self.recipe.learning
+        alpha = of_block(learning.alpha, self.index)
         if learning.rule == "ed":
-            groups = None
+            labels = None
             if learning.group_by_label:
-                groups = F.one_hot(self.labels[chosen], self.examples.classes)
+                labels = F.one_hot(self.labels[chosen], self.examples.classes)
             ed_c, ed_d = ed_terms(
-                counts, self.projection, groups, centred=learning.centred, total=ranks.total
+                counts, self.projection, labels, centred=learning.centred, total=ranks.total
             )
             loss = alpha * ed_c - (1 - alpha) * ed_d
         else:
             ed_c, ed_d = trial_ed_terms(counts, self.projection, total=ranks.total)
             weight = _CONSISTENCY * self.steps**0.5  # a longer window leaves less noise to weigh
             loss = alpha * weight * ed_c.log() - (1 - alpha) * ed_d.log()
-        if self.custom:
-            loss = _checked(self.custom(counts))
-        return loss, {"loss": loss.detach(), "ed_c": ed_c, "ed_d": ed_d, "rate": rate}
+        return torch.stack([_checked(self.custom(counts)) if self.custom else loss, ed_c, ed_d])
 
     def _window(self) -> int:
         """The noise is strongest in one step, but that samples a rate only after a random phase."""

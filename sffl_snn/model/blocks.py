@@ -20,14 +20,30 @@ def alone(value: Tensor) -> Tensor:
     return value
 
 
+def draw_sources(inputs: int, groups: int, fan_in: int) -> Tensor | None:
+    """The input channels [group, seen] of each group: random, but all about equally often.
+
+    It is None where they see all inputs, as a lone group does.
+    """
+    if groups == 1 or fan_in >= inputs:
+        return None
+    sources, uses = torch.empty(groups, fan_in, dtype=torch.long), torch.zeros(inputs)
+    for seen in sources:
+        seen.copy_((uses + torch.rand(inputs)).argsort()[:fan_in].sort().values)
+        uses[seen] += 1
+    return sources
+
+
 class Block(nn.Module):
     """Input normalisation and a convolution without bias, which may be a separable pair.
 
+    With `sources` [group, seen], the channels come in equal groups that see only those inputs.
     In training mode each call moves the running statistics by `momentum`.
     """
 
     mean: Tensor
     variance: Tensor
+    sources: Tensor | None
 
     def __init__(
         self,
@@ -37,18 +53,21 @@ class Block(nn.Module):
         pool: int,
         separable: bool,
         padding: str,
+        sources: Tensor | None,
     ) -> None:
         super().__init__()
         self.channels, self.pool, self.momentum = channels, pool, 0.3
         self.floor = 0.01  # added to each input's variance, as a share of their mean
         self.total: Total = alone
         rows, columns = (kernel, kernel) if isinstance(kernel, int) else kernel
+        groups, seen = (1, inputs) if sources is None else sources.shape
+        self.register_buffer("sources", sources)
         self.spatial = nn.Conv2d(
-            inputs,
+            groups * seen,
             inputs if separable else channels,
             (rows, columns),
             padding=(rows // 2, columns // 2),
-            groups=inputs if separable else 1,
+            groups=inputs if separable else groups,
             bias=False,
             padding_mode=padding,  # type: ignore[arg-type]
         )
@@ -65,12 +84,19 @@ class Block(nn.Module):
             variance = self._channel_mean(centred, squared=True)
             self.mean.lerp_(mean.detach(), self.momentum)
             self.variance.lerp_(variance.detach(), self.momentum)
-        spatial = self.spatial(centred * inverse_spread(variance, self.floor)[:, None, None])
+        normal = centred * inverse_spread(variance, self.floor)[:, None, None]
+        if self.sources is not None:
+            normal = normal.movedim(1, -1)[..., self.sources.flatten()].movedim(-1, 1)
+        spatial = self.spatial(normal)
         return spatial if self.pointwise is None else self.pointwise(spatial)
 
     def kernel(self) -> Tensor:
         """The weights [out, in, y, x], with a separable pair folded into one."""
         weight = self.spatial.weight
+        if self.sources is not None:
+            seen = self.sources.repeat_interleave(self.channels // len(self.sources), 0)
+            dense = weight.new_zeros(self.channels, len(self.mean), *weight.shape[2:])
+            return dense.scatter(1, seen[..., None, None].expand_as(weight), weight)
         return weight if self.pointwise is None else self.pointwise.weight * weight.transpose(0, 1)
 
     def max_pool(self, activity: Tensor) -> Tensor:
@@ -106,8 +132,9 @@ class ReluBlock(Block):
         pool: int = 4,
         separable: bool = False,
         mean_pooling: bool = False,
+        sources: Tensor | None = None,
     ) -> None:
-        super().__init__(inputs, channels, kernel, pool, separable, "reflect")
+        super().__init__(inputs, channels, kernel, pool, separable, "reflect", sources)
         self.mean_pooling = mean_pooling
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -145,8 +172,9 @@ class NeuronBlock(Block):
         phase: float = 1.0,
         membrane: float = 0.2,
         steps: int = 16,
+        sources: Tensor | None = None,
     ) -> None:
-        super().__init__(inputs, channels, kernel, pool, separable, "zeros")
+        super().__init__(inputs, channels, kernel, pool, separable, "zeros", sources)
         self.gain, self.offset, self.leak, self.steps = gain, offset, leak, steps
         self.phase, self.membrane = phase, membrane
         self.gain_gradient = True  # whether the gradient knows that a larger current is scaled back

@@ -15,7 +15,7 @@ from sffl_chip.circuit.parts import Input, Pair
 from sffl_chip.circuit.stream import Source, neuron_table, step_keys, window_keys
 from sffl_snn.engine import Engine
 from sffl_snn.engine.stream import as_bits, draw
-from sffl_snn.model.blocks import Block, RateBlock, ReluBlock, SpikingBlock
+from sffl_snn.model.blocks import Block, RateBlock, ReluBlock, SpikingBlock, draw_sources
 from sffl_snn.model.levels import NoiseLevels, noise_levels
 from sffl_snn.model.quantise import quantise
 from sffl_snn.model.response import WINDOWS, Response
@@ -68,10 +68,14 @@ class Network(nn.Module, ABC):
         def chosen(*names: str) -> dict[str, Any]:
             return {name: of_block(getattr(settings, name), index) for name in names}
 
+        fan_in = of_block(settings.fan_in, index)
+        sources = draw_sources(
+            inputs, settings.groups(index), inputs if fan_in == "all" else fan_in
+        )
         if settings.blocks == "relu":
             last = index == len(settings.channels) - 1
             shape = chosen("kernel", "pool", "separable")
-            return ReluBlock(inputs, channels, mean_pooling=last, **shape)
+            return ReluBlock(inputs, channels, mean_pooling=last, sources=sources, **shape)
         noise = self.noise(index)
         block = (SpikingBlock if settings.blocks == "spiking" else RateBlock)(
             inputs,
@@ -80,6 +84,7 @@ class Network(nn.Module, ABC):
             phase=noise.phase,
             membrane=noise.membrane,
             kernel=self._kernel(index),
+            sources=sources,
             **chosen("pool", "separable", "gain", "offset", "leak"),
         )
         block.gain_gradient = of_block(self.recipe.learning.gain_gradient, index)

@@ -1,5 +1,6 @@
 """Every setting of a recipe, with its default and its limits."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -69,7 +70,9 @@ class InputSettings(Table):
 
 class NetworkSettings(Table):
     blocks: Literal["spiking", "rate", "relu"] = "spiking"
-    channels: PerBlock[Annotated[int, Field(ge=1, le=4096)]] = (32, 128, 256)
+    channels: PerBlock[Annotated[int, Field(ge=1, le=2**16)]] = (32, 128, 256)
+    group_size: PerBlock[Count | Literal["all"]] = ("all",)  # channels that learn together
+    fan_in: PerBlock[Count | Literal["all"]] = ("all",)  # input channels that a group sees
     kernel: PerBlock[Side] = (5, 3)
     separable: PerBlock[bool] = (False,)
     pool: PerBlock[Annotated[int, Field(ge=1, le=MAX_POOL)]] = (2,)
@@ -77,6 +80,21 @@ class NetworkSettings(Table):
     leak: PerBlock[Share] = (0.0,)
     gain: PerBlock[Annotated[float, Field(gt=0, le=8)]] = (0.4,)  # RMS drive, in thresholds
     offset: PerBlock[Annotated[float, Field(ge=-8, le=8)]] = (-0.2,)  # mean drive, in thresholds
+
+    def groups(self, block: int) -> int:
+        """How many equal groups come nearest to `group_size`."""
+        channels, size = self.channels[block], of_block(self.group_size, block)
+        if size == "all":
+            return 1
+        divisors = (each for each in range(1, channels + 1) if channels % each == 0)
+        return min(divisors, key=lambda groups: abs(math.log(channels / groups / size)))
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> "NetworkSettings":
+        for block in range(len(self.channels)):
+            if of_block(self.separable, block) and self.groups(block) > 1:
+                raise ValueError("network.separable needs network.group_size=all")
+        return self
 
 
 class NoiseSettings(Table):
@@ -185,6 +203,7 @@ class Recipe(Table):
         needs = {
             "network.blocks=spiking": network.blocks == "spiking",
             "network.separable=false": not any(network.separable),
+            "network.group_size=all": max(map(network.groups, range(len(network.channels)))) == 1,
             "learning.trials=2": learning.trials == 2,
             "learning.projection=full": set(learning.projection) <= {"full", "none"},
             "learning.steps of at most network.steps": (learning.steps or 1) <= network.steps,

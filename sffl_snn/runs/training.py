@@ -27,6 +27,8 @@ from sffl_snn.runs.periphery import Periphery
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.trainer import Trainer
 
+_WIRING = "weight", "sources"  # what a block takes over from the run that it starts from
+
 
 @torch.enable_grad()
 def train(
@@ -161,7 +163,10 @@ def _examples(recipe: Recipe, data: Data, encoder: Encoder) -> tuple[Examples, E
 
 
 def _copy_kernels(source: Run, network: Network) -> None:
-    theirs, ours = dict(source.network.named_parameters()), dict(network.named_parameters())
+    theirs, ours = (
+        {name: part for name, part in each.state_dict().items() if name.endswith(_WIRING)}
+        for each in (source.network, network)
+    )
     for name in ours.keys() | theirs.keys():
         given, needed = (
             f"{name} of shape {tuple(each[name].shape)}" if name in each else f"no {name}"
@@ -170,7 +175,7 @@ def _copy_kernels(source: Run, network: Network) -> None:
         if given != needed:
             raise UserError(
                 f"The run to start from has {given}, but the recipe needs {needed}. "
-                "Use the same network.channels, network.kernel and network.separable, and for "
-                "events the same input.delays."
+                "Use the same network.channels, network.kernel, network.separable, "
+                "network.group_size and network.fan_in, and for events the same input.delays."
             )
     network.load_state_dict(theirs, strict=False)

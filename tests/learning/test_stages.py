@@ -240,7 +240,7 @@ def test_rate_weights_carry_into_a_spiking_network():
 
 @pytest.mark.parametrize(
     ("setting", "expected"),
-    [("full", [8, 16]), (5, [5, 5]), ([6, 99], [6, 16]), ("none", [None, None])],
+    [("full", [None, None]), (5, [5, 5]), ([6, 99], [6, None]), ("none", [None, None])],
 )
 def test_projection_schemes(setting, expected):
     recipe = load_recipe("demo", TINY | {"learning.projection": setting})

@@ -24,7 +24,8 @@ def measure_blocks(run: Run, data: Data) -> Iterator[Reading]:
     """The level is the block's number."""
     seed, repeated = run.recipe.seed, run.with_settings(trials=_TRIALS)
     for block, counts in enumerate(repeated.counts(data.test.subset(_ED_IMAGES).images, seed=seed)):
-        terms = ed_terms(counts, block_projection(run.recipe, block))
+        group = counts[:, :, : counts.shape[2] // run.recipe.network.groups(block)]  # the first
+        terms = ed_terms(group, block_projection(run.recipe, block))
         values = {"ed_c": terms.ed_c, "ed_d": terms.ed_d, "ed_ratio": terms.ratio}
         yield Reading("dimensionality", block + 1, values)
 
