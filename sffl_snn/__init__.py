@@ -3,9 +3,12 @@
 Names are imported when first used, so that `sffl-snn --help` does not wait for torch.
 """
 
+import logging
 import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from sffl_chip.text import printable
 
 if TYPE_CHECKING:
     from sffl_chip.errors import UserError as UserError
@@ -56,3 +59,11 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _as_one_line(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+logging.getLogger("sffl_snn").addFilter(_as_one_line)

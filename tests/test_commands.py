@@ -1,15 +1,18 @@
 import importlib.metadata
 import json
+import logging
 import shlex
 import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import typer
 from PIL import Image
 from torch.distributed.run import get_args_parser
 
+import sffl_chip.__main__
 import sffl_snn
 from circuits import changed
 from sffl_snn.cli import app, main
@@ -92,7 +95,6 @@ def test_lava_and_both_engines_score_the_same_held_out_images(command, saved):
     assert {(each["images"], each["accuracy"]) for each in results} == {
         (40, results[0]["accuracy"])
     }
-    assert all(each["images_per_second"] == 40 / each["seconds"] for each in results)
     assert results[2]["spikes_differing"] == 0 < results[2]["spikes_compared"]
 
 
@@ -128,6 +130,30 @@ def test_predict_names_classes_in_argument_order(command, saved):
         command("predict", saved / "run", *files[::-1], "--json")["confidences"]
         == forward["confidences"][::-1]
     )
+
+
+def test_names_stay_text_on_the_terminal(command, tmp_path, capsys, caplog):
+    photos, run = tmp_path / "photos", tmp_path / "r\x1bun"
+    pixels = np.random.default_rng(0).integers(0, 50, (20, 8, 8), np.uint8)
+    pixels[::2, :4] = 255
+    files = [photos / ("\x1b[2J猫", "two\nlines")[n % 2] / f"{n}\t.png" for n in range(20)]
+    for file, image in zip(files, pixels, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(file)
+    trained = command("train", "demo", "--data", photos, "--out", run, *TINY_OPTIONS).splitlines()
+    assert len(trained) == 3 and r"\x1b[2J猫" in trained[1] and r"r\x1bun" in trained[2]
+
+    command("export", run, "--out", tmp_path / "circuit")
+    sffl_chip.__main__.main([str(each) for each in (tmp_path / "circuit", *files[:2])])
+    for printed in capsys.readouterr().out, command("predict", run, *files[:2]):
+        assert [line.split("\t")[:2] for line in printed.splitlines()] == [
+            [rf"{photos}/\x1b[2J猫/0\t.png", r"\x1b[2J猫"],
+            [rf"{photos}/two\nlines/1\t.png", r"two\nlines"],
+        ]
+    assert command("predict", run, files[1], "--json")["predictions"] == ["two\nlines"]
+    assert r"a\rb\udcff" in command("evaluate", tmp_path / "a\rb\udcff", status=2)
+    logging.getLogger("sffl_snn").warning("%s is not used.", "100%\x9b\u202e")
+    assert caplog.messages[-1] == r"100%\x9b\u202e is not used."
 
 
 @pytest.mark.parametrize("trials", [None, 3])

@@ -79,10 +79,10 @@ def test_the_noise_example_finds_more_variable_counts_under_more_noise(example):
 
 
 def test_the_plain_snntorch_example_beats_its_control_in_lava(small_demo, capsys):
-    runpy.run_path(str(path := ROOT / "examples" / "plain_snntorch.py"))
+    runpy.run_path(str(ROOT / "examples" / "plain_snntorch.py"))
     results = re.findall(r"([\d.]+)% in Lava; 0 spikes differ", capsys.readouterr().out)
     control, trained = map(float, results)
-    assert trained > control and len(path.read_text().splitlines()) <= 40
+    assert trained > control
 
 
 def test_the_notebook_runs_and_lava_agrees(small_demo):

@@ -10,6 +10,7 @@ from sffl_chip.circuit import load_circuit
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
 from sffl_chip.lava import LavaFailed, simulate
+from sffl_chip.text import printable
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -57,7 +58,7 @@ def _classify(options: argparse.Namespace) -> None:
         print(json.dumps(report))
     else:
         for path, prediction in zip(options.images, predictions, strict=True):
-            print(f"{path}\t{prediction}")
+            print(printable(path), printable(prediction), sep="\t")
 
 
 if __name__ == "__main__":

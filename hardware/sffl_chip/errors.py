@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sffl_chip.text import printable
+
 
 class UserError(ValueError):
     """Something that the user can mend. The message names the object, the value and the limit.
 
     Commands print it without a traceback and exit with 2.
     """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 @contextmanager

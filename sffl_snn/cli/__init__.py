@@ -8,6 +8,7 @@ import typer
 
 from sffl_chip.errors import UserError
 from sffl_chip.lava import LavaFailed
+from sffl_chip.text import printable
 from sffl_snn.cli import bench, deployment, runs, studies
 
 app = typer.Typer(
@@ -42,5 +43,5 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
     except PermissionError as error:
-        print(f"Error: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        print(f"Error: Cannot use {printable(error.filename)}: {error.strerror}.", file=sys.stderr)
         sys.exit(2)

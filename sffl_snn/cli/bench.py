@@ -9,9 +9,7 @@ from typer import Option
 
 from sffl_snn.cli import options
 
-_PARTS_HELP = (
-    "inference, training, memory, scaling; on a CPU limit, converted, lava, tutorial. Repeatable."
-)
+_PARTS = "inference, training, memory, scaling; on a CPU limit, converted, lava, tutorial."
 
 
 def bench(
@@ -19,7 +17,7 @@ def bench(
         list[str] | None,
         Option("--size", help="quick, paper for its widths, or events. Repeatable."),
     ] = None,
-    parts: Annotated[list[str] | None, Option("--part", help=_PARTS_HELP)] = None,
+    parts: Annotated[list[str] | None, Option("--part", help=f"{_PARTS} Repeatable.")] = None,
     without: Annotated[
         list[str] | None, Option(help="Leave out a contestant, named as in the report. Repeatable.")
     ] = None,
@@ -58,4 +56,4 @@ def bench(
         cpu_time=cpu_time,
         show=partial(print, file=sys.stderr if as_json else sys.stdout, flush=True),
     )
-    options.emit(as_json, report, f"\nFinished in {report['seconds']:.0f} s")
+    options.emit(as_json, report, "", f"Finished in {report['seconds']:.0f} s")

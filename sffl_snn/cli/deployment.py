@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 import sffl_snn
 from sffl_snn.cli import options
-from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_line, emit, verification_line
+from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_lines, emit, verification_lines
 
 
 def export(
@@ -54,8 +54,7 @@ def simulate(
         verify=verify,
         data_dir=data_dir,
     ).to_dict()
-    lines = [accuracy_line(figures), *([verification_line(figures)] if verify else [])]
-    emit(as_json, figures, "\n".join(lines))
+    emit(as_json, figures, *accuracy_lines(figures), *verification_lines(figures) if verify else [])
     if figures.get("first_difference"):
         raise Exit(1)
 
@@ -76,4 +75,4 @@ def inspect(
     chips = [LOIHI_1, LOIHI_2, *([load_chip(chip)] if chip else [])]
     circuit, activity = circuit_and_activity(network, data, limit, seed, data_dir)
     budget = estimate(circuit, chips, activity)
-    emit(as_json, budget.to_dict(), str(budget))
+    emit(as_json, budget.to_dict(), *str(budget).split("\n"))

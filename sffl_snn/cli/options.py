@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from sffl_chip.text import printable
+
 DATA_HELP = "sample, mnist, fashion-mnist, cifar10, cifar100, or a folder, .npz or CSV of your own."
 DEFAULT_DATA_DIR = Path("~/.cache/sffl-snn")
 
@@ -27,30 +29,32 @@ Device = Annotated[str, Option(help="cpu or cuda.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-def emit(as_json: bool, figures: dict[str, Any], text: str) -> None:
-    print(json.dumps(figures) if as_json else text)
+def emit(as_json: bool, figures: dict[str, Any], *lines: str | tuple[object, ...]) -> None:
+    """A line that is a tuple has tabs between its fields."""
+    rows = (line if isinstance(line, tuple) else [line] for line in lines)
+    print(json.dumps(figures) if as_json else "\n".join("\t".join(map(printable, r)) for r in rows))
 
 
-def accuracy_line(figures: dict[str, Any]) -> str:
+def accuracy_lines(figures: dict[str, Any]) -> list[str]:
     seen = figures["seen_in_training"]
     copies = f", of which {seen:,} are also training images" if seen else ""
     lowest = sorted(figures["recall"].items(), key=lambda entry: entry[1])[:3]
-    return (
+    return [
         f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images{copies} "
-        f"({figures['images_per_second']:,.1f} images/s)\n"
+        f"({figures['images_per_second']:,.1f} images/s)",
         f"Balanced accuracy {figures['balanced_accuracy']:.2%}; lowest recall: "
-        + ", ".join(f"{name} {recall:.1%}" for name, recall in lowest)
-    )
+        + ", ".join(f"{name} {recall:.1%}" for name, recall in lowest),
+    ]
 
 
 def noise_entry(warning: str | None) -> dict[str, str]:
     return {"noise_warning": warning} if warning else {}
 
 
-def verification_line(figures: dict[str, Any]) -> str:
+def verification_lines(figures: dict[str, Any]) -> list[str]:
     line = (
         f"Lava against the fused engine: {figures['spikes_differing']:,} of "
         f"{figures['spikes_compared']:,} spikes and {figures['scores_differing']:,} scores differ"
     )
     first = figures["first_difference"]
-    return f"{line}\nFirst difference: {first}" if first else line
+    return [line, f"First difference: {first}"] if first else [line]

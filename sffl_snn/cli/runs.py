@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 import sffl_snn
 from sffl_snn.cli import options
-from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_line, emit, verification_line
+from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_lines, emit, verification_lines
 
 
 def demo(
@@ -24,10 +24,10 @@ def demo(
         f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images; "
         f"{figures['untrained_accuracy']:.2%} with untrained blocks, and "
         f"{figures['no_noise_accuracy']:.2%} without noise",
-        figures.get("lava_missing") or verification_line(figures),
+        *([figures["lava_missing"]] if "lava_missing" in figures else verification_lines(figures)),
         f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s",
     ]
-    emit(as_json, figures, "\n".join(lines))
+    emit(as_json, figures, *lines)
     if figures.get("first_difference"):
         raise Exit(1)
 
@@ -83,7 +83,7 @@ def train(
             return
     figures = run.evaluate().to_dict()
     figures |= {"seconds": time.perf_counter() - started, "warnings": run.warnings}
-    emit(as_json, figures, f"{accuracy_line(figures)}\nSaved {out}, in {figures['seconds']:.0f} s")
+    emit(as_json, figures, *accuracy_lines(figures), f"Saved {out}, in {figures['seconds']:.0f} s")
 
 
 def evaluate(
@@ -111,14 +111,14 @@ def evaluate(
     split = first_images(loaded.test_images(data, data_dir), limit)
     curve = loaded.accuracy_over_time(split, seed=seed).tolist() if over_time else []
     figures = loaded.evaluate(split, seed=seed).to_dict()
-    lines = [accuracy_line(figures)]
+    lines = accuracy_lines(figures)
     if curve:
         window = loaded.trained.encoder.time_window
         figures |= {"accuracy_over_time": curve, "time_window": window}
         for frames, accuracy in enumerate(curve, 1):
             elapsed = f" (t = {frames * window:,g})" if window else ""
             lines.append(f"After {frames} frame(s){elapsed}: {accuracy:.2%}")
-    emit(as_json, figures, "\n".join(lines))
+    emit(as_json, figures, *lines)
 
 
 def predict(
@@ -148,4 +148,4 @@ def predict(
         "images_per_second": len(predictions) / seconds,
     } | options.noise_entry(warning)
     rows = zip(images, predictions, strict=True)
-    emit(as_json, figures, "\n".join(f"{path}\t{name}\t{sure:.3f}" for path, (name, sure) in rows))
+    emit(as_json, figures, *((path, name, f"{sure:.3f}") for path, (name, sure) in rows))

@@ -64,7 +64,7 @@ def study(
         device=device,
         data_dir=data_dir,
     )
-    emit(as_json, result.to_dict(), f"{result}\nSaved the tables and figures in {out}")
+    emit(as_json, result.to_dict(), *str(result).split("\n"), f"Saved tables and figures in {out}")
 
 
 def report(

@@ -23,7 +23,7 @@ def require_lava() -> None:
     if version != LAVA_VERSION:
         state = f"{version} is installed" if version else "it is not installed"
         raise LavaMissing(
-            f"This needs Lava {LAVA_VERSION}, but {state}. Install it with:\n  {install_command()}"
+            f"This needs Lava {LAVA_VERSION}, but {state}. Install it with: {install_command()}"
         )
 
 
