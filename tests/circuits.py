@@ -118,7 +118,7 @@ def random_parts(seed, *, stock=False, widths=None):
     shape = (int(rng.integers(1, 4)), *rng.integers(5, 12, 2).tolist())
     taken = [Spikes(shape), Graded(shape, 127), Spikes(shape), Graded(shape, 90, False)][seed % 4]
     encoder = Encoder(
-        (int(rng.choice([1, 2, 4])), *shape),
+        InputFormat.of((int(rng.choice([1, 2, 4])), *shape)),
         np.full(shape[0], 128 * taken.signed, np.uint8),
         np.eye(shape[0], dtype=np.int16)[..., None, None],
         1.0 if taken.signed else taken.limit / 255,

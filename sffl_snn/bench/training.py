@@ -59,7 +59,10 @@ class BpttNetwork(SpikingNetwork):
             self._stacks = {depth: self.peer(self.layers()[:depth], drives=drives).to(device)}
         for index, block in enumerate(self.blocks):
             block.requires_grad_(index in (learners or ()))
-        return self._stacks[depth](torch.tensor(inputs, device=device), steps or self.steps, trials)
+        shown = torch.tensor(inputs, device=device).flatten(0, -5)
+        repeats = 1 if inputs.ndim == 6 else trials  # each trial has its own inputs, or none has
+        counts = self._stacks[depth](shown, steps or self.steps, repeats)
+        return [each.flatten(0, 1).unflatten(0, (trials, -1)) for each in counts]
 
 
 def make_stages(workload: Workload, learner: str, settings: dict[str, int]) -> list[BlockStage]:
@@ -73,7 +76,7 @@ def make_stages(workload: Workload, learner: str, settings: dict[str, int]) -> l
     network: Network = BpttNetwork(*parts, PEERS[name]) if name in PEERS else SpikingNetwork(*parts)
     network.load_state_dict(run.network.state_dict())
     split = workload.images(recipe.learning.batch)
-    examples = Examples(workload.circuit.encoder(split.images), split.labels, len(run.classes))
+    examples = Examples(split.images, split.labels, len(run.classes), workload.circuit.encoder)
     return [BlockStage(network, examples, index) for index in range(len(network.blocks))]
 
 

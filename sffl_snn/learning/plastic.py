@@ -103,7 +103,7 @@ class PlasticStage(Stage):
 
     def _untrained(self) -> list[PlasticLayer]:
         layers, seed = self.network.layers(), derive(self.recipe.seed, "setpoints")
-        inputs, _ = self.draw("setpoints", 0, _SETPOINT_IMAGES)
+        inputs, _ = self.draw("setpoints", 0, _SETPOINT_IMAGES, trials=1)
         usual = mean_activity(layers, inputs, self.network.steps, seed, self.record)
         chain = []
         for index, (layer, (rates, _)) in enumerate(zip(layers, usual, strict=True)):
@@ -118,12 +118,12 @@ class PlasticStage(Stage):
         return Rule(
             updates=self.length,
             batch=self.size,
-            steps=compared_steps(self.network, index, self.examples.inputs.shape[1]),
+            steps=compared_steps(self.network, index, self.examples.images.shape[1]),
             rate=of_block(learning.rate, index) / _KERNEL_SPREAD,
             alpha=of_block(learning.alpha, index),
             lateral=learning.lateral,
         )
 
     def _batch(self, number: int) -> Batch:
-        inputs, _ = self.draw(self.name, number, self.size)
+        inputs, _ = self.draw(self.name, number, self.size, trials=1)
         return inputs, derive(self.recipe.seed, self.name, "noise", number)

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
 from sffl_chip.circuit import Encoder, Events
-from sffl_chip.circuit.encoding import INPUT_LIMIT, KNEE
+from sffl_chip.circuit.encoding import INPUT_LIMIT, KNEE, Look
 from sffl_chip.circuit.ranges import EVENT_LIMIT
 from sffl_chip.input_format import InputFormat
 from sffl_snn.model.events import Timing
@@ -18,6 +18,7 @@ _SAMPLE_PIXELS = 2**22
 _PATCHES = 50_000
 _KERNEL_PEAK = 2**12
 _LOST_POWER = 0.1
+_SHIFTS = (0, 0), (1, 1), (-1, 1), (0, -1), (1, 0), (-1, 0), (0, 1), (-1, -1)
 _DELAYS_IN_A_RECORDING = 16  # so many span one of the median length, unless its frames are fewer
 
 
@@ -38,8 +39,11 @@ def fit_encoder(
         centred = sample.reshape(-1, *sample.shape[2:]) - mean.astype(np.float32)[:, None, None]
         kernel = _zca_kernel(centred / (centred.std() or 1), settings, rng)
     kernel = np.rint(kernel * _KERNEL_PEAK / np.abs(kernel).max()).astype(np.int16)
-    encoder = Encoder(taken, mean, kernel, 1.0)
-    values = encoder.filter(sample)
+    encoder = Encoder(taken, mean, kernel, 1.0, looks=_looks(settings))
+    if share := settings.contrast_control:  # at the usual contrast, that share of the divisor
+        usual = float(abs(encoder.filter(sample)).sum((2, 3, 4)).mean()) or 1
+        encoder = replace(encoder, damping=share / (1 - share) / usual)
+    values = encoder.levels(sample)
     scale = settings.levels / _spread(values)
     return replace(encoder, scale=scale, tail=_tail(abs(values) * scale, settings.levels))
 
@@ -57,6 +61,18 @@ def fit_timing(images: np.ndarray, encoder: Encoder, recipe: Recipe) -> Timing:
     mass = events.sum(0) + 1e-9
     owners = ((mass.cumsum() - mass / 2) / mass.sum() * count).astype(int).clip(max=count - 1)
     return Timing(taken, frames, tuple(np.unique(owners, return_index=True)[1].tolist()))
+
+
+def pixel_spread(images: np.ndarray) -> float:
+    """The standard deviation of the pixels around their channel's mean."""
+    return float(_sample(images, np.random.default_rng(0)).var((0, 1, 3, 4), "f4").mean() ** 0.5)
+
+
+def _looks(settings: InputSettings) -> tuple[Look, ...]:
+    """The image as it is, and then only as the readout's views showed it."""
+    shifts = _SHIFTS if settings.shift else ((0, 0),) * 2
+    looks = tuple((*shift, settings.flip and n % 2 == 1) for n, shift in enumerate(shifts))
+    return looks if settings.shift or settings.flip else ()
 
 
 def _sample(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:

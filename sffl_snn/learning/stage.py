@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sffl_chip.circuit import Encoder
 from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
-from sffl_snn.learning.preparation import augment, draw_batch
+from sffl_snn.learning.preparation import augment, draw_batch, pixel_spread
+from sffl_snn.learning.sensor import with_camera_changes, with_pixel_noise
 from sffl_snn.model.events import EventNetwork
 from sffl_snn.model.network import Network
 from sffl_snn.recipes.schema import of_block
@@ -25,12 +27,17 @@ _CALIBRATION_IMAGES = 256
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    inputs: np.ndarray  # encoded: int8 [image, frame, channel, y, x]
+    images: np.ndarray  # uint8 [image, frame, channel, y, x]
     labels: np.ndarray  # [image]
     classes: int
+    encoder: Encoder
 
     def __len__(self) -> int:
-        return len(self.inputs)
+        return len(self.images)
+
+    @cached_property
+    def spread(self) -> float:
+        return pixel_spread(self.images)
 
 
 class Stage:
@@ -109,17 +116,38 @@ class Stage:
         ]
 
     def draw(
-        self, purpose: str, number: int, size: int, augmented: bool = True
+        self, purpose: str, number: int, size: int, augmented: bool = True, trials: int = 0
     ) -> tuple[np.ndarray, Tensor]:
-        """This rank's inputs and example indices for a batch, with fresh augmentation."""
-        seed, examples = self.recipe.seed, self.examples
+        """This rank's encoded inputs and example indices for a batch, with fresh augmentation.
+
+        That includes a camera's changes, or else the sensor's noise for so many `trials`. Where
+        this makes the trials differ, the inputs are [trial, image, ...].
+        """
+        seed, examples, settings = self.recipe.seed, self.examples, self.recipe.input
         chosen, flips = draw_batch(len(examples), size, number, seed, purpose)
-        inputs = examples.inputs[chosen]
+        readings = [examples.images[chosen]]
         if augmented:
-            rng = generator(seed, purpose, "augment", number)
-            inputs = augment(inputs, self.recipe.input, rng, flips)
-        chosen = ranks.share(chosen)
-        return ranks.share(inputs), torch.as_tensor(chosen, device=self.network.engine.device)
+            readings = self._sensed(readings[0], trials, generator(seed, purpose, "sensor", number))
+        inputs = []
+        for encoded in map(examples.encoder, readings):
+            rng = generator(seed, purpose, "augment", number)  # the same for all trials
+            shown = augment(encoded, settings, rng, flips) if augmented else encoded
+            inputs.append(ranks.share(shown))
+        indices = torch.as_tensor(ranks.share(chosen), device=self.network.engine.device)
+        return inputs[0] if len(inputs) == 1 else np.stack(inputs), indices
+
+    def _sensed(
+        self, images: np.ndarray, trials: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """The images as the sensor gives them in each trial, or once for all."""
+        examples, noise, camera = self.examples, self.recipe.noise, self.recipe.input.camera
+        level, pictures = noise.scale * noise.sensor, examples.encoder.format.kind == "images"
+        if pictures and trials and level:
+            readings = range(1 if noise.sensor_shared else trials)
+            return [with_pixel_noise(images, level * examples.spread, rng) for _ in readings]
+        if pictures and not trials and camera:
+            return [with_camera_changes(images, camera, examples.spread, rng)]
+        return [images]
 
     def batch(
         self,
@@ -132,13 +160,13 @@ class Stage:
         steps: int | None = None,
     ) -> tuple[list[Tensor], Tensor]:
         """The counts of such a batch up to the `learners`, under fresh noise."""
-        inputs, chosen = self.draw(purpose, number, size, augmented)
+        inputs, chosen = self.draw(purpose, number, size, augmented, trials)
         seed = derive(self.recipe.seed, purpose, "noise", number)
         video = not isinstance(self.network, EventNetwork)  # which chooses its own steps
-        if video and steps and (spare := inputs.shape[1] - steps) > 0:  # show a random run
+        if video and steps and (spare := inputs.shape[-4] - steps) > 0:  # show a random run
             first = np.random.default_rng(seed).integers(spare + 1, size=len(self.examples))
             frames = first[chosen.cpu(), None] + np.arange(steps)
-            inputs = inputs[np.arange(len(inputs))[:, None], frames]
+            inputs = inputs[..., np.arange(len(frames))[:, None], frames, :, :, :]
         counts = self.network.counts(
             inputs, trials=trials, seed=seed, learners=learners, steps=steps
         )

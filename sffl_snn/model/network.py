@@ -48,7 +48,7 @@ class Network(nn.Module, ABC):
         steps: int | None = None,
         noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
-        """Each block's counts [trial, image, channel, y, x] for encoded images.
+        """Each block's counts [trial, image, channel, y, x] for encoded images, or each trial's.
 
         With `learners`, the pass ends after those blocks. They update their statistics, and
         their counts carry gradients to them and to no other block. `steps` and `noise` replace
@@ -102,8 +102,13 @@ class Network(nn.Module, ABC):
         It has one trial if all are the same.
         """
         levels = self.noise(0, noise).rounded(0)
-        windows = windows if levels.quantum or levels.dropout else windows[:1]
-        shown = presented_inputs(levels, inputs, windows, steps)
+        if inputs.ndim == 6:
+            flat = inputs.reshape(-1, *inputs.shape[2:])
+            shown = presented_inputs(levels, flat, windows.reshape(1, -1), steps)
+            shown = shown.reshape(*windows.shape, *shown.shape[2:])
+        else:
+            windows = windows if levels.quantum or levels.dropout else windows[:1]
+            shown = presented_inputs(levels, inputs, windows, steps)
         return torch.tensor(shown, device=self.engine.device).float().mean(2)
 
 
@@ -143,10 +148,18 @@ class SpikingNetwork(Network):
     ) -> list[Tensor]:
         steps, depth = steps or self.steps, learners.stop if learners else len(self.blocks)
         layers = [self.layer(index, noise) for index in range(depth)]
-        counts = self.engine.run(layers, inputs, steps=steps, trials=trials, seed=seed).counts
+        keys = _keys(inputs, seed, trials)
+        if inputs.ndim == 6:
+            flat, run = inputs.reshape(-1, *inputs.shape[2:]), self.engine.run
+            counts = run(
+                layers, flat, steps=steps, trials=1, seed=0, keys=keys.reshape(1, -1)
+            ).counts
+            counts = [each[0].unflatten(0, keys.shape) for each in counts]
+        else:
+            counts = self.engine.run(layers, inputs, steps=steps, trials=trials, seed=seed).counts
         for index in learners or ():
             if index == 0:
-                rates = self._shown(inputs, window_keys(inputs, seed, trials), steps, noise)
+                rates = self._shown(inputs, keys, steps, noise)
             else:
                 rates = counts[index - 1] / steps
             if not self.recipe.learning.per_trial:
@@ -171,7 +184,7 @@ class RateNetwork(Network):
         steps: int | None = None,
         noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
-        steps, windows, counts = steps or self.steps, window_keys(inputs, seed, trials), []
+        steps, windows, counts = steps or self.steps, _keys(inputs, seed, trials), []
         signal = self._shown(inputs, windows, steps, noise).expand(trials, -1, -1, -1, -1)
         signal = signal.flatten(0, 1)
         for index, block in enumerate(self.blocks[: learners.stop if learners else None]):
@@ -187,6 +200,10 @@ class RateNetwork(Network):
             block.eval()
             counts.append(signal.unflatten(0, (trials, -1)) * steps)
         return counts
+
+
+def _keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
+    return window_keys(inputs[0] if inputs.ndim == 6 else inputs, seed, trials)
 
 
 def _draws(windows: np.ndarray, block: int, shape: tuple[int, ...], device: torch.device) -> Tensor:

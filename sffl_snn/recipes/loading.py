@@ -54,7 +54,12 @@ def load_recipe(
         alike = case.colour in (None, colour) and case.axes in (None, axes)
         if alike and classes >= case.min_classes:
             values.update(flatten(case.set))
-    values.update(flatten(settings or {}))
+    for key, value in flatten(settings or {}):
+        values[key] = value
+        values.pop(f"quiet.{key}", None)  # what is asked for holds with and without noise
+    if values.get("noise.scale") == 0:
+        for key in [key for key in values if key.startswith("quiet.") and key in KEYS]:
+            values[key.removeprefix("quiet.")] = values.pop(key)
     try:
         return Recipe.model_validate(_nest(values))
     except ValidationError as error:

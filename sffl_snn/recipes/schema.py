@@ -55,6 +55,8 @@ class InputSettings(Table):
     whitening_size: Side = 1  # of the ZCA filter; 1 only centres and scales
     whitening_floor: Annotated[float, Field(gt=0)] = 0.1  # added to the eigenvalues
     levels: Annotated[float, Field(gt=0, le=31)] = 8  # integer levels in a standard deviation
+    contrast_control: Annotated[float, Field(ge=0, lt=1)] = 0.0  # how far it is evened out
+    camera: Share = 0.0  # augmentation: of the readout's images, with noise, blur or JPEG
     shift: Annotated[int, Field(ge=0, le=64)] = 0  # augmentation: pixels each way
     flip: bool = False  # augmentation: mirror left and right
     kind: Kind | None = None  # where the data cannot say; the rest are for events
@@ -108,6 +110,13 @@ class NoiseSettings(Table):
     failure: PerBlock[Share] = (0.0,)  # chance that a spike releases nothing
     input: Amount = 0.0  # size of one stochastic input spike, in standard deviations
     dropout: Share = 0.0  # chance that an input is zero for a whole trial
+
+
+class TrainingNoiseSettings(NoiseSettings):
+    """The sensor's noise is added only while the blocks learn: a test image has its own."""
+
+    sensor: Level = 0.0  # standard deviation, in those of the training pixels
+    sensor_shared: bool = False  # all trials get the same, which makes it mere augmentation
 
 
 class MismatchSettings(Table):
@@ -172,8 +181,16 @@ class ReadoutSettings(Table):
 class TestSettings(Table):
     trials: Trials = 1
     steps: Steps | None = None  # by default the network's
+    looks: bool = True  # trials are shifted and mirrored, if the training images were
     noise: NoiseSettings = NoiseSettings()  # only the keys that are set replace the training noise
     mismatch: MismatchSettings = MismatchSettings()
+
+
+class QuietSettings(Table):
+    """Tuned for `noise.scale=0`, where the keys that are set replace the recipe's."""
+
+    network: NetworkSettings = NetworkSettings()
+    learning: LearningSettings = LearningSettings()
 
 
 class Recipe(Table):
@@ -181,10 +198,11 @@ class Recipe(Table):
     images: Count | None = None  # use only this many training images
     input: InputSettings = InputSettings()
     network: NetworkSettings = NetworkSettings()
-    noise: NoiseSettings = NoiseSettings()
+    noise: TrainingNoiseSettings = TrainingNoiseSettings()
     learning: LearningSettings = LearningSettings()
     readout: ReadoutSettings = ReadoutSettings()
     test: TestSettings = TestSettings()
+    quiet: QuietSettings = QuietSettings()
 
     @model_validator(mode="after")
     def _check_blocks(self) -> "Recipe":
@@ -215,12 +233,14 @@ class Recipe(Table):
 
     @property
     def test_noise(self) -> NoiseSettings:
-        return self.noise.model_copy(update=self.test.noise.model_dump(exclude_unset=True))
+        inherited = self.noise.model_dump(include=set(NoiseSettings.model_fields))
+        return NoiseSettings(**inherited | self.test.noise.model_dump(exclude_unset=True))
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting, so that it means the same when defaults change."""
         tables = self.model_dump(mode="json", exclude_none=True)
         tables["test"]["noise"] = self.test.noise.model_dump(mode="json", exclude_unset=True)
+        tables["quiet"] = self.quiet.model_dump(mode="json", exclude_unset=True)
         return tables
 
     def to_settings(self) -> dict[str, Any]:

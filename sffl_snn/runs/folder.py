@@ -69,7 +69,7 @@ def recipe_of(header: Mapping[str, Any]) -> Recipe:
 def fitted_noise(header: Mapping[str, Any]) -> NoiseSettings:
     """That under which a run's readout was fitted."""
     stated = header.get("fitted_noise")
-    return NoiseSettings(**stated) if stated else recipe_of(header).noise
+    return NoiseSettings(**stated) if stated else Recipe(noise=recipe_of(header).noise).test_noise
 
 
 def as_run(saved: Saved, engine: Engine) -> Run:

@@ -152,14 +152,14 @@ def _check_inputs_survive(out: Path, recipe: RecipeSource, start: Run | str | Pa
 
 def _examples(recipe: Recipe, data: Data, encoder: Encoder) -> tuple[Examples, Examples]:
     """All the training images, and those whose labels may be used."""
-    inputs, labels, classes = encoder(data.train.images), data.train.labels, len(data.classes)
+    images, labels, classes = data.train.images, data.train.labels, len(data.classes)
     known = np.flatnonzero(labels != UNLABELLED)
     if recipe.readout.labels is not None:
         known = known[stratified_sample(labels[known], recipe.readout.labels, recipe.seed)]
-    everything = Examples(inputs, labels, classes)
+    everything = Examples(images, labels, classes, encoder)
     if len(known) == len(labels):
         return everything, everything
-    return everything, Examples(inputs[known], labels[known], classes)
+    return everything, Examples(images[known], labels[known], classes, encoder)
 
 
 def _copy_kernels(source: Run, network: Network) -> None:

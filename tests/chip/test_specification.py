@@ -44,10 +44,12 @@ def encode(settings, mean, kernel, p):
     if kernel.size:
         r, (height, width) = kernel.shape[-1] // 2, p.shape[2:]
         p = np.pad(p - mean[:, None, None], [(0, 0), (0, 0), (r, r), (r, r)], "symmetric")
-        level = settings["scale"] * sum(
+        f = sum(
             np.einsum("oc,fcyx->foyx", kernel[:, :, i, j], p[..., i : i + height, j : j + width])
             for i, j in np.ndindex(kernel.shape[2:])
         )
+        contrast = abs(f).sum((1, 2, 3), keepdims=True)
+        level = f * (settings["scale"] / (1 + settings.get("damping", 0) * contrast))
     near, limit = level.clip(-16, 16), settings["limit"]
     return np.round(near + (level - near) * settings["tail"]).clip(-limit, limit).astype(int)
 
@@ -160,7 +162,7 @@ def test_the_page_gives_our_exact_scores(kind, seed, tmp_path):
     if kind == "random_circuit":
         channels = circuit.encoder.shape[1]
         kernel = np.random.default_rng(seed).integers(-9, 10, (channels, channels, 5, 5), np.int16)
-        encoder = replace(circuit.encoder, kernel=kernel, scale=0.005, tail=0.5)
+        encoder = replace(circuit.encoder, kernel=kernel, scale=0.02, tail=0.5, damping=1e-5)
         circuit = replace(circuit, encoder=encoder)
     make = circuits.random_recordings if "event" in kind else circuits.random_images
     images = make(circuit, 2)[1:]

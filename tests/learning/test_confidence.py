@@ -68,7 +68,7 @@ def test_one_labelled_image_of_each_class_trains_and_changes_no_answer():
 )
 def test_only_a_readout_that_can_spare_the_held_images_does_without_a_twin(sizes, twin):
     labels, readout = np.repeat([0, 1], sizes), torch.nn.Linear(1, 1)
-    assert (make_judge(readout, Examples(labels, labels, 2), 0) is not readout) == twin
+    assert (make_judge(readout, Examples(labels, labels, 2, None), 0) is not readout) == twin
 
 
 def test_without_a_twin_memorised_labels_give_no_confidence_either(monkeypatch):

@@ -90,6 +90,28 @@ def test_whitening_decorrelates_neighbouring_pixels():
     assert abs(neighbours(InputSettings(whitening_size=9, whitening_floor=1e-4))) < 0.15
 
 
+def test_contrast_control_evens_out_each_image_alone():
+    images = np.random.default_rng(0).normal(128, 30, (50, 1, 3, 16, 16)).astype(np.uint8)
+    pale = (images[:1] // 2 + 64).astype(np.uint8)
+    for share, kept in [(0, 0.5), (0.5, 2 / 3), (0.9, 10 / 11)]:
+        encoder = fit_encoder(images, InputSettings(contrast_control=share))
+        assert encoder(pale).std() / encoder(images[:1]).std() == pytest.approx(kept, rel=0.03)
+        assert encoder(images).std() == pytest.approx(8, rel=0.03)
+        assert np.array_equal(encoder(images)[7], encoder(images[7:8])[0])
+
+
+@pytest.mark.parametrize(("shift", "flip", "places"), [(0, 0, 1), (0, 1, 2), (2, 0, 8), (2, 1, 8)])
+def test_looks_are_a_pixel_apart_and_mirrored_only_if_asked(shift, flip, places):
+    images = np.zeros((1, 1, 1, 9, 9), np.uint8)
+    images[..., 4, 2] = 255
+    encoder = fit_encoder(images, InputSettings(shift=shift, flip=flip))
+    looks = encoder.by_trial(images, 8)
+    y, x = np.argwhere(looks > 0)[:, 4:].T
+    assert np.array_equal(looks[0], encoder(images)) and len(set(zip(y, x, strict=True))) == places
+    assert abs(y - 4).max() == abs(np.minimum(x, 8 - x) - 2).max() == min(shift, 1)
+    assert (x > 4).mean() == flip / 2
+
+
 def test_augmentation_shifts_and_flips():
     inputs = np.zeros((500, 1, 1, 9, 9), np.int8)
     inputs[..., 4, 2] = 1

@@ -31,8 +31,8 @@ def test_no_gradient_and_no_change_reaches_another_block(kind):
     recipe = load_recipe("demo", TINY | {"network.blocks": kind, "network.channels": [8, 8, 8]})
     split = tiny_data().train
     network = make_network(recipe, (1, 28, 28), make_engine())
-    inputs = fit_encoder(split.images, recipe.input)(split.images)
-    stages = [BlockStage(network, Examples(inputs, split.labels, 10), index) for index in range(2)]
+    examples = Examples(split.images, split.labels, 10, fit_encoder(split.images, recipe.input))
+    stages = [BlockStage(network, examples, index) for index in range(2)]
     for stage in stages:
         stage.begin()
     before = {name: tensor.clone() for name, tensor in network.state_dict().items()}

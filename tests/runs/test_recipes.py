@@ -43,6 +43,21 @@ def test_test_noise_follows_the_training_noise_but_for_the_keys_set():
     assert (noise.membrane, noise.phase) == ((0.3,), (0,))
 
 
+def test_without_noise_the_quiet_table_replaces_all_but_what_is_asked_for(tmp_path):
+    file, off = tmp_path / "r.toml", {"noise.scale": 0}
+    file.write_text("[quiet]\nnetwork.offset = 0.5\nlearning.rate = 0.25")
+
+    def tuned(recipe):
+        return recipe.network.offset + recipe.learning.rate
+
+    assert tuned(load_recipe(file)) == tuned(load_recipe(file, {"test.noise.scale": 0}))
+    assert tuned(load_recipe(file)) == (-0.2, 0.02)
+    assert tuned(load_recipe(file, off)) == (0.5, 0.25)
+    file.write_text(recipe_text(load_recipe(file, {"network.offset": -1})))  # as a run saves it
+    assert tuned(load_recipe(file, off)) == (-1, 0.25)
+    assert tuned(load_recipe(load_recipe(file, off | {"learning.rate": 1}))) == (-1, 1)
+
+
 def test_values_are_toml_or_bare_words():
     assignments = ["a=1", "b = [1, 2]", "c=mean", "d=true", 'e="x=y"']
     assert parse_settings(assignments) == {"a": 1, "b": [1, 2], "c": "mean", "d": True, "e": "x=y"}
@@ -65,6 +80,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
         ({"learning.projection": "all"}, "learning.projection cannot be 'all'"),
         ({"network.blocks": "rate", "noise.failure": 0.1}, "noise.failure needs spiking blocks"),
         ({"learning.group_by_label": True}, "needs the paper's loss, learning.rule=ed"),
+        ({"test.noise.sensor": 0.1}, "no setting test.noise.sensor"),
         ({"noise.scale": 100}, "noise of block 1 can reach"),
         ({"network.channels": 4096, "learning.batch": 4096, "learning.trials": 1024}, "GB"),
     ],

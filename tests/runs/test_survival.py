@@ -206,7 +206,7 @@ def test_a_run_of_format_1_reads_images_as_it_did():
     run = sffl_snn.load(FIXTURES / "format-1" / "run")
     twelve_bits = tiny_data().test.images[:5].astype(np.uint16) * 16
     assert run.predict(twelve_bits) == run.predict(np.rint(twelve_bits / 257).astype(np.uint8))
-    assert run.fitted_noise == run.recipe.noise
+    assert run.fitted_noise == run.recipe.test_noise
 
 
 @pytest.mark.parametrize("read", [sffl_snn.load, sffl_snn.load_data, load_circuit, load_recipe])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,18 @@ from sffl_chip.input_format import ImageShape, InputFormat
 INPUT_LIMIT = 31
 KNEE = 16  # levels past this grow by `Encoder.tail` times as much
 _PIXELS_AT_ONCE = 2**19
+_NUMBERS = "scale", "limit", "tail", "damping"
+
+Look = tuple[int, int, bool]  # a shift in y and in x, and then whether to mirror left and right
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Centres, whitens and rounds: clip(round((kernel ⋆ (pixels − mean)) · scale), ±limit).
+    """Centres and whitens an image, evens out its contrast, and rounds it to ±limit.
 
-    The filter is integer, so the result is the same on every machine and at every batch size.
-    Without a filter it is min(ceil(counts · scale), limit): events stay sparse, and none vanishes.
+    The filter and the contrast are integers, so the result is the same on every machine and at
+    every batch size. Without a filter it is min(ceil(counts · scale), limit): events stay sparse,
+    and none vanishes.
     """
 
     format: InputFormat  # how files and arrays become the bytes that it takes
@@ -28,6 +33,8 @@ class Encoder:
     scale: float
     limit: int = INPUT_LIMIT  # at most 127
     tail: float = 1.0  # below 1 where rare, strong values would otherwise all clip
+    damping: float = 0.0  # how fast a frame's gain falls as its contrast grows
+    looks: tuple[Look, ...] = ()  # trials take these in turn
 
     @classmethod
     def of_events(cls, taken: InputFormat, scale: float, limit: int) -> "Encoder":
@@ -52,6 +59,19 @@ class Encoder:
             )
         return self.encode(images)
 
+    def by_trial(self, images: np.ndarray, trials: int) -> np.ndarray:
+        """Each trial's look at the inputs: [trial, image, ...], or [1, image, ...] for all."""
+        inputs = self(images)
+        if not self.looks:
+            return inputs[None]
+        reach, (height, width) = int(np.abs(self.looks).max()), self.shape[2:]
+        padded = np.pad(inputs, [(0, 0)] * 3 + [(reach, reach)] * 2, mode="symmetric")
+        shown = np.empty((trials, *inputs.shape), np.int8)
+        for trial, (y, x, mirrored) in zip(shown, cycle(self.looks)):
+            crop = padded[..., reach + y :, reach + x :][..., :height, :width]
+            trial[:] = crop[..., ::-1] if mirrored else crop
+        return shown
+
     def encode(self, images: np.ndarray) -> np.ndarray:
         """The same for any number of frames, unchecked."""
         if self._changes_nothing:
@@ -60,9 +80,7 @@ class Encoder:
         chunk = max(1, _PIXELS_AT_ONCE // int(np.prod(self.shape)))
         for start in range(0, len(images), chunk):
             part = images[start : start + chunk]
-            levels = (
-                self.filter(part) * self.scale if self.kernel.size else np.ceil(part * self.scale)
-            )
+            levels = self.levels(part) if self.kernel.size else np.ceil(part * self.scale)
             if self.tail != 1:
                 near = levels.clip(-KNEE, KNEE)
                 levels = near + (levels - near) * self.tail
@@ -72,7 +90,13 @@ class Encoder:
     @cached_property
     def _changes_nothing(self) -> bool:
         identity = np.array_equal(self.kernel, np.eye(len(self.mean))[..., None, None])
-        return identity and self.scale == self.tail == 1 and not self.mean.any()
+        return identity and self.scale == self.tail == 1 and not (self.mean.any() or self.damping)
+
+    def levels(self, images: np.ndarray) -> np.ndarray:
+        """The filtered pixels times each frame's gain, before any rounding or clipping."""
+        values = self.filter(images)
+        contrast = abs(values).sum((2, 3, 4), np.int64, keepdims=True) if self.damping else 0
+        return values * (self.scale / (1 + self.damping * contrast))
 
     def filter(self, images: np.ndarray) -> np.ndarray:
         """The centred and whitened pixels before scaling: whole numbers in float64."""
@@ -89,13 +113,14 @@ class Encoder:
 
     def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Its entry in a file's header, and its arrays."""
-        header = self.format.pack() | {"scale": self.scale, "limit": self.limit, "tail": self.tail}
+        header = self.format.pack() | {key: getattr(self, key) for key in (*_NUMBERS, "looks")}
         return header, {"encoder.mean": self.mean, "encoder.kernel": self.kernel}
 
     @classmethod
     def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoder":
         """From what `pack` gave, in any format. `arrays` may hold others."""
         mean, kernel = arrays["encoder.mean"], arrays["encoder.kernel"]
-        own = {key: header[key] for key in ("scale", "limit", "tail") if key in header}
+        own = {key: header[key] for key in _NUMBERS if key in header}
+        own["looks"] = tuple(map(tuple, header.get("looks", ())))
         taken = InputFormat.unpack({key: header[key] for key in header if key not in own})
         return cls(taken, mean, kernel, **own)
