@@ -25,7 +25,7 @@ from sffl_chip.circuit import (
 )
 from sffl_chip.circuit.network import CERTAIN, DEAD
 from sffl_chip.circuit.ranges import BIAS_LIMIT, CURRENT_LIMIT, peak_current
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 
 reference_trace = partial(execute, trials=1, record=True)
 
@@ -118,7 +118,7 @@ def random_parts(seed, *, stock=False, widths=None):
     shape = (int(rng.integers(1, 4)), *rng.integers(5, 12, 2).tolist())
     taken = [Spikes(shape), Graded(shape, 127), Spikes(shape), Graded(shape, 90, False)][seed % 4]
     encoder = Encoder(
-        InputFormat.of((int(rng.choice([1, 2, 4])), *shape)),
+        InputFormat((int(rng.choice([1, 2, 4])), *shape)),
         np.full(shape[0], 128 * taken.signed, np.uint8),
         np.eye(shape[0], dtype=np.int16)[..., None, None],
         1.0 if taken.signed else taken.limit / 255,

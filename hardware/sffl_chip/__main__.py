@@ -3,9 +3,6 @@
 import argparse
 import json
 
-import numpy as np
-
-from sffl_chip import events
 from sffl_chip.circuit import load_circuit
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
@@ -18,7 +15,9 @@ def main(argv: list[str] | None = None) -> None:
         "python -m sffl_chip", description="Classify image files in Lava, without torch."
     )
     parser.add_argument("file", metavar="FILE", help="a circuit, from `sffl-snn export`")
-    parser.add_argument("images", metavar="IMAGE", nargs="+", help="or a recording, as .npy")
+    parser.add_argument(
+        "images", metavar="IMAGE", nargs="+", help="or a recording of events or sound"
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the noise (default: 0)")
     parser.add_argument("--trials", type=int, help="for each image (default: the circuit's)")
     parser.add_argument("--stock", action="store_true", help="only Lava's own processes: slow")
@@ -35,14 +34,7 @@ def main(argv: list[str] | None = None) -> None:
 
 def _classify(options: argparse.Namespace) -> None:
     circuit = load_circuit(options.file)
-    taken = circuit.encoder.format
-    if taken.kind == "events":
-        counts = (
-            events.window_counts(events.load_recording(p), taken, p)[0] for p in options.images
-        )
-        images = np.array([events.as_bytes(each, taken) for each in counts])
-    else:
-        images = read_images(options.images, taken)
+    images = read_images(options.images, circuit.encoder.format)
     result = simulate(
         circuit, images, seed=options.seed, trials=options.trials, stock=options.stock
     )

@@ -8,7 +8,7 @@ import torch
 
 from sffl_chip.circuit import Encoder, Graded
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat, finite_extremes, to_bytes
+from sffl_chip.inputs.format import InputFormat, finite_extremes, to_bytes
 
 
 class Scaling(NamedTuple):

@@ -1,5 +1,6 @@
 """Data sets, users' files and arrays, as uint8 images with named classes. Imports no torch."""
 
+from sffl_chip.inputs.sound import Sound
 from sffl_snn.data.loading import as_images, load_data, load_test
 from sffl_snn.data.named import DATA_DIR, NAMES
 from sffl_snn.data.splits import UNLABELLED, Data, Split
@@ -9,6 +10,7 @@ __all__ = [
     "NAMES",
     "UNLABELLED",
     "Data",
+    "Sound",
     "Split",
     "as_images",
     "load_data",

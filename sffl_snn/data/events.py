@@ -1,146 +1,68 @@
-"""Recordings: what a network takes from them, decided once, and their reading."""
+"""Decides once, from the training recordings, what a network takes from them."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sffl_chip import events
 from sffl_chip.circuit.ranges import MAX_STEPS
 from sffl_chip.errors import UserError
-from sffl_chip.images import Picture
-from sffl_chip.input_format import InputFormat, Sensor, Span
-from sffl_snn.data.layout import Size, standard_axes
+from sffl_chip.inputs import events, frames
+from sffl_chip.inputs.files import load_recording
+from sffl_chip.inputs.format import InputFormat, Sensor, Span, TimeUnit
+from sffl_chip.inputs.recordings import as_events, recording_name, window_counts
+from sffl_chip.inputs.sound import Cochlea, Sound
+from sffl_snn.data.layout import Size
 from sffl_snn.data.limits import check_shape, working_size
-from sffl_snn.data.parts import Images, Part, Parts, as_array, log, spread
+from sffl_snn.data.parts import Part, Parts, log, spread
+from sffl_snn.data.stated import Stated
 
 _CAMERA_FRAMES, _ROW_FRAMES = 8, 16  # of a median recording, unless a time window is given
 _MOST_FRAMES = 256  # likewise, of the whole window
 _COVERED = 0.995  # the share of the recordings that end within the window
 _RECORDINGS_TIMED = 2000
 _KEPT_BANDS, _WORKING_BANDS = 128, 64  # a longer ordered row shrinks, unless a size is given
+_HIGHEST_BAND = 8000  # Hz, unless a sound has too few samples for it
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the user has said about the recordings: see `load_data`."""
-
-    sensor_size: tuple[int, int, int] | None = None
-    time_window: float | None = None
-    ordered: bool | None = None
-
-    def __post_init__(self) -> None:
-        sides = self.sensor_size
-        if sides is not None and (np.shape(sides) != (3,) or min(sides) < 1):
-            raise UserError(f"The sensor's size is {sides}; give (width, height, polarities).")
-        if self.time_window is not None and not 0 < self.time_window < math.inf:
-            raise UserError(f"The time window is {self.time_window}; it must be above 0.")
-
-    def check_same(self, taken: InputFormat) -> None:
-        """Refuse what data that is already loaded can no longer follow."""
-        sensor = self.sensor_size and tuple(self.sensor_size[::-1])
-        ordered = taken.shape[2:] != (1, 1)
-        pairs = (
-            (sensor, taken.sensor),
-            (self.time_window, taken.time_window),
-            (self.ordered, ordered),
-        )
-        for key, (asked, own) in zip(vars(self), pairs, strict=True):
-            if asked not in (None, own):
-                raise UserError(f"The data was loaded with another {key}. Give it to load_data.")
-
-
-def choose_event_format(parts: Parts, size: Size | None, reading: Reading) -> InputFormat:
-    train, ordered, time_window = parts.train, reading.ordered, None
-    first = _loaded(train.images[0])
-    if events.is_raw(first):
-        stated = reading.sensor_size or parts.sensor_size
-        sensor = (stated[2], stated[1], stated[0]) if stated else _extent(parts)
-        typical = _CAMERA_FRAMES if sensor[1] > 1 else _ROW_FRAMES
-        time_window, frames = _timing(train, reading.time_window, typical)
-    elif reading.time_window or reading.sensor_size:
-        raise UserError(f"{train.name} has frames. time_window and sensor_size are for raw events.")
+def choose_event_format(parts: Parts, size: Size | None, stated: Stated) -> InputFormat:
+    train, first = parts.train, load_recording(parts.train.images[0])
+    if isinstance(first, Sound) or events.is_raw(first):
+        taken, ordered = _of_raw_events(parts, stated, first), stated.ordered is not False
     else:
-        frames, sensor = _frames_and_sensor(parts, size)
-        ordered = first.ndim != 2 if ordered is None else ordered
-    polarities, height, width = sensor
-    shape = frames, polarities, *(size or _working_size(height, width))
-    if ordered is False:
+        taken = _of_frames(parts, stated)
+        ordered = first.ndim != 2 if stated.ordered is None else stated.ordered
+    length, polarities, height, width = taken.shape
+    shape = length, polarities, *(size or _working_size(height, width))
+    if not ordered:
         if size not in (None, (1, 1)):
             raise UserError(
                 "Unordered neurons cannot be resized. Set input.ordered if they are not."
             )
-        shape = frames, math.prod(sensor), 1, 1
+        taken = replace(taken, sensor=(polarities, height, width))
+        shape = length, polarities * height * width, 1, 1
     elif size is None and shape[2:] != (height, width):
         log.warning(
             "%s: a sensor of %d×%d shrinks to %d×%d. Give a size to choose another.",
             *(train.name, height, width, *shape[2:]),
         )
     check_shape(train.name, sum(len(part.labels) for part in (train, parts.test) if part), shape)
-    taken = InputFormat(shape, "events", sensor=sensor, time_window=time_window)
+    taken = replace(taken, shape=shape)
     return replace(taken, span=_count_span(train, taken))
-
-
-def fit_recordings(images: Images, taken: InputFormat, name: str) -> Iterator[np.ndarray]:
-    """Blocks of uint8 [recording, frame, channel, y, x]. Empty frames follow a short recording."""
-    if isinstance(images, np.ndarray) and (images.dtype, images.shape[1:]) == (
-        np.uint8,
-        taken.shape,
-    ):
-        yield images
-        return
-    cut = 0
-    for number, recording in enumerate(images):
-        counts, whole = _counts(recording, taken, f"{name}, at recording {number},")
-        cut += not whole
-        yield events.as_bytes(counts, taken)[None]
-    if cut:
-        log.warning(
-            "%s: %d recording(s) last longer than the window of %d frames, and are cut there. A "
-            "stream takes any length.",
-            *(name, cut, taken.shape[0]),
-        )
 
 
 def is_one_recording(array: np.ndarray, taken: InputFormat) -> bool:
     """Whether an array for a network of several frames is one recording, and not a stack."""
-    if events.is_raw(array):
-        return array.ndim == 1
+    if events.is_raw(array) or array.ndim not in (3, 4):
+        return array.ndim < (2 if events.is_raw(array) else 3)
     polarities, height, _ = sensor = taken.sensor or taken.shape[1:]
-    if array.ndim not in (3, 4):
-        return array.ndim < 3
-    if height > 1:
-        return array.ndim == 3 or polarities > 1 or array.shape[1] == 1
-    rows = (polarities, 1) if array.ndim == 4 else (polarities,)
-    return array.shape[1:-1] == rows or array.shape[1:] in (sensor, taken.shape[1:])
-
-
-def _loaded(recording: Any) -> np.ndarray:
-    return (
-        events.load_recording(recording) if isinstance(recording, Picture) else as_array(recording)
-    )
-
-
-def _named(recording: Any, otherwise: str) -> str:
-    """For messages: its file, if it has one."""
-    return str(recording) if events.is_recording_file(recording) else otherwise
-
-
-def _counts(recording: Any, taken: InputFormat, name: str) -> tuple[np.ndarray, bool]:
-    recording, name = _loaded(recording), _named(recording, name)
-    if not events.is_raw(recording):
-        recording = _frame_axes(recording, taken.shape[2:], name)
-    return events.window_counts(recording, taken, name)
-
-
-def _frame_axes(frames: np.ndarray, size: Size | None, name: str) -> np.ndarray:
-    """Besides `events.frame_axes`: one frame of two polarities, and channels that are last."""
-    single = frames.ndim == 3 and frames.shape[1] > 2 and 2 in frames.shape[::2]
-    if (single or frames.ndim == 4) and frames.any():
-        return standard_axes(frames[None], size, name)[0]
-    return frames[None] if single else events.frame_axes(frames, name)
+    frame = frames.standard_axes(array, taken.time_axis, "The input").shape[1:]
+    if math.prod(frame) == math.prod(sensor) or array.shape[1:] == taken.shape[1:]:
+        return True
+    return height > 1 and (array.ndim == 3 or polarities > 1 or array.shape[1] == 1)
 
 
 def _working_size(height: int, width: int) -> Size:
@@ -149,61 +71,128 @@ def _working_size(height: int, width: int) -> Size:
     return working_size(height, width)
 
 
-def _recordings(parts: Parts) -> Iterator[tuple[np.ndarray, str]]:
+def _recordings(parts: Parts) -> Iterator[tuple[Any, str]]:
     """Of both splits, since the longest or the widest may be a test one."""
     for part in filter(None, (parts.train, parts.test)):
-        yield from ((_loaded(each), _named(each, part.name)) for each in part.images)
+        for number, each in enumerate(part.images):
+            yield load_recording(each), recording_name(each, part.name, number)
 
 
-def _frames_and_sensor(parts: Parts, size: Size | None) -> tuple[int, Sensor]:
-    """The most frames and polarities, and the median size."""
-    frames, sensors, empty = 1, list[tuple[int, ...]](), list[tuple[int, ...]]()
+def _ordinary(values: Any, times: int = 4) -> np.ndarray:
+    """Without those that are so many `times` as large as nearly all the others."""
+    values = np.asarray(values)
+    return values[values <= times * (np.quantile(values, 0.9, method="lower") or values.max())]
+
+
+def _of_frames(parts: Parts, stated: Stated) -> InputFormat:
+    name, merged = parts.train.name, stated.time_window or 1
+    if stated.sensor_size or stated.time_unit or merged % 1:
+        raise UserError(
+            f"{name} has frames. sensor_size and time_unit are for raw events, and time_window is "
+            "the whole number of frames to merge."
+        )
+    axis = _time_axis(parts) if stated.time_axis is None else stated.time_axis
+    lengths, sensors, empty = [], list[Any](), list[Any]()
+    for recording, own in _recordings(parts):
+        length, *sensor = frames.standard_axes(np.asarray(recording), axis, own).shape
+        lengths.append(max(length, 1))
+        (sensors if recording.any() else empty).append(tuple(sensor))
+    sensors = sorted(sensors or empty, key=lambda s: (s[1] / s[2], s[1]))
+    usual = sensors[len(sensors) // 2]
+    shape = math.ceil(_ordinary(lengths).max() / merged), *usual
+    same = len(set(sensors)) == 1
+    return InputFormat(
+        shape, "events", sensor=usual if same else None, time_axis=axis, merged=int(merged)
+    )
+
+
+def _time_axis(parts: Parts) -> int:
+    """The first or the last axis, if only its length varies, or the polarities' place shows it."""
+    shapes = set[tuple[int, ...]]()
     for recording, name in _recordings(parts):
-        axes = _frame_axes(recording, size, name).shape
-        frames = max(frames, axes[0])
-        (sensors if recording.any() else empty).append(axes[1:])
-    sensors = sensors or empty
-    _, height, width = sorted(sensors, key=lambda s: (s[1] / s[2], s[1]))[len(sensors) // 2]
-    return frames, (max(sensor[0] for sensor in sensors), height, width)
+        frames.check_frames(np.asarray(recording), name)
+        shapes |= {recording.shape} if recording.any() or not shapes else set()
+    shape = min(shapes)
+    for axis, others in (1, slice(1, None)), (-1, slice(-1)):
+        if len(shapes) > 1 and len({each[others] for each in shapes}) == 1:
+            return axis
+    if len(shape) == 4 and shape[1:3] != (1, 1):
+        if shape[1] == 2 or shape[0] > 2 >= min(shape[1], shape[3]):
+            return 1
+        if shape[0] <= 2 < min(shape[1], shape[3]):
+            return -1
+    raise UserError(
+        f"{parts.train.name} has recordings of shape {shape}, and any axis could be time. Set "
+        "input.time_axis (time_axis= in load_data) as in a batch: 1 for [recording, time, ...], "
+        "-1 for [recording, ..., time], or 0 for [time, recording, ...]."
+    )
+
+
+def _of_raw_events(parts: Parts, stated: Stated, first: Any) -> InputFormat:
+    size, cochlea = stated.sensor_size or parts.sensor_size, None
+    unit: TimeUnit = "us"
+    if isinstance(first, Sound):
+        rates = (getattr(each, "rate", math.inf) for each, _ in _recordings(parts))
+        cochlea = Cochlea(*(size or ())[:1])._replace(highest=min(min(rates) / 2, _HIGHEST_BAND))
+        size = cochlea.bands, 1, 1
+    else:
+        unit = stated.time_unit or events.named_unit(first) or unit
+    sensor = (size[2], size[1], size[0]) if size else _extent(parts)
+    part, durations, counts = parts.train, [], []
+    for number in spread(range(len(part.images)), _RECORDINGS_TIMED):
+        name = recording_name(part.images[number], part.name, number)
+        if len(each := as_events(part.images[number], cochlea, name)):
+            times = events.in_unit(events.field(each, "t", name), events.named_unit(each), unit)
+            durations.append(np.ptp(times))
+            counts.append(len(times))
+    if not durations:
+        raise UserError(f"{part.name} has no events.")
+    time_window, length = _timing(_ordinary(durations), stated.time_window, sensor, part.name)
+    typical = None if cochlea else (float(np.median(durations)), float(np.median(counts)))
+    taken = InputFormat((length, *sensor), "events", sensor=sensor, time_window=time_window)
+    axis = 1 if stated.time_axis is None else stated.time_axis
+    return replace(taken, time_unit=unit, typical=typical, time_axis=axis, cochlea=cochlea)
 
 
 def _extent(parts: Parts) -> Sensor:
-    """The smallest sensor that holds every event."""
-    lows, highs = np.full(3, np.inf), np.zeros(3)
+    """The smallest sensor that holds every event, but for strays, which are then refused."""
+    lowest, sides = math.inf, [[1, 1, 1]]
     for recording, name in _recordings(parts):
-        if len(recording):
-            places = np.array([events.field(recording, key, name) for key in "pyx"])
-            lows, highs = np.minimum(lows, places.min(1)), np.maximum(highs, places.max(1))
-    polarities, height, width = (int(high) + 1 for high in highs)
-    return polarities if lows[0] < highs[0] else 1, height, width
+        if len(recording := as_events(recording, None, name)):
+            p, y, x = (events.field(recording, key, name) for key in "pyx")
+            lowest = min(lowest, p.min())
+            sides.append([max(int(each.max()) + 1, 1) for each in (p, y, x)])
+    polarities, height, width = (int(_ordinary(each).max()) for each in np.transpose(sides))
+    return polarities if lowest < polarities - 1 else 1, height, width
 
 
-def _timing(part: Part, time_window: float | None, typical: int) -> tuple[float, int]:
+def _timing(
+    durations: np.ndarray, time_window: float | None, sensor: Sensor, name: str
+) -> tuple[float, int]:
     """The length of a frame, and the frames in a window."""
-    recordings = (_loaded(each) for each in spread(part.images, _RECORDINGS_TIMED))
-    times = (events.field(each, "t", part.name) for each in recordings if len(each))
-    durations = np.array([np.ptp(each) for each in times])
-    if not durations.size:
-        raise UserError(f"{part.name} has no events.")
     covered = float(np.quantile(durations, _COVERED, method="higher"))
     if time_window is None:
+        typical = _CAMERA_FRAMES if sensor[1] > 1 else _ROW_FRAMES
         time_window = max(np.median(durations) / typical, covered / (_MOST_FRAMES - 1)) or 1
         if durations.dtype.kind == "i":  # or frames would hold unequal numbers of ticks
             time_window = math.ceil(time_window)
-    frames = int(covered / time_window) + 1
-    if frames > MAX_STEPS:
+    length = int(covered / time_window) + 1
+    if length > MAX_STEPS:
         raise UserError(
-            f"{part.name} has recordings of {covered:g}, which make {frames:,} frames of "
+            f"{name} has recordings of {covered:g}, which make {length:,} frames of "
             f"{time_window:g}; the limit is {MAX_STEPS:,}. Give the time window in the units of "
             "the timestamps."
         )
-    return float(time_window), frames
+    return float(time_window), length
 
 
 def _count_span(part: Part, taken: InputFormat) -> Span | None:
     """None while the counts, but for those of a few hot pixels, fit in a byte."""
-    sample = spread(part.images, min(max(1, 2**22 // math.prod(taken.shape)), 512))
-    counts = np.concatenate([_counts(each, taken, part.name)[0] for each in sample], None)
-    if np.mean(counts > events.MAX_COUNT) <= 0.01:
+    sample = [np.zeros(1)]
+    for each in spread(part.images, min(max(1, 2**22 // math.prod(taken.shape)), 512)):
+        with suppress(UserError):  # it is named when all are read
+            sample.append(window_counts(each, taken, part.name)[0])
+    counts = np.concatenate(sample, None)
+    if np.mean(counts > frames.MAX_COUNT) <= 0.01:
         return None
     return 0, float(np.quantile(counts, 0.999))

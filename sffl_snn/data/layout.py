@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import ImageShape
+from sffl_chip.inputs.format import ImageShape
 
 Size = tuple[int, int]  # height, width
 
@@ -40,11 +40,6 @@ def standard_axes(stack: np.ndarray, size: Size | None, name: str) -> np.ndarray
             f"np.moveaxis(x, -1, -3); if not, give the size as ({height}, {width})."
         )
     return stack
-
-
-def could_be_a_line_sensor(stack: np.ndarray) -> bool:
-    """Tonic gives the events of a cochlea as [time, polarity, x]."""
-    return stack.ndim == 4 and stack.shape[1] > 1 and stack.shape[2] <= 2 and stack.shape[3] > _FEW
 
 
 def is_one_image(array: np.ndarray, shape: ImageShape) -> bool:

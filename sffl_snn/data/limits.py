@@ -7,7 +7,7 @@ import psutil
 
 from sffl_chip.circuit.ranges import MAX_STEPS
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import ImageShape
+from sffl_chip.inputs.format import ImageShape
 
 MAX_SIDE = 1024
 MAX_CHANNELS = 64

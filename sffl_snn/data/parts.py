@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.files import as_array
 
 log = logging.getLogger("sffl_snn")
 
@@ -26,13 +27,17 @@ class Part:
     images: Images
     labels: list[str]  # class names, or NO_LABEL
 
-    def __post_init__(self) -> None:
+    def by_image(self, time_axis: int | None) -> "Part":
+        """With the images along the first axis, checked to be as many as the labels."""
+        if time_axis == 0 and isinstance(self.images, np.ndarray) and self.images.ndim > 2:
+            return replace(self, images=self.images.swapaxes(0, 1)).by_image(None)
         if len(self.images) != len(self.labels):
             raise UserError(
                 f"{self.name} has {len(self.images):,} images but {len(self.labels):,} labels."
             )
         if not self.labels:
             raise UserError(f"{self.name} has no images.")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +63,6 @@ class Parts:
 def spread(images: Images, count: int) -> Iterator[Any]:
     """At most so many images, from all over."""
     return (images[index] for index in range(0, len(images), math.ceil(len(images) / count)))
-
-
-def as_array(value: Any) -> np.ndarray:
-    if hasattr(value, "detach"):  # a torch tensor; NumPy has no bfloat16
-        value = value.detach().cpu().to_dense()
-        value = value.float() if value.is_floating_point() else value
-    return np.asarray(value.toarray() if hasattr(value, "toarray") else value)  # SciPy's sparse
 
 
 def class_name(label: Any) -> str:

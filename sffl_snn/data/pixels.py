@@ -9,13 +9,14 @@ import numpy as np
 from PIL import Image
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import Picture, fit_picture, read_images
-from sffl_chip.input_format import USUAL_SPANS, InputFormat, Span, to_bytes
+from sffl_chip.inputs.files import as_array
+from sffl_chip.inputs.format import USUAL_SPANS, InputFormat, Span, to_bytes
+from sffl_chip.inputs.pictures import Picture, fit_picture, read_pictures
+from sffl_chip.inputs.recordings import read_recordings
 from sffl_chip.progress import progress_bar
-from sffl_snn.data.events import fit_recordings
 from sffl_snn.data.layout import standard_axes
 from sffl_snn.data.limits import check_shape
-from sffl_snn.data.parts import Images, as_array
+from sffl_snn.data.parts import Images
 
 _VALUES_AT_ONCE = 2**22
 _FILES_AT_ONCE = 512
@@ -42,12 +43,17 @@ def are_pictures(images: Images) -> bool:
     )
 
 
-def conform(images: Images, taken: InputFormat, name: str) -> np.ndarray:
-    """uint8 [image, frame, channel, y, x], as a network takes them."""
+def are_loaded(images: Images, taken: InputFormat) -> bool:
+    is_bytes = isinstance(images, np.ndarray) and images.dtype == np.uint8
+    return is_bytes and np.shape(images)[1:] == taken.shape
+
+
+def conform(images: Images, taken: InputFormat, name: str, misfits: float = 0) -> np.ndarray:
+    """uint8 [image, frame, channel, y, x]. The share `misfits` of recordings may be mistimed."""
     check_shape(name, len(images), taken.shape)
     result, done = np.empty((len(images), *taken.shape), np.uint8), 0
     with progress_bar(total=len(images), desc="Reading", unit="image", delay=2) as bar:
-        for block in _converted(images, taken, name):
+        for block in _converted(images, taken, name, round(misfits * len(images))):
             result[done : done + len(block)] = block
             done += len(block)
             bar.update(len(block))
@@ -90,20 +96,23 @@ def sampled_values(images: Images) -> dict[np.dtype, np.ndarray]:
     }
 
 
-def _converted(images: Images, taken: InputFormat, name: str) -> Iterator[np.ndarray]:
+def _converted(images: Images, taken: InputFormat, name: str, misfits: int) -> Iterator[np.ndarray]:
+    if are_loaded(images, taken):
+        yield np.asarray(images)
+        return
     if taken.kind == "events":
-        yield from fit_recordings(images, taken, name)
+        yield from (each[None] for each in read_recordings(images, taken, name, misfits))
         return
     if are_pictures(images):
         step = _FILES_AT_ONCE if isinstance(images, list) else _DECODED_AT_ONCE
         for start in range(0, len(images), step):
             indices = range(start, min(start + step, len(images)))
-            yield read_images([images[index] for index in indices], taken)
+            yield read_pictures([images[index] for index in indices], taken)
         return
     spans = _spans(images, taken, name)
     for item in [images] if isinstance(images, np.ndarray) else images:
         if isinstance(item, Picture):
-            yield read_images([item], taken)
+            yield read_pictures([item], taken)
             continue
         stack = as_array(item) if item is images else as_array(item)[None]
         dtype = stack.dtype

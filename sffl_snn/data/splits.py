@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import ImageShape, InputFormat, Kind, Sensor, Span
+from sffl_chip.inputs.format import ImageShape, InputFormat, Span, first_kind
 
 UNLABELLED = -1
 TEST_SHARE = 0.2
@@ -49,10 +49,7 @@ class Data:
     test: Split
     classes: tuple[str, ...]
     source: str = ""  # the name or absolute path that `load_data` takes; "" if from memory
-    kind: Kind | None = None  # by default, that of `InputFormat.of` its shape
-    span: Span | None = None  # as in its splits
-    sensor: Sensor | None = None  # this and the next are as in `InputFormat`
-    time_window: float | None = None
+    read_as: InputFormat | None = None  # by default, as bytes of pictures
 
     @property
     def shape(self) -> ImageShape:
@@ -62,8 +59,11 @@ class Data:
     @property
     def format(self) -> InputFormat:
         """What a network trained on this data takes."""
-        kind = self.kind or InputFormat.of(self.shape).kind
-        return InputFormat(self.shape, kind, self.span, False, self.sensor, self.time_window)
+        return replace(self.read_as or InputFormat(self.shape), shape=self.shape)
+
+    @property
+    def span(self) -> Span | None:
+        return self.format.span
 
     def traits(self) -> dict[str, Any]:
         """What a recipe's [[when]] tables ask about."""
@@ -79,7 +79,7 @@ class Data:
         """Of all that training sees."""
         pixels = zlib.crc32(np.ascontiguousarray(self.train.images).data)
         # A kind that the shape implies adds nothing, so that checkpoints of format 1 resume.
-        kind = "" if self.format.kind == InputFormat.of(self.shape).kind else self.format.kind
+        kind = "" if self.format.kind == first_kind(self.shape) else self.format.kind
         return zlib.crc32(self.train.labels.tobytes() + f"{self.classes!r}{kind}".encode(), pixels)
 
     def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> "Data":

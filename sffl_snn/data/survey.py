@@ -1,18 +1,20 @@
 """Decides once, from the training images, what a network takes: its `InputFormat`."""
 
-from typing import get_args
-
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.events import is_raw, is_recording_file, load_recording, not_counts
-from sffl_chip.images import Picture, deep_pixels, upright_size
-from sffl_chip.input_format import USUAL_SPANS, ImageShape, InputFormat, Kind, Span, finite_extremes
-from sffl_snn.data.events import Reading, choose_event_format
-from sffl_snn.data.layout import Size, could_be_a_line_sensor, standard_axes
+from sffl_chip.inputs.events import is_raw
+from sffl_chip.inputs.files import is_recording_file, load_recording
+from sffl_chip.inputs.format import USUAL_SPANS, ImageShape, InputFormat, Span, finite_extremes
+from sffl_chip.inputs.frames import not_counts
+from sffl_chip.inputs.pictures import Picture, deep_pixels, upright_size
+from sffl_chip.inputs.sound import Sound
+from sffl_snn.data.events import choose_event_format
+from sffl_snn.data.layout import Size, standard_axes
 from sffl_snn.data.limits import check_shape, working_size
 from sffl_snn.data.parts import Images, Part, Parts, log, spread
 from sffl_snn.data.pixels import are_pictures, sampled_values, stacks
+from sffl_snn.data.stated import Stated
 
 _FILES_MEASURED = 31
 _IMAGES_SAMPLED = 512
@@ -20,56 +22,45 @@ _VALUES_OF_AN_IMAGE = 2**13
 _HEADROOM = 3  # outliers may stretch the span by so many times the range of the other values
 
 
-def choose_format(
-    parts: Parts, size: Size | None, kind: Kind | None, reading: Reading
-) -> InputFormat:
-    if kind not in (None, *get_args(Kind)):
-        raise UserError(f"The kind of data is {kind!r}; it must be 'images' or 'events'.")
+def choose_format(parts: Parts, size: Size | None, stated: Stated) -> InputFormat:
     train, first = parts.train, parts.train.images[0]
-    in_file = is_recording_file(first)
-    raw = is_raw(load_recording(first) if in_file else first)
-    if kind == "events" or (kind is None and (raw or reading != Reading())):
-        if isinstance(first, Picture) and not in_file:
+    picture = isinstance(first, Picture) and not is_recording_file(first)
+    values = [] if stated.kind == "events" else list(sampled_values(train.images).values())
+    kind = stated.kind or ("images" if picture else None)
+    if kind == "events" or (kind is None and _are_events(train, values, stated)):
+        if picture:
             raise UserError(f"{train.name} has image files, which hold no events. Give arrays.")
-        return choose_event_format(parts, size, reading)
-    if in_file:
+        return choose_event_format(parts, size, stated)
+    if is_recording_file(first):
         raise UserError(
-            f"{train.name} has .npy files, which can only be recordings. If they count events, "
-            "say so with --kind events (kind= in Python). Put images in one .npz file."
+            f"{train.name} has files that can only be recordings. If they count events, say so "
+            "with --kind events (kind= in Python). Put images in one .npz file."
         )
-    values = list(sampled_values(train.images).values())
-    if kind is None and _evident_kind(train, values, size) == "events":
-        taken = choose_event_format(parts, size, reading)
-        if taken.span and taken.shape[1] != 2:
-            raise _which_kind(train.name, "frames with large values: a video, or counts of events")
-        return taken
     shape = _working_shape(parts, size)
     deep = [each for each in values if each.dtype not in (np.uint8, np.bool_)]
     deep += _values_of_files(train.images)
     return InputFormat(shape, "images", _fit_span(deep, train.name) if deep else None)
 
 
-def _evident_kind(part: Part, values: list[np.ndarray], size: Size | None) -> Kind:
-    """Whole numbers in several frames, or in a frame of two polarities, count events."""
-    if any(not_counts(each).size for each in values if each.dtype.kind in "if"):
-        return "images"
-    for stack in stacks(part.images):
-        axes = stack.shape[1:]
-        if could_be_a_line_sensor(stack):
-            raise _which_kind(part.name, f"shape {axes}: [channel, y, x], or [time, polarity, x]")
-        frames, channels = standard_axes(stack, size, part.name).shape[1:3]
-        if channels == 2 and stack.ndim < 5:
-            raise _which_kind(part.name, "two channels: of a picture, or of events by polarity")
-        if channels == 2 or (frames > 1 and channels != 3):
-            return "events"
-    return "images"
-
-
-def _which_kind(name: str, what: str) -> UserError:
-    return UserError(
-        f"{name} has images of {what}. Say which with --kind images or --kind events "
-        "(kind= in Python)."
-    )
+def _are_events(part: Part, values: list[np.ndarray], stated: Stated) -> bool:
+    """Raw events and sound are, and so are whole numbers in frames of two polarities."""
+    first = load_recording(part.images[0])
+    if isinstance(first, Sound) or is_raw(first):
+        return True
+    if stated != Stated(label_pattern=stated.label_pattern):
+        return True
+    if not values or any(not_counts(each).size for each in values if each.dtype.kind in "if"):
+        return False
+    axes = first.shape
+    if len(axes) == 4 and axes[1] == 2:
+        return True
+    video = len(axes) == 4 and axes[0] > 1 and axes[1] != 3
+    if video or (len(axes) == 3 and (2 in axes or axes[0] > axes[1] == 1)):
+        raise UserError(
+            f"{part.name} has whole numbers of shape {axes}, which could be pictures or counts of "
+            "events. Say which with --kind images or --kind events (kind= in Python)."
+        )
+    return False
 
 
 def _working_shape(parts: Parts, size: Size | None) -> ImageShape:

@@ -9,7 +9,7 @@ from scipy.ndimage import median_filter
 from sffl_chip.circuit import Encoder, Events
 from sffl_chip.circuit.encoding import INPUT_LIMIT, KNEE, Look
 from sffl_chip.circuit.ranges import EVENT_LIMIT
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 from sffl_snn.model.events import Timing
 from sffl_snn.recipes.schema import InputSettings, Recipe
 from sffl_snn.seeds import generator
@@ -26,7 +26,7 @@ def fit_encoder(
     images: np.ndarray, settings: InputSettings, taken: InputFormat | None = None
 ) -> Encoder:
     """For uint8 training images [image, frame, channel, y, x], which were read as `taken`."""
-    taken = taken or InputFormat.of(images.shape[1:])
+    taken = taken or InputFormat(images.shape[1:])
     rng = np.random.default_rng(0)
     sample = _sample(images, rng)
     if taken.kind == "events":

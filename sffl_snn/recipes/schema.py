@@ -8,10 +8,13 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from sffl_chip.circuit.network import Score
 from sffl_chip.circuit.ranges import MAX_POOL, MAX_STEPS, MAX_TRIALS
-from sffl_chip.input_format import Kind
+from sffl_chip.inputs.format import Kind, TimeUnit
 
 T = TypeVar("T")
-READING = "size", "kind", "sensor_size", "time_window", "ordered"  # the input keys of `load_data`
+READING = (  # the input keys of `load_data`
+    *("size", "kind", "label_pattern"),
+    *("sensor_size", "time_window", "time_unit", "time_axis", "ordered"),
+)
 
 
 def _listed(value: Any) -> Any:
@@ -59,9 +62,12 @@ class InputSettings(Table):
     camera: Share = 0.0  # augmentation: of the readout's images, with noise, blur or JPEG
     shift: Annotated[int, Field(ge=0, le=64)] = 0  # augmentation: pixels each way
     flip: bool = False  # augmentation: mirror left and right
+    label_pattern: str | None = None  # such as "{label}_*", if the names of files hold the labels
     kind: Kind | None = None  # where the data cannot say; the rest are for events
     sensor_size: tuple[Count, Count, Count] | None = None  # (width, height, polarities)
     time_window: Annotated[float, Field(gt=0)] | None = None  # of a frame, as the timestamps are
+    time_unit: TimeUnit | None = None  # of the timestamps
+    time_axis: Annotated[int, Field(ge=-4, le=4)] | None = None  # in a batch of frames
     ordered: bool | None = None  # whether neighbouring inputs are alike, and may be convolved
     delays: Annotated[int, Field(ge=0, le=63)] = 3  # the first block also sees so many past frames
 

@@ -15,7 +15,7 @@ def count_seen(circuit: Circuit | Periphery, test: Split) -> int | None:
 
     Format 1 and converted circuits keep no record of those.
     """
-    if circuit.encoder.format.format_1 or not len(circuit.seen):
+    if not len(circuit.seen):
         return None
     return int(np.isin(test.fingerprints(), circuit.seen).sum())
 

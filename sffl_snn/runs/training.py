@@ -10,7 +10,7 @@ import torch
 
 from sffl_chip.circuit import Circuit, Encoder
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import Kind
+from sffl_chip.inputs.format import Kind
 from sffl_snn.data import DATA_DIR, UNLABELLED, Data, load_data
 from sffl_snn.data.splits import stratified_sample
 from sffl_snn.engine import EngineName, make_engine

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import Kind
+from sffl_chip.inputs.format import Kind
 from sffl_chip.storage import write_atomically
 from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine

@@ -10,7 +10,7 @@ from sffl_chip.circuit import Circuit, Encoder, Graded, Noise, Readout, Tap, blo
 from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.partial_sums import assign_parts
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 
 PROFILE = """\
 name = "Tiny"

@@ -21,7 +21,7 @@ from sffl_chip.circuit.network import CERTAIN
 from sffl_chip.circuit.noise import noise_current, presented_inputs
 from sffl_chip.circuit.stream import draw, neuron_table, step_keys, window_keys
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 
 
 def run_neuron(currents, threshold, leak, reset="zero"):

@@ -24,7 +24,7 @@ from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.mismatch import with_mismatch
 from sffl_chip.circuit.ranges import PORT_LIMIT, peak_current
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 from sffl_chip.plasticity import HOMEOSTASIS, Adaptation, Rule, measure_setpoints
 from sffl_chip.plasticity.fixed import SHARE, TAG, TRACE, product, round_at_random
 from sffl_chip.plasticity.wiring import gather, mean_current, scatter

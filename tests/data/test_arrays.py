@@ -6,6 +6,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.format import InputFormat
 from sffl_snn.data import UNLABELLED, as_images, load_data
 from sffl_snn.data.readers import memory
 
@@ -39,15 +40,15 @@ def test_every_form_gives_the_same_pixels_in_training_and_inference(form):
     images = FORMS[form]
     data = load_data((images, Y, images, torch.tensor(Y)))
     assert (data.classes, data.source, data.train.labels.tolist()) == (("0", "1"), "", Y.tolist())
-    for found in (data.train.images, data.test.images, as_images(images, data.shape)):
+    for found in (data.train.images, data.test.images, as_images(images, data.format)):
         assert found.dtype == np.uint8
         assert np.array_equal(found, PLANES[:, None])
     if form != "8 bits in 16":
-        assert np.array_equal(as_images(images[7], data.shape), PLANES[7:8, None])
+        assert np.array_equal(as_images(images[7], data.format), PLANES[7:8, None])
 
 
 def test_one_dark_image_stays_dark_or_is_refused():
-    shape = (1, 3, 6, 7)
+    shape = InputFormat((1, 3, 6, 7))
     for image in (RGB[0], RGB[0] / 255):
         assert np.array_equal(as_images(image, shape)[0, 0], PLANES[0])
     assert as_images(RGB[0].astype(bool), shape).max() == 255
@@ -61,7 +62,7 @@ def test_one_dark_image_stays_dark_or_is_refused():
      (GREY[1].ravel(), 1), (GREY.reshape(10, -1), 10), (RGB[1], 1), ([], 0)],
 )  # fmt: skip
 def test_one_grey_image_or_many(array, count):
-    assert as_images(array, (1, 1, 6, 7)).shape == (count, 1, 1, 6, 7)
+    assert as_images(array, InputFormat((1, 1, 6, 7))).shape == (count, 1, 1, 6, 7)
 
 
 def test_arrays_and_files_shrink_alike(tmp_path):
@@ -70,7 +71,7 @@ def test_arrays_and_files_shrink_alike(tmp_path):
     data = load_data(([photo, RGB[1], photo], [0, 1, 1]))
     assert data.shape == (1, 3, 55, 74)
     for image in (tmp_path / "photo.png", photo / 255, Image.fromarray(photo)):
-        assert np.array_equal(as_images(image, data.shape)[0], data.train.images[0])
+        assert np.array_equal(as_images(image, data.format)[0], data.train.images[0])
     assert load_data(data, size=(5, 9)).shape == (1, 3, 5, 9)
     assert load_data(data) is data
 
@@ -197,14 +198,16 @@ def test_event_counts_are_padded_and_never_rescaled():
     assert data.shape == (5, 2, 6, 6)
     assert data.train.images[0, :, 1, 2, 3].tolist() == [1, 1, 1, 0, 0]
     frames = torch.tensor(Recordings()[0][0]).float()
-    assert np.array_equal(as_images(frames, data.shape)[0], data.train.images[0])
-    assert as_images(frames * 300, data.shape).max() == 255
-    assert np.array_equal(as_images(frames[0], (1, 2, 6, 6)), np.ones((1, 1, 2, 6, 6)))
+    assert np.array_equal(as_images(frames, data.format)[0], data.train.images[0])
+    assert as_images(frames * 300, data.format).max() == 255
+    assert np.array_equal(
+        as_images(frames[0], InputFormat((1, 2, 6, 6), "events")), np.ones((1, 1, 2, 6, 6))
+    )
 
 
 def test_resizing_event_frames_keeps_every_event():
     counts = np.random.default_rng(0).poisson(1, (3, 2, 7, 6))
-    small = as_images(counts, (3, 2, 3, 3))[0]
+    small = as_images(counts, InputFormat((3, 2, 3, 3), "events"))[0]
     assert np.array_equal(small.sum(axis=(2, 3)), counts.sum(axis=(2, 3)))
     assert small[1, 0, 0, 2] == counts[1, 0, :3, 4:].sum()
 
@@ -220,4 +223,4 @@ def test_resizing_event_frames_keeps_every_event():
 )
 def test_wrong_event_frames(frames, message):
     with pytest.raises(UserError, match=message):
-        as_images(frames, (3, 2, 6, 6))
+        as_images(frames, InputFormat((3, 2, 6, 6), "events"))

@@ -60,7 +60,7 @@ def test_events_are_counted_from_the_first_one():
 
 def test_order_origin_units_and_signs_change_nothing():
     data = loaded(RECORDINGS)
-    assert data.shape == (8, 2, 5, 7) and data.time_window == 125
+    assert data.shape == (8, 2, 5, 7) and data.format.time_window == 125
     other = RECORDINGS[0].astype([("x", "u1"), ("y", "u1"), ("t", "u8"), ("p", "i1")])
     other["t"] += 1_700_000_000_000_000_000
     other["p"] = 2 * other["p"] - 1
@@ -93,13 +93,11 @@ def test_a_cochlea_is_a_row_of_bands_as_events_and_as_frames():
     fields = [("t", int), ("x", int), ("p", int)]  # as SHD has them, with p = 1
     events = np.array([(0, 0, 1), (3, 10, 1), (5, 11, 1), (9, 699, 1)], fields)
     data = loaded([events] * 6, time_window=5)
-    assert data.shape == (2, 1, 1, 64) and data.sensor == (1, 1, 700)
+    assert data.shape == (2, 1, 1, 64) and data.format.sensor == (1, 1, 700)
     assert data.train.images[0, :, 0, 0, [0, 1, 63]].tolist() == [[2, 0], [0, 1], [0, 1]]
     frames = np.zeros((2, 1, 700), np.int16)
     frames[events["t"] // 5, 0, events["x"]] = 1
-    np.testing.assert_array_equal(
-        loaded([frames] * 6, kind="events").train.images, data.train.images
-    )
+    np.testing.assert_array_equal(loaded([frames] * 6, time_axis=1).train.images, data.train.images)
     np.testing.assert_array_equal(as_images(frames, data.format), data.train.images[:1])
     unordered = loaded([events] * 6, time_window=5, ordered=False)
     np.testing.assert_array_equal(unordered.train.images[0, :, :, 0, 0], frames[:, 0])
@@ -145,7 +143,7 @@ def test_npy_files_of_plain_numbers_are_recordings_only_when_that_is_stated(tmp_
     for kind in (None, "images"):
         with pytest.raises(UserError, match="If they count events, say so"):
             load_data(tmp_path, kind=kind)
-    assert load_data(tmp_path, kind="events").shape == (8, 8, 1, 1)
+    assert load_data(tmp_path, kind="events", time_axis=1).shape == (8, 8, 1, 1)
 
 
 def test_a_table_of_events_is_not_taken_for_steps_by_neurons():
@@ -169,13 +167,13 @@ def changed(key, value, dtype=np.int64):
         (
             changed("x", 7),
             {"sensor_size": (7, 5, 2)},
-            "x_train has an event at x = 7, off the",
+            r"x_train \(recording 5\) has an event at x = 7, off the",
         ),
         (changed("y", -1), {}, "y = -1, off the sensor"),
         (changed("p", 2), {"sensor_size": (7, 5, 2)}, "p = 2, off the sensor"),
-        (changed("t", np.nan, float), {}, "whose t is NaN"),
+        (changed("t", np.nan, float), {}, "whose t is missing, NaN"),
         (RECORDINGS[0][["x", "y"]], {}, "with the fields t and x"),
-        (RECORDINGS[0].astype([*CAMERA[:3], ("pol", bool)]), {}, "'pol', but no field p"),
+        (RECORDINGS[0].astype([*CAMERA[:3], ("sign", bool)]), {}, "'sign', but no field p"),
         (np.ones((3, 2, 5, 7)), {}, "both raw events and frames"),
         (RECORDINGS[0], {"time_window": 0.001}, "in the units of the timestamps"),
         (RECORDINGS[0], {"time_window": 0}, "must be above 0"),
@@ -190,8 +188,8 @@ def test_wrong_recordings_are_named(last, options, message):
 def test_options_that_cannot_apply_are_refused():
     with pytest.raises(UserError, match="has no events"):
         loaded([RECORDINGS[0][:0]] * 6)
-    with pytest.raises(UserError, match="for raw events"):
-        loaded(np.ones((6, 3, 2, 5, 7)), time_window=10)
+    with pytest.raises(UserError, match="whole number of frames"):
+        loaded(np.ones((6, 3, 2, 5, 7)), time_window=0.5)
     with pytest.raises(UserError, match="loaded with another time_window"):
         load_data(loaded(RECORDINGS), time_window=10)
 
@@ -209,5 +207,5 @@ def test_the_cochlea_fires_at_a_tones_band_at_its_peak_rate():
         return np.bincount(cochlea(np.sin(np.arange(8000) * hertz * np.pi / 4000), 8000)["x"])
 
     assert spikes(300).argmax() < spikes(1000).argmax() < spikes(3000).argmax()
-    assert spikes(1000).max() == pytest.approx(320, rel=0.02)
+    assert spikes(1000).max() == pytest.approx(320 * (1 - 0.02), abs=1)  # a spectrum takes 25 ms
     assert not len(cochlea(np.zeros(100), 8000))

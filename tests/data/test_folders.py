@@ -44,7 +44,7 @@ def test_large_photos_shrink_and_one_in_colour_makes_all_colour(tmp_path, caplog
     assert data.shape == (1, 3, 48, 85)
     assert "900×1600 shrink to 48×85" in caplog.text
     assert np.array_equal(load_data(ImageFolder(tmp_path)).train.images, data.train.images)
-    assert as_images(str(tmp_path / "b/2.png"), data.shape)[0, 0, :, 9, 9].tolist() == [255, 0, 0]
+    assert as_images(str(tmp_path / "b/2.png"), data.format)[0, 0, :, 9, 9].tolist() == [255, 0, 0]
     assert load_data(tmp_path, size=(8, 9)).shape == (1, 3, 8, 9)
 
 
@@ -54,7 +54,7 @@ def test_testing_decodes_no_training_image(tmp_path):
     data = load_data(tmp_path)
     for level in data.train.images[:, 0, 0, 0, 0]:
         (tmp_path / f"{level % 2}/{level}.png").write_text("broken")
-    test = load_test(tmp_path, data.shape, data.classes, trained_on=data.source)
+    test = load_test(tmp_path, data.format, data.classes, trained_on=data.source)
     assert np.array_equal(test.images, data.test.images)
 
 

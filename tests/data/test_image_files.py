@@ -6,12 +6,13 @@ import pytest
 from PIL import Image
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import deep_pixels, read_images, upright_size
-from sffl_chip.input_format import InputFormat
+from sffl_chip.images import read_images
+from sffl_chip.inputs.format import InputFormat
+from sffl_chip.inputs.pictures import deep_pixels, upright_size
 
 GREY = np.random.default_rng(0).integers(0, 256, (5, 8), np.uint8)
 PICTURE = Image.fromarray(GREY)
-SHAPE = (1, 1, 5, 8)
+GREY_FORMAT = InputFormat((1, 1, 5, 8))
 
 SAVED = {
     "grey.PNG": PICTURE,
@@ -34,7 +35,7 @@ SAVED = {
 @pytest.mark.parametrize("channels", [1, 3])
 def test_formats_give_the_same_pixels(tmp_path, name, channels):
     SAVED[name].save(tmp_path / name)
-    images = read_images([tmp_path / name, SAVED[name]], (1, channels, 5, 8))
+    images = read_images([tmp_path / name, SAVED[name]], InputFormat((1, channels, 5, 8)))
     assert np.array_equal(images, np.broadcast_to(GREY, (2, 1, channels, 5, 8)))
 
 
@@ -45,15 +46,19 @@ def test_exif_rotation(tmp_path, suffix, orientation, turns):
     exif[0x0112] = orientation
     Image.fromarray(np.rot90(GREY, turns)).convert("RGB").save(path, exif=exif, lossless=True)
     assert upright_size(path) == (5, 8)
-    assert np.array_equal(read_images([path], SHAPE)[0, 0, 0], GREY)
+    assert np.array_equal(read_images([path], GREY_FORMAT)[0, 0, 0], GREY)
 
 
 def test_colour_becomes_luma():
-    assert read_images([Image.new("RGB", (9, 9), "red")], (1, 1, 1, 1)).item() == round(0.299 * 255)
+    assert read_images(
+        [Image.new("RGB", (9, 9), "red")], InputFormat((1, 1, 1, 1))
+    ).item() == round(0.299 * 255)
 
 
 def test_many_files_keep_their_order():
-    images = read_images([Image.new("L", (2, 2), level) for level in range(200)], (1, 1, 1, 1))
+    images = read_images(
+        [Image.new("L", (2, 2), level) for level in range(200)], InputFormat((1, 1, 1, 1))
+    )
     assert images.ravel().tolist() == list(range(200))
 
 
@@ -72,13 +77,12 @@ def test_unreadable_files_are_named(tmp_path, monkeypatch):
         "vast.png": "limit of 200 pixels",
     }.items():
         with pytest.raises(UserError, match=f"{name}.*{cause}"):
-            read_images([tmp_path / name], SHAPE)
+            read_images([tmp_path / name], GREY_FORMAT)
 
 
 def test_a_white_drawing_on_nothing_is_shown_over_black():
     drawing = Image.fromarray(np.dstack([np.full_like(GREY, 255), GREY]))
-    assert np.array_equal(read_images([drawing], SHAPE)[0, 0, 0], GREY)
-    assert read_images([drawing], InputFormat(SHAPE, format_1=True)).min() == 255
+    assert np.array_equal(read_images([drawing], GREY_FORMAT)[0, 0, 0], GREY)
 
 
 def tiff(path, pixels, photometric, extra=()):
@@ -94,12 +98,14 @@ def tiff(path, pixels, photometric, extra=()):
 
 def test_a_16_bit_tiff_whose_white_is_zero(tmp_path):
     path = tiff(tmp_path / "x-ray.tif", (255 - GREY).astype("<u2") * 257, photometric=0)
-    assert np.array_equal(read_images([path], SHAPE)[0, 0, 0], GREY)
+    assert np.array_equal(read_images([path], GREY_FORMAT)[0, 0, 0], GREY)
 
 
 def test_a_lab_tiff(tmp_path):
     PICTURE.convert("RGB").convert("LAB").save(tmp_path / "lab.tif")
-    assert abs(read_images([tmp_path / "lab.tif"], SHAPE)[0, 0, 0] - GREY.astype(int)).max() <= 2
+    assert (
+        abs(read_images([tmp_path / "lab.tif"], GREY_FORMAT)[0, 0, 0] - GREY.astype(int)).max() <= 2
+    )
 
 
 def test_colours_keep_all_16_bits(tmp_path):

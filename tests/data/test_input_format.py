@@ -8,7 +8,7 @@ import sffl_snn
 from sffl_chip.circuit import Encoder, load_circuit
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 from sffl_snn.data import as_images, load_data, load_test
 from tiny import tiny_data, train_tiny
 
@@ -112,10 +112,10 @@ def test_two_channels_are_what_the_user_says():
     two = np.stack([X, X[::-1]], axis=1) // 64
     with pytest.raises(UserError, match="--kind images or --kind events"):
         loaded(two)
-    pictures, events = (loaded(two, size=(6, 6), kind=kind) for kind in ("images", "events"))
+    pictures, events = loaded(two, size=(6, 6), kind="images"), loaded(two[:, None], size=(6, 6))
     assert pictures.train.images.mean() == pytest.approx(two.mean(), abs=0.2)
     assert events.train.images.sum() == two.sum()
-    assert loaded(two, kind="images").checksum() != loaded(two, kind="events").checksum()
+    assert loaded(two, kind="images").checksum() != loaded(two[:, None]).checksum()
     assert loaded(two / 3).format.kind == "images"  # no count is a fraction
     assert train_tiny(data=(two, Y), kind="images").trained.encoder.format.kind == "images"
 
@@ -135,22 +135,23 @@ def test_a_fourth_channel_survives(tmp_path):
 )
 def test_only_pictures_have_colour(shape, kind, colour):
     images = RNG.integers(0, 9, (10, *shape, 6, 6), np.uint8)
-    assert loaded(images, kind=kind).traits()["colour"] == colour
+    axis = 1 if kind == "events" else None
+    assert loaded(images, kind=kind, time_axis=axis).traits()["colour"] == colour
 
 
 def test_documented_axes_are_kept():
     frames = RNG.poisson(1, (10, 25, 39, 1, 1))
-    assert np.array_equal(loaded(frames).train.images, frames)
+    assert np.array_equal(loaded(frames, kind="events").train.images, frames)
     with pytest.raises(UserError, match="moveaxis"):
-        loaded(np.zeros((10, 4, 8, 8, 2)))
+        loaded(np.zeros((10, 4, 8, 8, 2)), kind="images")
 
 
 @pytest.mark.parametrize("shape", [(3, 1, 70), (4, 2, 64), (8, 1, 70)])
 def test_a_line_sensor_keeps_its_time(shape):
     frames = RNG.poisson(1, (10, *shape)).astype(np.int16)
-    with pytest.raises(UserError, match=r"time, polarity, x.*--kind"):
+    with pytest.raises(UserError, match=r"pictures or counts of events.*--kind"):
         loaded(frames)
-    data = loaded(frames, kind="events")
+    data = loaded(frames, time_axis=1)
     assert np.array_equal(data.train.images[:, :, :, 0], frames)
     for given, count in (frames, 10), (frames[0], 1), (data.train.images[0], 1):
         assert np.array_equal(as_images(given, data.format), data.train.images[:count])
@@ -159,7 +160,7 @@ def test_a_line_sensor_keeps_its_time(shape):
 def test_large_counts_are_scaled_and_no_event_vanishes():
     counts = RNG.choice([0, 1, 300, 600, 1020], (10, 3, 2, 6, 6))
     assert np.array_equal(loaded(counts).train.images, np.ceil(counts / 4))
-    with pytest.raises(UserError, match="a video, or counts of events"):
+    with pytest.raises(UserError, match="pictures or counts of events"):
         loaded(counts[:, :, :1])
 
 

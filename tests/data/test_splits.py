@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.format import InputFormat
 from sffl_snn.data import UNLABELLED, Data, Split, load_data, load_test
 from sffl_snn.data.splits import held_out
 
@@ -72,9 +73,9 @@ def test_only_the_training_source_is_held_out_again(unsplit, caplog):
     with caplog.at_level(logging.WARNING, "sffl_snn"):
         data = load_data(path)
     assert "holding out 8 of its 40" in caplog.text
-    again = load_test(str(path), data.shape, data.classes, trained_on=data.source)
+    again = load_test(str(path), data.format, data.classes, trained_on=data.source)
     assert np.array_equal(again.images, data.test.images)
-    assert len(load_test(path, data.shape, data.classes, trained_on="sample")) == 40
+    assert len(load_test(path, data.format, data.classes, trained_on="sample")) == 40
 
 
 def test_training_images_stay_out_of_the_test_when_the_source_moves_or_grows(unsplit):
@@ -82,7 +83,9 @@ def test_training_images_stay_out_of_the_test_when_the_source_moves_or_grows(uns
     data = load_data(path)
 
     def test_split(source):
-        return load_test(source, data.shape, data.classes, trained_on=data.source, seen=data.seen())
+        return load_test(
+            source, data.format, data.classes, trained_on=data.source, seen=data.seen()
+        )
 
     assert np.array_equal(test_split(path.rename(path.with_stem("moved"))).images, data.test.images)
     np.savez(path, x=images[::-1], y=np.arange(60) % 2)
@@ -110,8 +113,10 @@ def test_copies_stay_on_one_side(tmp_path, seed):
 
 def test_test_labels_map_by_name():
     images = np.zeros((3, 4, 4), np.uint8)
-    test = load_test((images, ["dog", "ant", "dog"]), (1, 3, 2, 2), ("dog", "cat", "ant"))
+    test = load_test(
+        (images, ["dog", "ant", "dog"]), InputFormat((1, 3, 2, 2)), ("dog", "cat", "ant")
+    )
     assert test.labels.tolist() == [0, 2, 0]
     assert test.images.shape == (3, 1, 3, 2, 2)
     with pytest.raises(UserError, match="not in the training data: 'ant'"):
-        load_test((images, ["dog", "ant", "dog"]), (1, 1, 4, 4), ("dog", "cat"))
+        load_test((images, ["dog", "ant", "dog"]), InputFormat((1, 1, 4, 4)), ("dog", "cat"))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.format import InputFormat
 from sffl_snn.data import UNLABELLED, load_data, load_test
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 16))
@@ -44,7 +45,7 @@ def write(folder, content, name="data.csv"):
 
 @pytest.mark.parametrize("form", SAVED)
 def test_tables_as_people_save_them(tmp_path, form):
-    test = load_test(write(tmp_path, SAVED[form]), (1, 1, 4, 4), ("0", "1"))
+    test = load_test(write(tmp_path, SAVED[form]), InputFormat((1, 1, 4, 4)), ("0", "1"))
     assert np.array_equal(test.images.reshape(40, 16), PIXELS)
     assert np.array_equal(test.labels, LABELS)
 
@@ -82,7 +83,7 @@ def test_colour_rows_in_either_order(tmp_path):
     for images in (planes, planes.transpose(0, 2, 3, 1)):
         rows = np.column_stack([LABELS[:10], images.reshape(10, -1)])
         np.savetxt(tmp_path / "rgb.csv", rows, "%d", ",")
-        test = load_test(tmp_path / "rgb.csv", (1, 3, 28, 28), ("0", "1"))
+        test = load_test(tmp_path / "rgb.csv", InputFormat((1, 3, 28, 28)), ("0", "1"))
         assert np.array_equal(test.images[:, 0], planes)
     with pytest.raises(UserError, match="RGBRGB"):
         load_data((np.tile(PIXELS, 3)[:, np.random.default_rng(0).permutation(48)], LABELS))

@@ -15,7 +15,7 @@ import sffl_snn
 from circuits import changed, random_circuit, random_images, reference_trace
 from sffl_chip.circuit import Encoder, Graded, Noise
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 from sffl_snn.cli import main
 from sffl_snn.interop.nir import encode, export_nir, to_nir
 from tiny import tiny_data, train_tiny

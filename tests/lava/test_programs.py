@@ -111,7 +111,7 @@ from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io import sink, source
 circuit = load_circuit(sys.argv[1])
-image = read_images(sys.argv[2:3], circuit.encoder.shape)
+image = read_images(sys.argv[2:3], circuit.encoder.format)
 keys = noise_keys(circuit, image)
 network = CircuitProcess(circuit, keys.ravel())
 shown = np.moveaxis(next(input_windows(circuit, image, keys)), 0, -1)

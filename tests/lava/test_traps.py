@@ -21,7 +21,7 @@ from sffl_chip.circuit import (
 from sffl_chip.circuit.network import CERTAIN
 from sffl_chip.circuit.ranges import CURRENT_LIMIT, peak_current
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import InputFormat
+from sffl_chip.inputs.format import InputFormat
 from sffl_chip.lava import simulate
 from sffl_chip.lava.protocol import Job
 from sffl_chip.lava.stimulus import input_windows, noise_keys

@@ -15,6 +15,7 @@ from sffl_snn.cli import main
 from sffl_snn.recipes import load_recipe, loading
 
 SMALL = {
+    "input.time_axis": 1,
     "network.channels": [32, 16],
     "learning.updates": 6,
     "learning.batch": 32,
@@ -130,7 +131,7 @@ def test_a_checkpoint_of_format_1_is_refused_with_the_cause(tmp_path):
     header = {"position": [0, 0], "metrics": [], "warnings": [], "data": 0}
     save_arrays(tmp_path / "checkpoint.safetensors", "checkpoint", 1, header, {})
     with pytest.raises(UserError, match="begun by an earlier release"):
-        sffl_snn.train("events", pairs((24,)), tmp_path, resume=True)
+        sffl_snn.train("events", pairs((2, 6, 6)), tmp_path, resume=True)
 
 
 def test_the_example_learns_and_streams(tmp_path, monkeypatch, capsys):

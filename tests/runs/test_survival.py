@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import sffl_snn
 from sffl_chip.circuit import load_circuit
@@ -202,10 +203,13 @@ def test_the_header_does_not_grow_with_the_metrics(tmp_path):
     assert sizes[1] - sizes[0] < 500
 
 
-def test_a_run_of_format_1_reads_images_as_it_did():
+def test_a_run_of_format_1_resizes_images_as_it_did():
     run = sffl_snn.load(FIXTURES / "format-1" / "run")
-    twelve_bits = tiny_data().test.images[:5].astype(np.uint16) * 16
-    assert run.predict(twelve_bits) == run.predict(np.rint(twelve_bits / 257).astype(np.uint8))
+    large = Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 50), np.uint8))
+    small = large.resize(
+        run.circuit.encoder.shape[:1:-1], Image.Resampling.BILINEAR, reducing_gap=3
+    )
+    assert run.predict(large) == run.predict(small)
     assert run.fitted_noise == run.recipe.test_noise
 
 

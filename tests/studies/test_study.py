@@ -183,7 +183,7 @@ def test_the_commands_print_one_json_object(tmp_path, capsys):
 
 
 def test_images_and_events_of_the_same_bytes_share_no_network(tmp_path):
-    two = DATA.train.images[:, 0].repeat(2, axis=1) // 64, DATA.train.labels
+    two = DATA.train.images.repeat(2, axis=2) // 64, DATA.train.labels
     for kind in ("images", "events"):
         grid = {"test.trials": [2]}
         result = sffl_snn.study("sweep", two, tmp_path, RECIPE, kind=kind, seeds=1, grid=grid)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.input_format import ImageShape, InputFormat
+from sffl_chip.inputs.format import ImageShape, InputFormat
 
 INPUT_LIMIT = 31
 KNEE = 16  # levels past this grow by `Encoder.tail` times as much

@@ -7,17 +7,17 @@ from sffl_snn.data.parts import Parts
 from sffl_snn.data.readers.folders import read_class_folders
 from sffl_snn.data.readers.idx import idx_files, read_idx_files
 from sffl_snn.data.readers.npz import read_npz
-from sffl_snn.data.readers.recordings import holds_recordings, read_recording_folders
 from sffl_snn.data.readers.table import is_table, read_tables, table_pair
+from sffl_snn.data.stated import Stated
 
 
-def read_path(path: Path) -> Parts:
+def read_path(path: Path, stated: Stated) -> Parts:
     if path.is_dir():
         if files := idx_files(path):
             return read_idx_files(files)
         if files := table_pair(path):
             return read_tables(*files)
-        return (read_recording_folders if holds_recordings(path) else read_class_folders)(path)
+        return read_class_folders(path, stated)
     if is_table(path):
         return read_tables(path)
     if path.suffix.lower() == ".npz":

@@ -1,14 +1,17 @@
-"""Folders of image files, labelled by class folders or a table, with or without splits."""
+"""Folders of images or recordings, labelled by class folders, a table or their names."""
 
 import re
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.files import is_recording_file
 from sffl_snn.data.parts import NO_LABEL, Part, Parts, class_name, log
 from sffl_snn.data.readers.files import entries, files_under, is_image, subfolders
-from sffl_snn.data.readers.labels import labels_by_file
+from sffl_snn.data.readers.labels import labels_by_file, labels_by_name
 from sffl_snn.data.readers.table import is_table
+from sffl_snn.data.stated import Stated
 
 _SPLIT_WORDS = {
     "train": ("train", "training"),
@@ -18,34 +21,55 @@ _SPLIT_WORDS = {
 _SPLITS = tuple(_SPLIT_WORDS)
 _UNLABELLED = ("unlabelled", "unlabeled")
 _NO_CLASS = ("images", "unknown", *_UNLABELLED)  # as the only folder in a split
+_ABOUT_THE_DATA = re.compile("label(s|$)|readme|licen[cs]e", re.IGNORECASE)
 _MOST_SPLITS = 4
 
 
-def read_class_folders(root: Path) -> Parts:
+class _Tree(NamedTuple):
+    root: Path
+    samples: set[Path]  # its images, or else its recordings
+    label_pattern: str | None
+
+
+def read_class_folders(root: Path, stated: Stated) -> Parts:
+    tree = _Tree(root, _samples(root, stated), stated.label_pattern)
     folders = subfolders(root)
     unlabelled = [folder for folder in folders if folder.name.lower() in _UNLABELLED]
-    splits = split_folders(root, [folder for folder in folders if folder not in unlabelled])
+    splits = _split_folders(root, [folder for folder in folders if folder not in unlabelled])
     if splits:
         first, *others = splits
-        train = _labelled(first, root, _split_of(first), unlabelled)
+        train = _labelled(first, tree, _split_of(first), unlabelled)
         candidates = ((folder, _split_of(folder)) for folder in others)
     else:
-        _check_are_classes(root, folders)
-        first, train = root, _labelled(root, root, "train") or _labelled(root, root, "test")
+        if not tree.label_pattern:
+            _check_are_classes(root, folders)
+        first, train = root, _labelled(root, tree, "train") or _labelled(root, tree, "test")
         candidates = ((root, split) for split in ("test", "val") if not class_folders(root))
     if not train:
         raise UserError(
-            f"{first} has no class folders. Put each class's images in a folder with its name, or "
-            "add a table of file names and labels."
+            f"{first} has no class folders. Put each class's files in a folder with its name, "
+            "add a table of file names and labels, or set input.label_pattern, as to '{label}_*'."
         )
     test, used = None, {first, *unlabelled}
     for folder, split in candidates:  # the first that has labels
-        if test := _labelled(folder, root, split, training=train):
+        if test := _labelled(folder, tree, split, training=train):
             used.add(folder)
             break
     for unused in sorted(set(folders) - used) if splits else ():
         log.warning("%s is not used.", unused)
     return Parts(train, test)
+
+
+def _samples(root: Path, stated: Stated) -> set[Path]:
+    """The files of the stated kind, or of the commoner one. Others are previews or notes."""
+    files = list(files_under(root))
+    images, recordings = set(filter(is_image, files)), set(filter(is_recording_file, files))
+    tables = {path for path in recordings if is_table(path)}
+    lists = {path for path in tables if not _ABOUT_THE_DATA.search(path.stem)}
+    recordings = max(recordings - tables, lists, key=len)
+    if images and recordings and stated.kind:
+        return images if stated.kind == "images" else recordings
+    return max(images, recordings, key=len)
 
 
 def _split_of(path: Path) -> str | None:
@@ -60,7 +84,7 @@ def _is_just_a_split(folder: Path) -> bool:
     return any(folder.name.lower() in spellings for spellings in _SPLIT_WORDS.values())
 
 
-def split_folders(root: Path, folders: list[Path]) -> list[Path]:
+def _split_folders(root: Path, folders: list[Path]) -> list[Path]:
     """The training folder and then those to test on; none if the folders are classes."""
     plain = [folder for folder in folders if _is_just_a_split(folder)]
     named = [folder for folder in folders if _split_of(folder)]
@@ -105,32 +129,38 @@ def class_folders(folder: Path) -> list[Path]:
 
 def _labelled(
     folder: Path,
-    root: Path,
+    tree: _Tree,
     split: str | None,
     unlabelled: list[Path] | None = None,
     training: Part | None = None,
 ) -> Part | None:
     """A split's images, unless nothing labels them. `training` is given for a test split."""
     classes = class_folders(folder)
-    labels = _from_a_table(folder, root, split, training) if len(classes) < 2 else {}
+    files = [path for path in files_under(folder) if path in tree.samples]
+    if tree.label_pattern:
+        if training and folder == tree.root:
+            return None
+        labels = labels_by_name(tree.label_pattern, files)
+    else:
+        labels = _from_a_table(folder, files, tree, split, training) if len(classes) < 2 else {}
     if labels:
-        labels |= _from_folders(folder, unlabelled) if unlabelled else {}
+        labels |= _from_folders(folder, unlabelled, tree) if unlabelled else {}
     elif classes:
-        labels = _from_folders(folder, classes + (unlabelled or []))
+        labels = _from_folders(folder, classes + (unlabelled or []), tree)
     return Part(str(folder), list(labels), list(labels.values())) if any(labels.values()) else None
 
 
 def _from_a_table(
-    folder: Path, root: Path, split: str | None, training: Part | None
+    folder: Path, images: list[Path], tree: _Tree, split: str | None, training: Part | None
 ) -> dict[Path, str]:
     """From the one table, in the folder or beside it, that names this split's images."""
-    images = [path for path in files_under(folder) if is_image(path)]
+    root = tree.root
     taken = {path.name for path in training.images} if training else set()
     renamed = not taken.intersection(path.name for path in images)
     found: dict[Path, dict[Path, str]] = {}
     for table in dict.fromkeys(entries(folder) + entries(root)):
         # A competition's sample submission has labels that mean nothing.
-        if not is_table(table) or "submission" in table.name.lower():
+        if not is_table(table) or table in tree.samples or "submission" in table.name.lower():
             continue
         own = table.parent == folder != root or _split_of(table) == split
         if own or (_split_of(table) is None and renamed):
@@ -147,20 +177,23 @@ def _from_a_table(
     return {} if same else {image: labels[image] for image in images if image in labels}
 
 
-def _from_folders(root: Path, folders: list[Path]) -> dict[Path, str]:
+def _from_folders(root: Path, folders: list[Path], tree: _Tree) -> dict[Path, str]:
     labels: dict[Path, str] = {}
-    others = [path for path in entries(root) if path not in folders and is_image(path)]
+    others = [path for path in entries(root) if path not in folders and path in tree.samples]
     for folder in folders:
         files = list(files_under(folder))
-        found = [path for path in files if is_image(path)]
-        others += [path for path in files if not is_image(path)]
+        found = [path for path in files if path in tree.samples]
+        others += [path for path in files if path not in tree.samples]
         label = NO_LABEL if folder.name.lower() in _UNLABELLED else class_name(folder.name)
         if label and not found:
-            raise UserError(f"The class folder {folder} has no images. Add some, or remove it.")
+            raise UserError(
+                f"The class folder {folder} has no images or recordings like the others. Add "
+                "some, or remove it."
+            )
         labels |= dict.fromkeys(found, label)
     if others:
         log.warning(
-            "Skipped %d file(s) that are not images in a class folder, such as %s.",
+            "Skipped %d file(s) that are not samples in a class folder, such as %s.",
             len(others),
             others[0],
         )

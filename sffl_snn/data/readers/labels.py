@@ -1,5 +1,6 @@
-"""Tables that give the label of each image file."""
+"""The label of each file, from a table or from its name."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -7,6 +8,19 @@ from sffl_chip.errors import UserError
 from sffl_snn.data.parts import class_name, log
 from sffl_snn.data.readers.rows import NUMBER, Row, read_rows
 from sffl_snn.data.readers.table import LABEL, check_labels
+
+
+def labels_by_name(pattern: str, files: list[Path]) -> dict[Path, str]:
+    """`pattern` is a name without its suffix, where * is any text and {label} is the label."""
+    if pattern.count("{label}") != 1:
+        raise UserError(f"The label pattern {pattern!r} needs one {{label}}, as in '{{label}}_*'.")
+    form = re.escape(pattern).replace(r"\*", ".*").replace(r"\{label\}", "(.+?)")
+    labels = {}
+    for file in files:
+        if not (found := re.fullmatch(form, file.stem) or re.fullmatch(form, file.name)):
+            raise UserError(f"The name of {file} does not fit the label pattern {pattern!r}.")
+        labels[file] = class_name(found[1])
+    return labels
 
 
 def labels_by_file(table: Path, images: list[Path]) -> dict[Path, str]:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.images import Picture
+from sffl_chip.inputs.files import as_array
+from sffl_chip.inputs.pictures import Picture
 from sffl_chip.progress import progress_bar
 from sffl_snn.data.limits import check_memory
-from sffl_snn.data.parts import NO_LABEL, Part, Parts, as_array, class_name, label_names
+from sffl_snn.data.parts import NO_LABEL, Part, Parts, class_name, label_names
 from sffl_snn.data.pixels import as_collection
 
 _KEPT_BYTES = 2**30  # a Dataset that is larger as it comes is read again, one image at a time
@@ -72,7 +73,7 @@ def _dataset_part(name: str, dataset: Any) -> Part:
         labels.append(label)
         if size <= _KEPT_BYTES or not indexed:
             images.append(image)
-            size += as_array(image).nbytes
+            size += as_array(getattr(image, "samples", image)).nbytes
         if size > _KEPT_BYTES and not indexed:
             check_memory(name, size)
     kept = len(images) == len(labels)

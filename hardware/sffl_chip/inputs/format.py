@@ -1,14 +1,17 @@
 """What a network takes, as training decided it, and how other numbers become its bytes."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.sound import Cochlea
 
 ImageShape = tuple[int, int, int, int]  # frames, channels, height, width
 Kind = Literal["images", "events"]
+TimeUnit = Literal["s", "ms", "us", "ns"]
 Sensor = tuple[int, int, int]  # polarities, height, width
 Span = tuple[float, float]  # the values that become the bytes 0 and 255
 
@@ -23,23 +26,29 @@ class OffScale(UserError):
         self.span = span
 
 
+class Misfit(UserError):
+    """A recording whose timing contradicts that of the training data."""
+
+
 @dataclass(frozen=True)
 class InputFormat:
     shape: ImageShape
     kind: Kind = "images"
     span: Span | None = None  # of the training values; None if they were bytes
-    format_1: bool = False  # such networks learnt from images as their release read them
-    sensor: Sensor | None = None  # of the events, before any resizing
-    time_window: float | None = None  # a frame's length in units of the timestamps, if any came
+    resampling: Literal["lanczos", "bilinear"] = "lanczos"  # how pictures are resized
+    label_pattern: str | None = None  # where the names of files hold their labels
+    sensor: Sensor | None = None  # of the events, before any resizing; None if it varies
+    time_window: float | None = None  # a frame's length in time, if raw events or sound came
+    time_unit: TimeUnit = "us"  # of that, and of timestamps that do not name theirs
+    typical: tuple[float, float] | None = None  # a training recording's duration and events
+    time_axis: int | None = None  # in a batch of frames
+    merged: int = 1  # frames that come, for each of the network's
+    cochlea: Cochlea | None = None
 
-    @classmethod
-    def of(cls, given: "InputFormat | ImageShape") -> "InputFormat":
-        """A bare shape stands for bytes: events if it has several frames or two channels."""
-        if isinstance(given, InputFormat):
-            return given
-        frames, channels, height, width = given
-        kind: Kind = "events" if frames > 1 or channels == 2 else "images"
-        return cls((frames, channels, height, width), kind)
+    @property
+    def unordered(self) -> bool:
+        """Whether each of the sensor's inputs is a channel."""
+        return self.sensor is not None and self.shape[1:] == (math.prod(self.sensor), 1, 1)
 
     def pack(self) -> dict[str, Any]:
         """Its keys in a file's header."""
@@ -48,11 +57,11 @@ class InputFormat:
     @classmethod
     def unpack(cls, header: dict[str, Any]) -> "InputFormat":
         """From what `pack` gave, in any format."""
-        if "kind" not in header:
-            header = header | {"kind": cls.of(header["shape"]).kind, "format_1": True}
-        entries: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in header.items()
-        }
+        entries: dict[str, Any] = {"kind": first_kind(header["shape"]), "resampling": "bilinear"}
+        for key in header.keys() - {"format_1"}:
+            entries[key] = tuple(header[key]) if isinstance(header[key], list) else header[key]
+        if entries.get("cochlea"):
+            entries["cochlea"] = Cochlea(*entries["cochlea"])
         return cls(**entries)
 
     def span_of(self, values: np.ndarray, name: str, *, alone: bool) -> Span:
@@ -78,19 +87,24 @@ class InputFormat:
                 f", but the network was trained on values from {self.span[0]:g} to "
                 f"{self.span[1]:g}. Give them on that scale."
             )
-        crushed = white == 255 and high < 32 and high % 1 and not self.format_1
+        crushed = white == 255 and high < 32 and high % 1
         if crushed or low < -white / 510 or high > white + white / 510:
             return (
                 ", but the network takes 0 to 1 or 0 to 255. Leave out any normalisation that its "
                 "training images did not have."
             )
-        few_bits = (alone and 0 < high <= 255) or (255 < high < 2**14 and not self.format_1)
+        few_bits = (alone and 0 < high <= 255) or 255 < high < 2**14
         if values.dtype == np.uint16 and few_bits:
             return (
                 " in 16 bits: it is very dark, or uses fewer bits. The network's training images "
                 "do not say which, so convert it to 8 bits."
             )
         return ""
+
+
+def first_kind(shape: ImageShape) -> Kind:
+    """The kind that format 1, which stored none, gave to a shape."""
+    return "events" if shape[0] > 1 or shape[1] == 2 else "images"
 
 
 def finite_extremes(values: np.ndarray, name: str) -> tuple[float, float]:

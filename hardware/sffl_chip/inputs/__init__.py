@@ -1,0 +1,1 @@
+"""From files and arrays to the bytes that a network takes. Training and deployment share this."""

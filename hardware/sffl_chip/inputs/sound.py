@@ -1,0 +1,126 @@
+"""A causal cochlea: sound to the spikes of frequency bands, in any chunks and at any rate."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sffl_chip.errors import UserError
+
+TICK = 5_000  # µs between spectra
+_SPECTRUM = 0.025  # s of sound in each
+_LOWEST = 100  # Hz
+_SILENCE = 1e-20  # the energy of a band, far below that of 16-bit sound's rounding
+_FORGETTING = 0.025  # dB a tick, by which the loudest level fades
+_AHEAD = 20  # ticks that gain control waits for, so that a soft start stays soft
+_LEAD_IN = 30  # ticks from which a steady start is background
+_CHANGE = 10  # times the energy, up or down, that ends a steady start
+_MARGIN = 3  # times the background's energy is taken away
+
+
+@dataclass(frozen=True, eq=False)
+class Sound:
+    samples: Any  # [sample] or [sample, channel], on any scale around 0
+    rate: float  # samples a second
+
+
+class Cochlea(NamedTuple):
+    """Each mel band's neuron integrates its level, relative to the loudest level of late."""
+
+    bands: int = 32
+    highest: float = 4000  # Hz
+    decibels: float = 40  # so far below the loudest level, a neuron is silent
+    peak: float = 320  # spikes a second at the loudest level
+
+    def spikes(self, sound: Sound, name: str = "The sound") -> np.ndarray:
+        """Counts [tick, band] of a whole sound."""
+        return Listener(self, sound.rate, name).hear(sound, last=True)
+
+
+class Listener:
+    """A cochlea's state in the course of one sound."""
+
+    def __init__(self, cochlea: Cochlea, rate: float, name: str) -> None:
+        if not rate >= 2 * cochlea.highest:
+            raise UserError(
+                f"{name} has {rate:,g} samples a second, but the cochlea hears up to "
+                f"{cochlea.highest:,g} Hz, which needs {2 * cochlea.highest:,g}."
+            )
+        self._cochlea, self._rate, self._name = cochlea, rate, name
+        length, bands = round(_SPECTRUM * rate), int(cochlea.bands)
+        self._taper = np.hanning(length + 1)[:-1] / length
+        hertz = np.fft.rfftfreq(length, 1 / rate)[:, None]
+        centres = np.linspace(_mel(_LOWEST), _mel(0.95 * cochlea.highest), bands + 2)
+        shares = (1 - abs(_mel(hertz) - centres[1:-1]) / (centres[1] - centres[0])).clip(min=0)
+        self._filters = shares * hertz**2 / (hertz**2 + 2000**2)  # 6 dB an octave, up to 2 kHz
+        self._samples, self._spectra = np.zeros(0), 0  # the unused ones; how many were taken
+        self._steady = deque[np.ndarray](maxlen=2000)  # the start, until it changes
+        self._background: np.ndarray | float | None = None  # known from then on
+        self._levels, self._loudest = np.zeros((0, bands)), -np.inf  # awaiting gain control
+        self._charge = np.zeros(bands, np.int64)  # in millionths of a spike
+
+    def hear(self, sound: Sound, *, last: bool = False) -> np.ndarray:
+        """Counts [tick, band] of the next ticks. With the `last` chunk come all that remain."""
+        samples = np.asarray(sound.samples, float)
+        samples = samples.mean(1) if samples.ndim == 2 and samples.shape[1] <= 8 else samples
+        if samples.ndim != 1 or not np.isfinite(samples).all() or sound.rate != self._rate:
+            raise UserError(
+                f"{self._name} has shape {samples.shape} at {sound.rate:,g} Hz; give finite "
+                f"samples as [sample] or [sample, channel], all at {self._rate:,g} Hz."
+            )
+        energies = self._over_background(self._energies(samples), last)
+        shares = 1 + self._under_loudest(energies, last) / self._cochlea.decibels
+        drive = np.rint(shares.clip(min=0) * self._cochlea.peak * TICK).astype(np.int64)
+        charges = np.vstack([self._charge, drive]).cumsum(0)
+        self._charge = charges[-1] % 10**6
+        return np.diff(charges // 10**6, axis=0)
+
+    def _energies(self, samples: np.ndarray) -> np.ndarray:
+        """[tick, band] of the spectra that these samples complete."""
+        samples, length = np.append(self._samples, samples), len(self._taper)
+        ticks = self._spectra + np.arange(len(samples) * 1e6 / (self._rate * TICK) + 2)
+        starts = (ticks * self._rate * TICK / 1e6).astype(np.int64)
+        starts -= starts[0]
+        whole = starts[starts + length <= len(samples)]
+        self._samples, self._spectra = samples[starts[len(whole)] :], self._spectra + len(whole)
+        spectra = np.fft.rfft(samples[whole[:, None] + np.arange(length)] * self._taper)
+        return abs(spectra) ** 2 @ self._filters
+
+    def _over_background(self, energies: np.ndarray, last: bool) -> np.ndarray:
+        """A long, steady start before a louder sound is left out, and taken from the rest."""
+        steady, ready = self._steady, []
+        while self._background is None and len(energies):
+            if steady:
+                usual = np.mean(steady, axis=0)
+                change = _quarters(energies[0]) / _quarters(usual)
+                if change.max() > _CHANGE and len(steady) >= _LEAD_IN:
+                    self._background, ready = _MARGIN * usual, list(steady)[-4:]
+                elif change.max() > _CHANGE or change.min() < 1 / _CHANGE:
+                    self._background, ready = 0.0, list(steady)
+            if self._background is None:
+                steady.append(energies[0])
+                energies = energies[1:]
+        if self._background is None:
+            return np.vstack([*steady, energies]) if last else energies
+        return np.vstack([*ready, energies]) - self._background
+
+    def _under_loudest(self, energies: np.ndarray, last: bool) -> np.ndarray:
+        """In dB, for the ticks whose near future is known."""
+        levels = np.vstack([self._levels, 10 * np.log10(energies.clip(min=_SILENCE))])
+        ready = len(levels) if last else max(len(levels) - _AHEAD, 0)
+        loudest = np.zeros((ready, 1))
+        for tick in range(ready):
+            ahead = levels[tick : tick + _AHEAD + 1].max()
+            loudest[tick] = self._loudest = max(self._loudest - _FORGETTING, ahead)
+        self._levels = levels[ready:]
+        return levels[:ready] - loudest.clip(min=10 * np.log10(_SILENCE) + self._cochlea.decibels)
+
+
+def _mel(hertz: Any) -> np.ndarray:
+    return np.log1p(np.divide(hertz, 700))
+
+
+def _quarters(energies: np.ndarray) -> np.ndarray:
+    """Of broad bands, in which noise hardly varies."""
+    return np.array([part.sum() for part in np.array_split(energies, 4)]) + _SILENCE
