@@ -46,15 +46,9 @@ class ReadoutStage(Stage):
         self.class_weights = _class_weights(self.labels, examples.classes)
 
     def begin(self) -> None:
-        sums: Tensor | float = 0.0
         numbers = range(min(self.batches, -(-_STANDARDISING_IMAGES // self.size)))
-        for number in numbers:
-            for rows in self._features(number, keep=True)[0].flatten(0, 1).split(16):
-                sums = sums + torch.stack([(rows.double() ** power).sum(0) for power in range(3)])
-        count, first, second = ranks.total(torch.as_tensor(sums))
-        self.readout.standardise(first / count, second / count - (first / count).square())
-        if self.settings.whitening:
-            self.readout.whiten((self.cache[number] for number in numbers), ranks.total)
+        sample = [self._features(number, keep=True)[0].flatten(0, 1) for number in numbers]
+        self.readout.shaping.fit(sample, ranks.total)
 
     def end(self) -> None:
         self.cache.close()
@@ -72,7 +66,7 @@ class ReadoutStage(Stage):
         features, chosen = self._features(batch, keep=epoch + settings.views < settings.epochs)
         if settings.dropout:
             with seeded_torch(self.recipe.seed, "readout dropout", number, ranks.rank()):
-                mean = self.readout.mean
+                mean = self.readout.shaping.mean
                 features = F.dropout(features - mean, settings.dropout) + mean
         return self.batch_loss(features, chosen)
 

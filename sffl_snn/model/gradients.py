@@ -18,31 +18,6 @@ def sum_of_squares(values: Tensor) -> Tensor:
     return _SumOfSquares.apply(values)
 
 
-def weighted_sums(weights: Tensor, features: Tensor) -> Tensor:
-    """[row, class] from weights [class, feature] and features [row, feature] of any type."""
-    if features.is_floating_point():
-        return (weights @ features.T).T  # twice as fast as features @ weights.T
-    return _WeightedSums.apply(weights, features)
-
-
-class _WeightedSums(torch.autograd.Function):
-    """Widens a few columns at a time, which on a CPU keeps them in the cache."""
-
-    @staticmethod
-    def forward(context: Any, weights: Tensor, features: Tensor) -> Tensor:
-        context.save_for_backward(features)
-        sums, width = weights.new_zeros(len(weights), len(features)), _piece(features.T)
-        for some, columns in zip(weights.split(width, 1), features.split(width, 1), strict=True):
-            sums.addmm_(some, columns.to(weights.dtype).T)
-        return sums.T
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        (features,) = context.saved_tensors
-        pieces = features.split(_piece(features.T), 1)
-        return torch.cat([gradient.T @ columns.to(gradient.dtype) for columns in pieces], 1), None
-
-
 class _RateGradient(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, counts: Tensor, drive: Tensor, steps: int) -> Tensor:

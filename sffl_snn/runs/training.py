@@ -80,8 +80,6 @@ def train(
         check_lava(recipe)
     if out:
         check_apart(out, data)
-    if out and resume and data.format.kind == "events":
-        _check_events_resume(out)
     encoder = fit_encoder(data.train.images, recipe.input, data.format)
     network: Network
     if data.format.kind == "events" and recipe.network.blocks == "spiking":
@@ -94,6 +92,11 @@ def train(
     path, fingerprint = None if ranks.rank() else out, data.checksum()
     with folder.claim(path, recipe, resume, overwrite) if path else nullcontext() as saved:
         saved = ranks.from_first(saved)
+        if saved and "circuit" not in saved[0] and "readout/shaping.mean" not in saved[1]:
+            raise UserError(
+                f"The run in {out} was begun by an earlier release, which trained in another way. "
+                "Train it anew with --overwrite, or finish it with that release."
+            )
         if saved and saved[0]["data"] != fingerprint:
             raise UserError(f"The run in {out} began on other data, so it cannot resume on this.")
         if saved and "circuit" in saved[0]:  # it has finished already
@@ -131,14 +134,6 @@ def resolve(
         keys = asked.keys() & {"network.steps", "test.steps"}
         recipe = load_recipe(recipe, {key: -(-asked[key] // frames) * frames for key in keys})
     return recipe, data
-
-
-def _check_events_resume(out: Path) -> None:
-    if (saved := folder.latest(out)) and "recipe" not in saved[0]:  # a checkpoint of format 1
-        raise UserError(
-            f"The run in {out} was begun by an earlier release, which encoded events in another "
-            "way. Train it anew with --overwrite, or finish it with that release."
-        )
 
 
 def _check_inputs_survive(out: Path, recipe: RecipeSource, start: Run | str | Path | None) -> None:

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sffl_snn.model.gradients import sum_of_squares, weighted_sums, with_rate_gradient
+from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 
 
 def random(*shape):
@@ -26,11 +26,3 @@ def test_the_sum_of_squares_and_its_gradient():
     values = random(100_001, 7)
     torch.testing.assert_close(sum_of_squares(values), values.square().sum(0))
     assert torch.autograd.gradcheck(sum_of_squares, values[:5].requires_grad_())
-
-
-def test_weighted_sums_of_bytes_are_a_matrix_product():
-    weights, features = random(3, 5000).requires_grad_(), random(200, 5000).abs().mul(50).byte()
-    actual, expected = weighted_sums(weights, features), features.double() @ weights.T
-    torch.testing.assert_close(actual, expected)
-    pull = random(200, 3)
-    torch.testing.assert_close(*(torch.autograd.grad(s, weights, pull) for s in (actual, expected)))

@@ -130,8 +130,9 @@ def test_a_study_lengthens_the_window_as_training_does(tmp_path):
 def test_a_checkpoint_of_format_1_is_refused_with_the_cause(tmp_path):
     header = {"position": [0, 0], "metrics": [], "warnings": [], "data": 0}
     save_arrays(tmp_path / "checkpoint.safetensors", "checkpoint", 1, header, {})
+    (tmp_path / "recipe.toml").write_text("network.steps = 24")
     with pytest.raises(UserError, match="begun by an earlier release"):
-        sffl_snn.train("events", pairs((2, 6, 6)), tmp_path, resume=True)
+        sffl_snn.train(tmp_path / "recipe.toml", pairs((2, 6, 6)), tmp_path, resume=True)
 
 
 def test_the_example_learns_and_streams(tmp_path, monkeypatch, capsys):
