@@ -10,8 +10,8 @@ from sffl_snn.cli import options
 from sffl_snn.cli.options import DEFAULT_DATA_DIR, emit
 
 NAMES = (
-    "noise-level, noise-source, budget, robustness, adaptation, uncertainty, correlations, rules, "
-    "sweep or paper."
+    "sensor, noise-level, noise-source, budget, robustness, adaptation, uncertainty, correlations, "
+    "rules, sweep or paper."
 )
 
 

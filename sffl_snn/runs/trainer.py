@@ -36,7 +36,7 @@ class Trainer:
     ) -> None:
         recipe = network.recipe
         self.network, self.everything, self.labelled = network, everything, labelled
-        self.loss, self.in_lava = loss, in_lava
+        self.loss, self.in_lava, self.frozen = loss, in_lava, False
         timing = network.timing if isinstance(network, EventNetwork) else None
         self.readout = LinearReadout(network.shapes[1:], labelled.classes, recipe.readout, timing)
         self.readout.to(network.engine.device)
@@ -51,6 +51,12 @@ class Trainer:
         for block in network.blocks:
             block.total = ranks.total
 
+    def keep_blocks(self, learnt: Network, metrics: list[dict], warnings: list[str]) -> None:
+        """Take another network's blocks, with their history, in place of learning."""
+        self.network.load_state_dict(learnt.state_dict(), strict=False)
+        self.metrics = [entry for entry in metrics if entry["stage"] != self.last.name]
+        self.warnings, self.frozen = list(warnings), True
+
     def run(self, resumed: Saved | None, save: Callable[[Saved], None], progress: bool) -> None:
         first_stage, first_update = 0, 0
         if resumed:
@@ -61,7 +67,7 @@ class Trainer:
                 module.load_state_dict(tensors_under(name, arrays))
         else:  # the first weights may be another run's
             save(self._checkpoint(0, 0, None))
-        for index, stage in enumerate(self._stages()):
+        for index, stage in enumerate([self.last] if self.frozen else self._stages()):
             if index < first_stage:
                 continue
             start = first_update if index == first_stage else 0

@@ -40,6 +40,7 @@ def train(
     kind: Kind | None = None,
     loss: LocalLoss | None = None,
     start: Run | str | Path | None = None,
+    frozen: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     engine: EngineName | Literal["lava"] = "fused",
@@ -53,7 +54,8 @@ def train(
     {"noise.membrane": 0.2, "seed": 1}. `data` and `kind` are as `load_data` takes them. With
     `out` the run is checkpointed and saved in that folder; if it holds a run already, `resume` goes
     on with that and `overwrite` replaces it. `start` is a run whose kernels the blocks begin with,
-    even if its blocks are of another kind.
+    even if its blocks are of another kind. With `frozen` they stay just as it has them, and only
+    the readout is fitted.
 
     The `engine`, "fused" or "snntorch", runs the blocks on the `device`, "cpu" or "cuda". With
     "lava", the blocks of a plastic recipe learn as Lava processes, and the fused engine does the
@@ -64,6 +66,8 @@ def train(
     """
     if resume and overwrite:
         raise UserError("A run can be resumed or overwritten, but not both.")
+    if frozen and start is None:
+        raise UserError("Frozen blocks come from another run: give it as start.")
     out = None if out is None else Path(out).expanduser()
     if out and not resume:
         _check_inputs_survive(out, recipe, start)
@@ -87,7 +91,8 @@ def train(
     else:
         network = make_network(recipe, data.shape[1:], executor)
     if start is not None:
-        _copy_kernels(start if isinstance(start, Run) else folder.load(start), network)
+        start = start if isinstance(start, Run) else folder.load(start)
+        _copy_kernels(start, network)
 
     path, fingerprint = None if ranks.rank() else out, data.checksum()
     with folder.claim(path, recipe, resume, overwrite) if path else nullcontext() as saved:
@@ -107,6 +112,8 @@ def train(
                 folder.save_checkpoint(path, checkpoint, recipe, fingerprint)
 
         trainer = Trainer(network, *_examples(recipe, data, encoder), loss, engine == "lava")
+        if frozen and start:
+            trainer.keep_blocks(start.network, start.metrics, start.warnings)
         trainer.run(saved, save, progress)
         trained: Circuit | Periphery
         trained = Periphery(encoder, trainer.rounded_readout(), data.classes, data.seen())

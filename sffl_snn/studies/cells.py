@@ -4,24 +4,25 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sffl_chip.errors import UserError
 from sffl_snn.data import Data, load_data
 from sffl_snn.learning.local import LocalLoss
-from sffl_snn.recipes import Recipe
+from sffl_snn.recipes import Recipe, recipe_text
 from sffl_snn.recipes.schema import TestSettings
 from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
 from sffl_snn.studies.design import Condition
-from sffl_snn.studies.fingerprints import fingerprint, function_code, training_code
+from sffl_snn.studies.fingerprints import fingerprint, function_code, source_code
 from sffl_snn.studies.matching import match_rates
 
 # Training seeds torch's global generator, which the threads of a Dask worker would share.
 _ALONE = threading.Lock()
+_READOUT: Any = {"readout": True, "input": {"camera"}}  # settings that no label-free block sees
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,24 +31,30 @@ class Training:
 
     recipe: Recipe
     images: str  # the fingerprint of the training split
-    start: "Training | None" = None
-    rates_of: "Training | None" = None
+    start: "Training | None" = None  # whose kernels it takes
+    rates_of: Recipe | None = None  # whose firing rates its untrained blocks are to have
     loss: LocalLoss | None = None
-    code: str = field(default_factory=training_code)
+    code: str = field(default_factory=source_code)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "recipe", self.recipe.model_copy(update={"test": TestSettings()}))
 
     @cached_property
-    def key(self) -> str:
-        others = [each and each.key for each in (self.start, self.rates_of)]
-        loss = self.loss and function_code(self.loss)
-        return fingerprint(self.code, self.recipe.model_dump_json(), self.images, others, loss)
+    def blocks(self) -> str:
+        """The key of all that decides the blocks. Networks that share it learn them once."""
+        learning = self.recipe.learning
+        labelled = learning.rule == "backprop" or learning.group_by_label
+        unused: Any = {"quiet": True, "test": True} | ({} if labelled else _READOUT)
+        recipe = self.recipe.model_dump_json(exclude=unused)
+        others = (
+            self.start and self.start.blocks,
+            self.rates_of and self.rates_of.model_dump_json(exclude=unused),
+        )
+        return fingerprint(self.code, recipe, self.images, others, function_code(self.loss))
 
-    @property
-    def needs(self) -> list["Training"]:
-        """The networks to train first: its start, and then the one whose rates it takes."""
-        return [each for each in (self.start, self.start and self.rates_of) if each]
+    @cached_property
+    def key(self) -> str:
+        return f"{self.blocks}-{fingerprint(self.recipe.model_dump_json(include=_READOUT))[:8]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +69,7 @@ class Cell:
         noise = self.test.noise.model_dump_json(exclude_unset=True)
         test = self.test.model_dump_json(exclude={"noise"})
         code = function_code(self.condition.measurement)
-        return fingerprint(self.training.key, test, noise, self.images, code)
+        return fingerprint(self.training.key, test, noise, self.images, source_code(True), code)
 
 
 Files = dict[str, bytes]  # a run's folder, by file name
@@ -78,39 +85,40 @@ def work(
     training: Training,
     cells: Sequence[Cell],
     data: Data,
-    trained: Files | None,
-    needed: Sequence[Files],
+    stored: Files | None,
+    trained: bool,
     device: str,
 ) -> Outcome:
-    """Train a network, unless it comes `trained`, and measure its cells."""
-    if training.code != training_code():
+    """Measure a network's cells. `stored` is that network if `trained`, or lends its blocks."""
+    if training.code != source_code():
         raise UserError("A worker has other source code of sffl-snn. Update it, and restart it.")
     with _ALONE:
         data = load_data(data, **training.recipe.input.reading())
-        kernels, target = [*(_opened(each, device) for each in needed), None, None][:2]
+        run, files = _opened(stored, device) if stored else None, None
         try:
-            files = trained or _train(training, data, kernels, target, device)
-            run = _opened(files, device)
-            warnings = (kernels.warnings if kernels else []) + run.warnings
+            if run is None or not trained:
+                run = _train(training, data, run, device)
+                files = _saved(run, data)
             results = {
-                cell.key: {"rows": _measure(run, cell, data), "warnings": warnings}
+                cell.key: {"rows": _measure(run, cell, data), "warnings": run.warnings}
                 for cell in cells
             }
         except UserError as error:
             name = cells[0].condition.name if cells else "shared blocks"
             raise UserError(f"In '{name}', seed {training.recipe.seed}: {error}") from error
-        return Outcome(training.key, None if trained else files, results)
+        return Outcome(training.key, files, results)
 
 
-def _train(
-    training: Training, data: Data, kernels: Run | None, target: Run | None, device: str
-) -> Files:
-    recipe = training.recipe
-    if training.rates_of:
-        recipe = match_rates(recipe, target or training.rates_of.recipe, data, kernels, device)
-    with tempfile.TemporaryDirectory() as path:
-        train(recipe, data, path, loss=training.loss, start=kernels, device=device, progress=False)
-        return read_files(Path(path))
+def _train(training: Training, data: Data, lender: Run | None, device: str) -> Run:
+    recipe, fit = training.recipe, partial(train, loss=training.loss, device=device, progress=False)
+    if lender and training.start:
+        run = fit(recipe, data, start=lender)
+        return replace(run, warnings=lender.warnings + run.warnings)
+    if lender:  # its offsets may have been matched
+        recipe = recipe.model_copy(update={"network": lender.recipe.network})
+    elif training.rates_of:
+        recipe = match_rates(recipe, training.rates_of, data, device)
+    return fit(recipe, data, start=lender, frozen=bool(lender))
 
 
 def _measure(run: Run, cell: Cell, data: Data) -> list[tuple[str, float | None, str, float]]:
@@ -125,6 +133,13 @@ def _measure(run: Run, cell: Cell, data: Data) -> list[tuple[str, float | None, 
 def read_files(path: Path) -> Files:
     """The weights come last: once they are written, a run is whole."""
     return {name: (path / name).read_bytes() for name in (folder.RECIPE, folder.WEIGHTS)}
+
+
+def _saved(run: Run, data: Data) -> Files:
+    with tempfile.TemporaryDirectory() as path:
+        folder.save(run, Path(path), data.checksum())
+        Path(path, folder.RECIPE).write_text(recipe_text(run.recipe))
+        return read_files(Path(path))
 
 
 def _opened(files: Files, device: str) -> Run:

@@ -1,4 +1,4 @@
-"""Draws a summary as curves or as dots: means, 95% intervals, each seed, and the conclusion."""
+"""Draws a summary as curves or as dots: means, 95% intervals, and each seed."""
 
 import re
 import textwrap
@@ -9,33 +9,31 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter, LogLocator
 
-from sffl_snn.recipes.loading import KEYS
 from sffl_snn.studies.design import Chart, Panel
-from sffl_snn.studies.points import is_named, panel_points, x_label
-from sffl_snn.studies.style import label, series_style
-from sffl_snn.studies.words import MEASURES, in_words, measure_of, setting_name
+from sffl_snn.studies.points import panel_points
+from sffl_snn.studies.style import drawable, label, series_style
+from sffl_snn.studies.words import MEASURES, measure_of
 
 _BARS: dict[str, Any] = {"capsize": 2, "elinewidth": 0.8}
 _SEEDS: dict[str, Any] = {"s": 7, "facecolors": "white", "linewidths": 0.6, "zorder": 3}
 _GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "zorder": 0.8}
 _LEGEND: dict[str, Any] = {"fontsize": 8, "frameon": False, "handlelength": 3}
 _LEGEND |= {"loc": "upper center", "ncols": 3, "title_fontsize": 8}
-_WIDTH, _LETTERS, _LINE = 5.4, 70, 0.19  # a panel's inches and letters; a line's inches
 _Series = list[tuple[str, dict[str, Any], pd.DataFrame]]  # each with its name and style
 
 
-def draw(chart: Chart, summary: pd.DataFrame, conclusion: str) -> Figure:
+def draw(chart: Chart, summary: pd.DataFrame) -> Figure:
     panels = [(panel, panel_points(panel, summary)) for panel in chart.panels]
     columns = min(2, len(panels))
     rows = -(-len(panels) // columns)
-    lines = max(sum(name.count("\n") + 1 for name in _names(points)) for _, points in panels)
+    lines = max(sum(_wrapped(name).count("\n") + 1 for name in _rows(p)) for _, p in panels)
     height = min(max(3.4, 1.5 + 0.25 * lines), 40)
+    figure = Figure(figsize=(5.4 * columns, height * rows), layout="constrained")
     key = "Large marks are means, and small rings are single seeds."
     key += " Bars are 95% intervals." * bool(summary["low"].notna().any())
-    figure = _page(columns, height * rows, key, conclusion)
+    figure.supxlabel(key, x=0.01, ha="left", fontsize=8, color="0.35")
     one_legend = len({tuple(points["series"].unique()) for _, points in panels}) == 1
     styles: dict[str | None, dict[str, int]] = {}  # a series keeps its look across the panels
     for index, (panel, points) in enumerate(panels):
@@ -46,47 +44,31 @@ def draw(chart: Chart, summary: pd.DataFrame, conclusion: str) -> Figure:
             for name, part in points.groupby("series", sort=False)
         ]
         series = [each for each in series if each[2]["y"].notna().any()]
-        title = f"{ascii_lowercase[index]}  {panel.title}" if len(panels) > 1 else panel.title
-        title, value = in_words(title), _typeset(measure_of(panel.measure).axis(panel.paired))
+        title = f"{ascii_lowercase[index]}  " * (len(panels) > 1) + panel.heading
+        value = re.sub(r"ED_(.)", r"ED$_\1$", measure_of(panel.measure).axis(bool(panel.against)))
         if not series:
             label(axes, title)
             axes.text(0.5, 0.5, "No values", ha="center", transform=axes.transAxes)
-        elif names := _names(points):
+        elif names := _rows(points):
             _draw_dots(axes, panel, series, names)
             label(axes, title, value, panel.x_label)
         else:
             _draw_curves(axes, panel, series, np.unique(points["x"]))
-            label(axes, title, _typeset(x_label(panel)), textwrap.fill(value, 42))
+            along = panel.x_label or measure_of(panel.x).axis()
+            label(axes, title, along, textwrap.fill(value, 42))
         if len(series) > 1 and (not one_legend or index == 2 * rows - 2):
-            named = setting_name(panel.series) if panel.series in KEYS else None
+            named = None if panel.series in ("condition", "test") else panel.series
             axes.legend(title=named, bbox_to_anchor=(0.5, -0.7 / height), **_LEGEND)
     return figure
 
 
-def _page(columns: int, height: float, key: str, conclusion: str) -> Figure:
-    """A figure with `height` inches for panels, above the key and the conclusion."""
-    text = textwrap.wrap(conclusion, _LETTERS * columns)
-    footer = _LINE * (len(text) + 2)
-    share = footer / (height + footer)
-    layout = ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.1, rect=(0, share, 1, 1 - share))
-    figure = Figure(figsize=(_WIDTH * columns, height + footer), layout=layout)
-    inches: dict[str, Any] = {"transform": figure.dpi_scale_trans, "va": "top"}
-    figure.text(0.15, footer, key, fontsize=8, color="0.35", **inches)
-    figure.text(0.15, footer - 1.3 * _LINE, _typeset("\n".join(text)), fontsize=9.5, **inches)
-    return figure
-
-
-def _typeset(text: str) -> str:
-    return re.sub(r"ED_([cd])", r"ED$_\1$", text)
-
-
-def _names(points: pd.DataFrame) -> list[str]:
+def _rows(points: pd.DataFrame) -> list[str]:
     """A dot plot's rows. There are none if x is a number."""
-    return [_wrapped(name) for name in points["x"].unique()] if is_named(points["x"]) else []
+    return [] if pd.api.types.is_numeric_dtype(points["x"]) else list(points["x"].unique())
 
 
 def _wrapped(name: str) -> str:
-    return textwrap.fill(name.replace(" = ", "\xa0=\xa0"), 30, break_long_words=False)
+    return textwrap.fill(drawable(name).replace(" = ", "\xa0=\xa0"), 30, break_long_words=False)
 
 
 def _marks(panel: Panel, points: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
@@ -113,7 +95,7 @@ def _draw_curves(axes: Axes, panel: Panel, series: _Series, places: np.ndarray) 
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     elif len(places) <= 6 and panel.x not in MEASURES:
         axes.set_xticks(places, [f"{place:g}" for place in places])
-    if panel.paired:
+    if panel.against:
         axes.axhline(0, **_GUIDE)
     if panel.x == "confidence":
         axes.axline((100, 100), slope=1, **_GUIDE)
@@ -123,13 +105,13 @@ def _draw_curves(axes: Axes, panel: Panel, series: _Series, places: np.ndarray) 
 def _draw_dots(axes: Axes, panel: Panel, series: _Series, names: list[str]) -> None:
     for index, (name, style, points) in enumerate(series):
         shift = (index - (len(series) - 1) / 2) * 0.7 / len(series)
-        points = points.assign(x=points["x"].map(_wrapped).map(names.index) + shift)
+        points = points.assign(x=points["x"].map(names.index) + shift)
         mean, reach, seeds = _marks(panel, points)
         style = style | {"linestyle": "none"}
         axes.errorbar(mean, points["x"], xerr=reach, label=name, **style, **_BARS)
         axes.scatter(seeds["y"], seeds["x"], edgecolors=style["color"], **_SEEDS)
-    axes.set_yticks(range(len(names)), names)
-    if panel.paired:
+    axes.set_yticks(range(len(names)), map(_wrapped, names))
+    if panel.against:
         axes.axvline(0, **_GUIDE)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="x", color="0.92")

@@ -32,9 +32,7 @@ class Condition:
     measurement: Measurement
     settings: Settings = field(default_factory=dict)  # on top of the study's recipe
     blocks_from: Settings | None = None  # take that network's kernels, and fit only a readout
-    # Move network.offset until the blocks fire as the recipe's do: before either network learns,
-    # and with `blocks_from`, again after both have.
-    matched: bool = False
+    matched: bool = False  # move network.offset until, untrained, it fires as the recipe does
     factors: Labels = field(default_factory=dict)  # further columns for the tables
     loss: LocalLoss | None = None  # the function, if learning.rule is "custom"
 
@@ -50,7 +48,13 @@ class Panel:
     where: Labels = field(default_factory=dict)  # a list keeps rows with any of its values
     x_label: str = ""
     log: bool = False  # of x
-    paired: bool = False  # draw the difference from the reference
+    against: str = ""  # draw the differences from this reference, and sum them up in a sentence
+
+    @property
+    def heading(self) -> str:
+        if not self.against:
+            return self.title
+        return f"{self.title}, against {self.against}" if self.title else f"Against {self.against}"
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,6 @@ class Chart:
     name: str  # in its file's name; "" for a study's only chart
     caption: str
     panels: Sequence[Panel]
-    # Each is not drawn, but summed up in a sentence that opens with its title. By default that is
-    # the first paired panel, or else the first.
-    conclusions: Sequence[Panel] = ()
 
 
 @dataclass(frozen=True)
@@ -70,4 +71,5 @@ class Design:
     charts: Sequence[Chart]
     # A row is compared with the first other row that one of these changes turns it into.
     references: Sequence[Labels]
+    contrasts: Sequence[tuple[str, str]] = ()  # more comparisons: a condition, and its reference
     headline: Sequence[str] = ("accuracy",)  # the measures to print

@@ -1,5 +1,8 @@
 """Runs the cells that a folder does not hold yet. Only this process touches the folder."""
 
+import os
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +18,7 @@ from sffl_chip.storage import load_arrays, save_arrays, write_atomically
 from sffl_snn.data import Data
 from sffl_snn.interop.extras import needs_extra
 from sffl_snn.runs.folder import WEIGHTS
-from sffl_snn.studies.cells import Cell, Files, Outcome, Training, read_files, work
+from sffl_snn.studies.cells import Cell, Outcome, Training, read_files, work
 
 FORMAT_VERSION = 1
 
@@ -26,26 +29,19 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def network_path(self, key: str) -> Path:
-        return self.path / "networks" / key
-
     def cell_path(self, key: str) -> Path:
         return self.path / "cells" / f"{key}.safetensors"
 
-    def has_network(self, training: Training) -> bool:
-        return (self.network_path(training.key) / WEIGHTS).exists()
-
-    def network(self, training: Training) -> Files | None:
-        if not self.has_network(training):
-            return None
-        return read_files(self.network_path(training.key))
+    def network(self, key: str) -> Path | None:
+        """The folder of a finished network whose key starts so."""
+        return next((file.parent for file in self.path.glob(f"networks/{key}*/{WEIGHTS}")), None)
 
     def result(self, cell: Cell) -> dict[str, Any]:
         return load_arrays(self.cell_path(cell.key), "cell", FORMAT_VERSION)[0]
 
     def keep(self, outcome: Outcome) -> None:
         for name, content in (outcome.files or {}).items():
-            write_atomically(self.network_path(outcome.network) / name, content)
+            write_atomically(self.path / "networks" / outcome.network / name, content)
         for key, result in outcome.results.items():
             save_arrays(self.cell_path(key), "cell", FORMAT_VERSION, result, {})
 
@@ -60,35 +56,41 @@ def run_cells(
     device: str,
     progress: bool,
 ) -> None:
-    """One task for each network. Those that start from another's kernels come in a second wave."""
-    trainings: dict[str, Training] = {}
-    waiting: dict[str, dict[str, Cell]] = {}
+    """One task for each network. One that needs another's blocks waits for the next wave."""
+    waiting: dict[str, tuple[Training, dict[str, Cell]]] = {}
     for cell in cells:
         if not store.cell_path(cell.key).exists():
-            training = cell.training
-            for needed in training.needs:
-                if not store.has_network(needed):
-                    trainings[needed.key] = needed
-            trainings[training.key] = training
-            waiting.setdefault(training.key, {})[cell.key] = cell
-    if not trainings:
+            waiting.setdefault(cell.training.key, (cell.training, {}))[1][cell.key] = cell
+            if (start := cell.training.start) and not store.network(start.blocks):
+                waiting.setdefault(start.key, (start, {}))
+    if not waiting:
         return
 
-    def task(training: Training) -> Any:
-        own = list(waiting.get(training.key, {}).values())
-        files = store.network(training), list(map(store.network, training.needs))
-        return joblib.delayed(work)(training, own, data, *files, device)
+    def wave() -> Iterator[Any]:
+        learning = set()
+        for training, own in waiting.values():
+            trained = store.network(training.key)
+            path = trained or store.network((training.start or training).blocks)
+            if path or not (training.start or training.blocks in learning):
+                learning.add(training.blocks)
+                yield training, list(own.values()), path, bool(trained)
 
     backend = _cluster(scheduler, data) if scheduler else _processes(jobs)
     with (
         backend,
-        progress_bar(total=len(trainings), desc="study", unit="network", shown=progress) as bar,
+        progress_bar(total=len(waiting), desc="study", unit="network", shown=progress) as bar,
         joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel,
     ):
-        for second in (False, True):
-            wave = (each for each in trainings.values() if bool(each.start) == second)
-            for outcome in parallel(map(task, wave)):
+        while waiting:
+            tasks = (
+                joblib.delayed(work)(
+                    training, own, data, path and read_files(path), trained, device
+                )
+                for training, own, path, trained in list(wave())
+            )
+            for outcome in parallel(tasks):
                 store.keep(outcome)
+                del waiting[outcome.network]
                 bar.update()
 
 
@@ -96,12 +98,24 @@ def run_cells(
 def _processes(jobs: int) -> Iterator[joblib.parallel_config]:
     """The workers divide the threads that torch would use here. One job runs in this process."""
     share = max(1, torch.get_num_threads() // jobs)
+    workers = {"inner_max_num_threads": share, "initializer": _end_with, "initargs": (os.getpid(),)}
     try:
-        with joblib.parallel_config("loky", n_jobs=jobs, inner_max_num_threads=share) as config:
+        with joblib.parallel_config("loky", n_jobs=jobs, **workers) as config:
             yield config
     finally:
         if jobs > 1:  # idle workers would bring today's imports to the next study
             get_reusable_executor(reuse=True).shutdown()
+
+
+def _end_with(parent: int) -> None:
+    """A study that is killed cannot end its workers, so each watches for that."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

@@ -1,29 +1,31 @@
 """Hashes for a study's cache. They cover the code too, so that an edit leaves nothing stale."""
 
-import dis
-import importlib
+import inspect
+import io
 import pickle
 import site
 import sys
 import sysconfig
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
 import joblib
-from joblib.hashing import NumpyHasher
+import torch
 
 import sffl_chip
 import sffl_snn
 from sffl_chip.errors import UserError
 
-# These modules cannot change a network. Of the studies' own, only `_TRAINING` can.
-_DOWNSTREAM = tuple(f"sffl_snn.{name}" for name in ("bench", "cli", "demo", "interop", "studies"))
-_TRAINING = tuple(f"sffl_snn.studies.{name}" for name in ("cells", "matching", "measurements"))
+_MEASURES = tuple(f"sffl_snn/{name}" for name in ("analysis/", "studies/designs/"))
+_MAY_TRAIN = tuple(f"sffl_snn/studies/{name}.py" for name in ("cells", "matching", "measurements"))
+_NO_EFFECT = tuple(f"sffl_snn/{name}" for name in ("bench", "cli", "demo", "interop", "studies"))
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
@@ -32,97 +34,85 @@ def fingerprint(*parts: Any) -> str:
 
 
 @cache
-def training_code() -> str:
-    """The fingerprint of every source file that can change a network."""
-    return fingerprint({name: path.read_bytes() for name, path in _training_files()})
+def source_code(measuring: bool = False) -> str:
+    """The fingerprint of our files that can change a network, or also what is measured on it."""
+    return fingerprint({name: path.read_bytes() for name, path in _sources(measuring).items()})
 
 
 def check_unedited() -> None:
     """Otherwise the old code's results would be stored as the new code's."""
-    for _, path in _training_files():
+    for path in _sources(True).values():
         if sffl_snn.IMPORTED_AT < path.stat().st_mtime <= time.time():
             raise UserError(f"{path} was edited after sffl_snn was imported. Restart Python.")
 
 
-def function_code(given: Any) -> str:
-    """The fingerprint of a function as it is loaded, with the code and values that it refers to."""
-    function = given.func if isinstance(given, partial) else given
-    return _CodeHasher(function.__module__.partition(".")[0]).hash(given)
+def function_code(function: Any) -> str:
+    """The fingerprint of a function, with the user's own code and values that it refers to."""
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.home = inspect.getmodule(getattr(function, "func", function))
+    try:
+        pickler.dump(function)
+    except (TypeError, pickle.PicklingError):  # what cannot be read matches nothing
+        return uuid.uuid4().hex
+    return fingerprint(file.getvalue())
 
 
-def _trains(module: str) -> bool:
-    ours = module.partition(".")[0] in ("sffl_snn", "sffl_chip")
-    return module in _TRAINING or (ours and not module.startswith(_DOWNSTREAM))
+def _sources(measuring: bool) -> dict[str, Path]:
+    roots = [Path(package.__path__[0]) for package in (sffl_chip, sffl_snn)]
+    files = {p.relative_to(r.parent).as_posix(): p for r in roots for p in r.rglob("*.py")}
+    return {
+        name: path
+        for name, path in files.items()
+        if name in _MAY_TRAIN
+        or (measuring if name.startswith(_MEASURES) else not name.startswith(_NO_EFFECT))
+    }
 
 
-def _training_files() -> Iterator[tuple[str, Path]]:
-    for package in (sffl_chip, sffl_snn):
-        root = Path(package.__path__[0])
-        for path in root.rglob("*.py"):
-            module = ".".join(path.relative_to(root.parent).with_suffix("").parts)
-            if _trains(module):
-                yield module, path
+class _Pickler(cloudpickle.Pickler):
+    """Gives the same bytes in every process, and reads a user's modules where pickle names them."""
 
+    home: ModuleType | None  # the function's own module, which is read even if it is installed
 
-class _CodeHasher(NumpyHasher):
-    """Pickling names a function, class or module. This reads it, unless it is a library's."""
-
-    def __init__(self, package: str) -> None:
-        super().__init__("sha1")
-        self.package = package  # is read wherever it is installed
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, str):  # pickle would note which equal strings are one object
+            return value.encode(errors="surrogatepass")
+        if isinstance(value, set | frozenset):
+            return sorted(map(function_code, value))
+        if isinstance(value, CodeType):  # without its file and lines
+            return value.co_code, value.co_consts, value.co_names, list(_imports(value))
+        return None
 
     def reducer_override(self, value: Any) -> Any:
-        content = self._content(value)
-        # Given as the state, the content may refer back to its owner.
-        return NotImplemented if content is None else (list, (), content)
-
-    def save(self, value: Any) -> None:
-        try:
-            super().save(value)
-        except (TypeError, pickle.PicklingError):  # a lock or an open file holds no result
-            super().save(type(value).__name__)
-
-    def _content(self, value: Any) -> Any:
-        if isinstance(value, ModuleType):
-            return _members(value) if self._reads(value.__name__) else value.__name__
-        if isinstance(value, type):
-            return (value.__bases__, _members(value)) if self._reads(value.__module__) else None
-        if isinstance(value, FunctionType) and self._reads(value.__module__):
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            defaults = value.__defaults__, value.__kwdefaults__
-            return value.__code__, defaults, cells, dict(_used(value.__code__, value.__globals__))
-        if isinstance(value, CodeType):
-            return value.co_code, value.co_consts, value.co_names, value.co_varnames
-        if isinstance(value, frozenset):
-            return set(value)  # which joblib sorts
-        if isinstance(value, property | classmethod):
-            return value.fget if isinstance(value, property) else value.__func__
-        return getattr(value, "__wrapped__", None) if callable(value) else None
-
-    def _reads(self, module: str | None) -> bool:
-        if module is None or _trains(module):
-            return False
-        if module == "__main__" or module.partition(".")[0] == self.package:
-            return True
-        file = getattr(sys.modules.get(module), "__file__", None)
-        return file is not None and not file.startswith(_INSTALLED)
+        if isinstance(value, torch.Tensor):  # its own pickle holds its address
+            return list, (), value.tolist()
+        module = inspect.getmodule(value)
+        file = "" if module is self.home else getattr(module, "__file__", None)
+        if module is None or not _is_users(file, module.__name__):
+            return super().reducer_override(value)
+        if isinstance(value, FunctionType):
+            cloudpickle.register_pickle_by_value(module)
+            try:
+                return super().reducer_override(value)
+            finally:
+                cloudpickle.unregister_pickle_by_value(module)
+        if isinstance(value, ModuleType | type):  # as a state, it may refer back to its owner
+            members = {k: v for k, v in vars(value).items() if callable(v) or k[:2] != "__"}
+            return list, (), (members, getattr(value, "__bases__", ()))
+        return (list, (), value.__wrapped__) if hasattr(value, "__wrapped__") else NotImplemented
 
 
-def _members(owner: Any) -> dict[str, Any]:
-    """Without Python's own notes, such as paths and docstrings."""
-    members = vars(owner).items()
-    return {name: each for name, each in members if callable(each) or not name.startswith("__")}
+def _imports(code: CodeType) -> Iterator[bytes]:
+    """The source of the user's modules that some code may import as it runs."""
+    for name in code.co_names:
+        spec = PathFinder.find_spec(
+            name.split(".")[0], [*sys.path, f"{Path(code.co_filename).parent}"]
+        )
+        if spec and spec.origin and _is_users(spec.origin, spec.name):
+            file = Path(spec.origin)
+            files = file.parent.rglob("*.py") if spec.submodule_search_locations else [file]
+            yield from map(Path.read_bytes, sorted(files))
 
 
-def _used(code: CodeType, names: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The globals that some code reads, and the modules that it imports as it runs."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for index, step in enumerate(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in names:
-            yield step.argval, names[step.argval]
-        elif step.opname == "IMPORT_NAME":
-            level, wanted = (each.argval for each in steps[index - 2 : index])
-            with suppress(ImportError):
-                yield step.argval, importlib.__import__(step.argval, names, {}, wanted or (), level)
-        elif isinstance(step.argval, CodeType):
-            yield from _used(step.argval, names)
+def _is_users(file: str | None, module: str) -> bool:
+    ours = module.split(".")[0] in ("sffl_chip", "sffl_snn")
+    return module == "__main__" or not (ours or file is None or file.startswith(_INSTALLED))

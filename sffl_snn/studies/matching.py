@@ -7,7 +7,6 @@ import numpy as np
 from sffl_snn.data import Data
 from sffl_snn.recipes import Recipe, load_recipe
 from sffl_snn.recipes.schema import of_block
-from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
 from sffl_snn.studies.measurements import evaluate, firing_rates
 
@@ -15,19 +14,13 @@ _IMAGES, _ROUNDS, _TOLERANCE = 128, 6, 0.02
 _UNTRAINED = {"learning.updates": 0, "readout.epochs": 1}
 
 
-def match_rates(
-    recipe: Recipe, target: Recipe | Run, data: Data, kernels: Run | None, device: str
-) -> Recipe:
-    """`recipe` with the offsets at which its blocks fire as those of `target` do.
-
-    Its blocks have `kernels`, or are untrained, like those of a `target` that is a recipe.
-    """
+def match_rates(recipe: Recipe, target: Recipe, data: Data, device: str) -> Recipe:
+    """`recipe` with the offsets at which its untrained blocks fire as those of `target` do."""
     few = data.train.labelled().subset(_IMAGES)
     data = replace(data, train=few, test=few)
 
-    def log_rates(run: Recipe | Run) -> np.ndarray:
-        if isinstance(run, Recipe):
-            run = train(run, data, None, _UNTRAINED, start=kernels, device=device, progress=False)
+    def log_rates(recipe: Recipe) -> np.ndarray:
+        run = train(recipe, data, None, _UNTRAINED, device=device, progress=False)
         return np.log(firing_rates(run, evaluate(run, few)) + 1e-4)
 
     network, blocks = recipe.network, range(len(recipe.network.channels))

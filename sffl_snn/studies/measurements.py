@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from sffl_snn.data import Split
+from sffl_snn.recipes.loading import KEYS
+from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs.evaluation import Evaluation
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Condition, Measurement, Reading
@@ -14,11 +16,13 @@ from sffl_snn.studies.design import Condition, Measurement, Reading
 
 def noise(**levels: Any) -> dict[str, Any]:
     """Settings for the same noise in training and at test."""
-    tables = ("noise", "test.noise")
-    return {f"{table}.{source}": level for table in tables for source, level in levels.items()}
+    tested = {f"test.noise.{source}": level for source, level in levels.items()}
+    trained = {f"noise.{source}": level for source, level in levels.items()}
+    return trained | {key: level for key, level in tested.items() if key in KEYS}
 
 
 QUIET = noise(scale=0)
+STILL_NEURONS = noise(**dict.fromkeys(NoiseSettings.model_fields.keys() - {"scale"}, 0))
 UNTRAINED = {"learning.updates": 0}
 AGAINST_QUIET = {"condition": "no noise"}
 

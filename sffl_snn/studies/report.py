@@ -11,6 +11,7 @@ import pandas as pd
 from sffl_chip.budget import LOIHI_1, LOIHI_2, estimate
 from sffl_chip.errors import UserError
 from sffl_chip.storage import write_atomically
+from sffl_chip.text import printable
 from sffl_snn.data import DATA_DIR
 from sffl_snn.recipes import recipe_text
 from sffl_snn.runs import folder
@@ -18,7 +19,7 @@ from sffl_snn.runs.evaluation import Evaluation
 from sffl_snn.studies.run_figure import confusion_figure, run_figure
 from sffl_snn.studies.study import MANIFEST
 from sffl_snn.studies.style import rendered
-from sffl_snn.studies.tables import for_reading
+from sffl_snn.studies.tables import for_reading, from_csv
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("sffl_snn.studies", "pages"),
@@ -26,6 +27,7 @@ _PAGES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _PAGES.filters["embedded"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
 
@@ -56,7 +58,7 @@ def report(
     else:
         raise UserError(f"{path} holds neither a run nor a finished study.")
     text = _PAGES.get_template(page).render(title=path.resolve().name, **content)
-    write_atomically(out, text.encode(errors="replace"))
+    write_atomically(out, text.encode())
     return out
 
 
@@ -100,7 +102,7 @@ def _study_section(manifest: Path) -> dict[str, Any]:
     name = manifest.name.removesuffix(MANIFEST)
     try:
         about = json.loads(manifest.read_bytes())
-        summary = pd.read_csv(manifest.with_name(f"{name}-summary.csv"), encoding="utf-8-sig")
+        summary = from_csv(manifest.with_name(f"{name}-summary.csv"))
         pictures = [
             (manifest.with_name(file).read_bytes(), caption)
             for file, caption in about["figures"].items()

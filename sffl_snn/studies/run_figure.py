@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import MaxNLocator
 
 from sffl_snn.runs.run import Run
-from sffl_snn.studies.style import label, series_style
+from sffl_snn.studies.style import drawable, label, series_style
 
 _KERNELS, _NEURONS, _TRIALS = 96, 4, 6
 _NAMED_CLASSES = 25
@@ -69,13 +68,9 @@ def confusion_figure(counts: np.ndarray, classes: Sequence[str]) -> Figure:
     figure.colorbar(picture, shrink=0.7).set_label("Share of the true class (%)", fontsize=9)
     label(axes, "Confusion matrix", "Predicted class", "True class")
     if size <= _NAMED_CLASSES:
-        glyphs = get_font(findfont(FontProperties())).get_charmap()
-        names = [
-            f"{number}  {name[:24]}" if all(ord(each) in glyphs for each in name) else str(number)
-            for number, name in enumerate(classes, 1)
-        ]
+        names = [f"{number}  {drawable(name[:24])}" for number, name in enumerate(classes, 1)]
         axes.set_xticks(range(1, size + 1))
-        axes.set_yticks(range(1, size + 1), names, parse_math=False)
+        axes.set_yticks(range(1, size + 1), names)
         for y, x in np.argwhere(counts):
             colour = "white" if shares[y, x] > 60 else "black"
             axes.text(x + 1, y + 1, counts[y, x], color=colour, size=7, ha="center", va="center")

@@ -2,16 +2,18 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
+from pydantic import BaseModel, Field, ValidationError
 
 from sffl_chip.errors import UserError
 from sffl_chip.inputs.format import Kind
 from sffl_chip.storage import write_atomically
+from sffl_chip.text import printable
 from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine
 from sffl_snn.learning.local import LocalLoss
@@ -21,17 +23,23 @@ from sffl_snn.runs.limits import check_apart, check_limits
 from sffl_snn.runs.training import resolve
 from sffl_snn.studies.cells import Cell, Training
 from sffl_snn.studies.charts import draw
-from sffl_snn.studies.conclusions import conclude
 from sffl_snn.studies.design import Condition, Design
 from sffl_snn.studies.designs import make_design
 from sffl_snn.studies.execution import Store, run_cells
 from sffl_snn.studies.fingerprints import check_unedited, fingerprint
 from sffl_snn.studies.measurements import UNTRAINED
+from sffl_snn.studies.points import conclusion
 from sffl_snn.studies.style import rendered
-from sffl_snn.studies.tables import EACH, INTERVAL_SEEDS, for_reading, records, summarise
+from sffl_snn.studies.tables import EACH, INTERVAL_SEEDS, as_csv, for_reading, records, summarise
 
-MAX_SEEDS = 100
 MANIFEST = ".study.json"  # after the study's name
+
+
+class _Options(BaseModel):
+    seeds: int = Field(ge=1, le=100)
+    jobs: int = Field(ge=1)
+    grid: dict[str, Any] | None
+    losses: dict[Annotated[str, Field(min_length=1)], Callable[..., Any]] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +54,13 @@ class Study:
     def __str__(self) -> str:
         about = self.manifest
         table = for_reading(self.summary[self.summary["measure"].isin(about["headline"])])
-        seeds, intervals = len(about["seeds"]), "In brackets are 95% intervals"
-        if seeds < INTERVAL_SEEDS:
-            intervals = f"Intervals need at least {INTERVAL_SEEDS}"
         lines = [
             about["question"],
             table.to_string(index=False),
-            f"Seeds: {seeds}. {intervals}. Scored on {about['images']:,} {about['split']} images.",
+            f"Scored on {about['images']:,} {about['split']} images. In brackets are 95% "
+            f"intervals, where there are {INTERVAL_SEEDS} seeds or more.",
         ]
-        return "\n".join(lines + about["warnings"] + about["conclusions"])
+        return "\n".join([*lines, *map(printable, about["warnings"] + about["conclusions"])])
 
 
 def study(
@@ -89,12 +95,17 @@ def study(
     other classes, for `uncertainty`. `losses` are your own, by name, for `rules`. The result has
     the tables `values` and `summary`.
     """
-    if not 1 <= seeds <= MAX_SEEDS:
-        raise UserError(f"The number of seeds is {seeds}; the limit is 1 to {MAX_SEEDS}.")
-    if jobs < 1:
-        raise UserError(f"The number of jobs is {jobs}; it must be 1 or more.")
+    try:
+        options = _Options.model_validate(locals())
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(
+            f"{fault['loc'][0]} cannot be {fault['input']!r}. {fault['msg']}."
+        ) from error
     check_unedited()
     recipe = recipe or {"paper": "paper-spiking", "adaptation": "plastic"}.get(name, "demo")
+    if name not in ("sweep", "rules"):  # there, trials are to differ in their noise alone
+        settings = {"test.looks": False, **(settings or {})}
     if name == "paper":
         settings = {"learning.rule": "ed", **(settings or {})}
     started, store = time.perf_counter(), Store(Path(out).expanduser())
@@ -106,7 +117,7 @@ def study(
         others = load_data(foreign, data_dir=data_dir, kind=data.format.kind).test
         foreign = as_images(first_images(others, len(data.test)), data.format)
     design = make_design(name, base, grid=grid or None, foreign=foreign, losses=losses)
-    numbers = range(base.seed, base.seed + seeds)
+    numbers = range(base.seed, base.seed + options.seeds)
     cells = list(_cells(design, base, data, numbers))
     if scheduler is None:  # a cluster's memory and devices are not this machine's
         where = make_engine(device=device).device
@@ -114,10 +125,19 @@ def study(
             check_limits(cell.training.recipe.model_copy(update={"test": cell.test}), data, where)
     write_atomically(store.path / "networks" / ".keep", b"")  # fail now if it cannot be written
 
-    run_cells(cells, data, store, jobs=jobs, scheduler=scheduler, device=device, progress=progress)
+    run_cells(
+        cells, data, store, jobs=options.jobs, scheduler=scheduler, device=device, progress=progress
+    )
     values, warnings = _gather(cells, store)
-    summary = summarise(values, design.references)
-    conclusions = [conclude(chart, summary) for chart in design.charts]
+    summary = summarise(values, design.references, design.contrasts)
+    files: dict[str, bytes] = {}
+    captions, conclusions = {}, []
+    for chart in design.charts:
+        figure, stem = draw(chart, summary), f"{name}-{chart.name}".rstrip("-")
+        files |= {f"{stem}.{kind}": rendered(figure, kind) for kind in ("png", "pdf")}
+        own = [conclusion(panel, summary) for panel in chart.panels if panel.against]
+        captions[f"{stem}.png"] = " ".join([chart.caption, *own])
+        conclusions += own
     manifest = {
         "study": name,
         "question": design.question,
@@ -128,15 +148,15 @@ def study(
         "recipe": recipe_text(base),
         "headline": list(design.headline),
         "warnings": warnings,
-        "conclusions": list(dict.fromkeys(conclusions)),
-        "figures": _save_figures(design, summary, conclusions, store.path, name),
+        "conclusions": conclusions,
+        "figures": captions,
         "seconds": time.perf_counter() - started,
     }
     summary = summary.drop(columns=EACH)
-    for part, table in (("values", values), ("summary", summary)):
-        content = table.to_csv(index=False).encode("utf-8-sig")  # the mark tells spreadsheets
-        write_atomically(store.path / f"{name}-{part}.csv", content)
-    write_atomically(store.path / f"{name}{MANIFEST}", json.dumps(manifest, indent=1).encode())
+    files |= {f"{name}-values.csv": as_csv(values), f"{name}-summary.csv": as_csv(summary)}
+    files[name + MANIFEST] = json.dumps(manifest, indent=1).encode()
+    for file, content in files.items():
+        write_atomically(store.path / file, content)
     return Study(manifest, values, summary)
 
 
@@ -151,20 +171,14 @@ def _cells(design: Design, base: Recipe, data: Data, seeds: range) -> Iterator[C
 
 
 def _training(condition: Condition, base: Recipe, images: str) -> Training:
-    target = Training(base, images) if condition.matched else None
-
-    def learning(settings: Settings, loss: LocalLoss | None = None) -> Training:
-        recipe = load_recipe(base, settings)
-        return Training(recipe, images, None, target if recipe.noise != base.noise else None, loss)
-
-    training = learning(condition.settings, condition.loss)
-    if condition.blocks_from is None:
-        return training
-    start = learning(condition.blocks_from)
-    if start.key == training.key and not target:
-        return training
-    recipe = load_recipe(training.recipe, UNTRAINED)
-    return replace(training, recipe=recipe, start=start, rates_of=target)
+    recipe = load_recipe(base, condition.settings)
+    if condition.blocks_from is not None:
+        start = Training(load_recipe(base, condition.blocks_from), images)
+        if start.blocks != Training(recipe, images).blocks:
+            return Training(load_recipe(recipe, UNTRAINED), images, start)
+    # Without noise, a network has settings that are tuned for it.
+    matched = condition.matched and recipe.noise.scale and recipe.noise != base.noise
+    return Training(recipe, images, None, base if matched else None, condition.loss)
 
 
 def _gather(cells: Sequence[Cell], store: Store) -> tuple[pd.DataFrame, list[str]]:
@@ -178,16 +192,3 @@ def _gather(cells: Sequence[Cell], store: Store) -> tuple[pd.DataFrame, list[str
             )
         warnings += [f"In '{condition.name}', seed {seed}: {each}" for each in result["warnings"]]
     return pd.DataFrame(rows).astype({"level": float}), list(dict.fromkeys(warnings))
-
-
-def _save_figures(
-    design: Design, summary: pd.DataFrame, conclusions: Sequence[str], path: Path, name: str
-) -> dict[str, str]:
-    """Gives each PNG's caption, by its file's name."""
-    captions = {}
-    for chart, conclusion in zip(design.charts, conclusions, strict=True):
-        figure, stem = draw(chart, summary, conclusion), f"{name}-{chart.name}".rstrip("-")
-        for kind in ("png", "pdf"):
-            write_atomically(path / f"{stem}.{kind}", rendered(figure, kind))
-        captions[f"{stem}.png"] = chart.caption
-    return captions

@@ -1,10 +1,14 @@
-"""The look of every figure. Nothing here touches pyplot or matplotlib's global settings."""
+"""The look of every figure. Nothing here uses pyplot, or leaves matplotlib's settings changed."""
 
 import io
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+
+from sffl_chip.text import printable
 
 _COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#777777")
 _MARKERS = "os^DvPX<>"
@@ -31,8 +35,16 @@ def label(axes: Axes, title: str, x: str = "", y: str = "") -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def drawable(name: str) -> str:
+    """A user's name with no formula in it, and with codes for letters that the font lacks."""
+    glyphs = get_font(findfont(FontProperties())).get_charmap()
+    letters = (each if ord(each) in glyphs else ascii(each)[1:-1] for each in printable(name))
+    return "".join(letters).replace("$", r"\$")
+
+
 def rendered(figure: Figure, kind: str) -> bytes:
     """The content of a "png" or "pdf" file."""
     file = io.BytesIO()
-    figure.savefig(file, format=kind, dpi=150)
+    with rc_context({"pdf.fonttype": 42}):  # TrueType, which journals take and editors can edit
+        figure.savefig(file, format=kind, dpi=150)
     return file.getvalue()

@@ -1,10 +1,7 @@
-"""What figures and sentences call measures and settings, and how they write values."""
+"""What figures and sentences call the measures, and how they write their values."""
 
 import math
-import re
 from typing import NamedTuple
-
-from sffl_snn.recipes.loading import KEYS
 
 
 class Measure(NamedTuple):
@@ -51,53 +48,9 @@ MEASURES = {
     "synaptic_events": Measure("synaptic events per image"),
 }
 
-# Any other key reads well enough with spaces for its dots: "readout epochs".
-_SETTINGS = {
-    "images": "training images",
-    "input.flip": "mirroring",
-    "learning.alpha": "weight of consistency",
-    "learning.batch": "images in a batch",
-    "learning.projection": "projection width",
-    "learning.trials": "trials in learning",
-    "learning.updates": "updates of each block",
-    "network.blocks": "kind of block",
-    "network.channels": "channels",
-    "network.gain": "RMS drive",
-    "network.kernel": "kernel size",
-    "network.leak": "leak",
-    "network.offset": "mean drive",
-    "network.pool": "pooling size",
-    "network.steps": "steps in a window",
-    "noise.delay": "spike delay",
-    "noise.dropout": "input dropout",
-    "noise.failure": "release failure",
-    "noise.input": "input noise",
-    "noise.gaussian": "Gaussian membrane noise",
-    "noise.membrane": "membrane noise",
-    "noise.phase": "random phase",
-    "noise.scale": "noise strength",
-    "noise.shared": "shared noise",
-    "noise.threshold": "threshold noise",
-    "readout.labels": "labelled images",
-    "readout.rate": "readout's learning rate",
-}
-
 
 def measure_of(key: str) -> Measure:
     return MEASURES.get(key, Measure(key.replace("_", " "), least=-math.inf))
-
-
-def setting_name(key: str) -> str:
-    if key.startswith("test."):
-        return f"{setting_name(key.removeprefix('test.'))} at test"
-    return _SETTINGS.get(key, re.sub(r"[._]", " ", key))
-
-
-def in_words(text: str) -> str:
-    """With words for each recipe key: "noise.scale = 2" becomes "noise strength = 2"."""
-    return re.sub(
-        r"\w+(\.\w+)+", lambda key: setting_name(key[0]) if key[0] in KEYS else key[0], text
-    )
 
 
 def capitalised(text: str) -> str:

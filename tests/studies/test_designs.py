@@ -1,5 +1,8 @@
 """Each study, end to end, against what must hold whatever the network learns."""
 
+import re
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -7,10 +10,13 @@ import sffl_snn
 from sffl_snn.analysis import information_breakdown, linear_probe
 from sffl_snn.data import Split
 from sffl_snn.recipes import load_recipe
-from sffl_snn.studies.designs import budget, representation, robustness, uncertainty
-from sffl_snn.studies.measurements import firing_rates
+from sffl_snn.studies.designs import adaptation, budget, representation, uncertainty
+from sffl_snn.studies.designs.changes import changed
 from sffl_snn.studies.tables import KEYS
 from small_study import DATA, RECIPE
+
+SIGNS = {"higher": {"++"}, "lower": {"--"}, "different": {"-+", "++"}, "seeds,": {"  "}}
+TUNED = {"quiet.network.offset": -0.05}
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +33,32 @@ def every_panel_has_values(monkeypatch):
     monkeypatch.setattr("sffl_snn.studies.study.rendered", check)
 
 
-def values_of(name, out, **options):
-    result = sffl_snn.study(name, DATA, out, RECIPE, seeds=1, progress=False, **options)
-    assert "could not be measured" not in str(result)
+def values_of(name, out, seeds=1, **options):
+    result = sffl_snn.study(name, DATA, out, RECIPE, seeds=seeds, progress=False, **options)
+    assert "not measured" not in str(result)
     values = result.values
-    assert not values.duplicated(KEYS).any()
+    assert not values.duplicated([*KEYS, "seed"]).any()
     assert np.isfinite(values["value"]).all()
+    assert_conclusions_are_in_the_table(result)
     return values
+
+
+def assert_conclusions_are_in_the_table(result):
+    """Reads only what is printed: each difference that a sentence names, and its verdict."""
+    _, *lines = str(result).splitlines()
+    assert result.manifest["conclusions"]
+    for sentence in result.manifest["conclusions"]:
+        reference = re.search(r"gainst (.*?), (accuracy|AUROC|information)", sentence)[1]
+        findings = re.findall(r"(higher|lower|different|seeds,) in \d+ of \d+ \((.*?)\)", sentence)
+        for verdict, listed in findings:
+            for value in re.findall(r": ([+-][\d.]+)", listed):
+                row = rf" {re.escape(value)}(?: \((\S+) to (\S+)\))? +{re.escape(reference)}$"
+                signs = {
+                    (found[1] or " ")[0] + (found[2] or " ")[0]
+                    for line in lines
+                    if (found := re.search(row, line))
+                }
+                assert signs & SIGNS[verdict], sentence
 
 
 def pick(values, condition, measure="accuracy", column="value", **labels):
@@ -52,13 +77,47 @@ def same_kernels(one, other):
     return all(ours.equal(theirs) for ours, theirs in pairs)
 
 
+def test_sensor_takes_each_noise_alone_and_compares_in_pairs(out):
+    settings = TUNED | {"noise.sensor": 0.5}
+    result = sffl_snn.study("sensor", DATA, out, RECIPE, settings, progress=False)
+    assert_conclusions_are_in_the_table(result)
+    values, table = result.values, result.summary
+    for sentence in result.manifest["conclusions"]:
+        reference = re.search("gainst (.*), accuracy", sentence)[1]
+        drawn = "test in ('clean', 'changed')" if reference == "no noise" else "test == test"
+        rows = table[table["reference"] == reference].query(drawn)
+        counts = {
+            "higher": sum(rows["difference_low"] > 0),
+            "lower": sum(rows["difference_high"] < 0),
+        }
+        for side, count in counts.items():
+            assert (f"clearly {side} in {count} of {len(rows)} " in sentence) == (count > 0)
+    runs = {name: network(out, values, name) for name in values["condition"].unique()}
+    repeats = {
+        name: run.with_settings(trials=2).counts(DATA.test.images)[0] for name, run in runs.items()
+    }
+    still = {name for name, counts in repeats.items() if (counts[0] == counts[1]).all()}
+    assert still == {"no noise", "sensor only", "shared sensor only"}
+    assert {name for name, run in runs.items() if run.recipe.network.offset == (-0.05,)} == still
+    # ED_c is 1 where the trials agree.
+    agreeing = {
+        n for n, run in runs.items() if run.metrics[0].get("ed_c") == pytest.approx(1, abs=1e-3)
+    }
+    assert agreeing == {"no noise", "shared sensor only"}
+    blurred = runs["default"].evaluate(changed(DATA.test, "blur", 1, 0), progress=False)
+    assert pick(values, "default", test="blur", seed=0) == [blurred.accuracy]
+
+
 def test_noise_level_separates_the_blocks_noise_from_the_readouts(out):
-    values = values_of("noise-level", out)
+    values = values_of("noise-level", out, settings=TUNED)
     names = ("default", "no noise", "noise for the blocks only", "noise for the readout only")
     noisy, quiet, blocks, readout = (network(out, values, name) for name in names)
     assert same_kernels(blocks, noisy) and blocks.recipe.noise.scale == 0
     assert same_kernels(readout, quiet) and readout.recipe.noise.scale == 1
     assert not same_kernels(noisy, quiet)
+    tuned = sffl_snn.train(RECIPE, DATA, settings=TUNED | {"noise.scale": 0})
+    assert same_kernels(quiet, tuned)
+    assert quiet.recipe.network.offset == blocks.recipe.network.offset == (-0.05,)
     for level in (0, 2):
         own = f"noise.scale = {level}"
         assert pick(values, own, level=level) == pick(values, own, test="1 trial")
@@ -71,10 +130,9 @@ def test_noise_source_matches_rates_that_would_differ(out):
         index="condition", columns="test", values="value"
     )
     assert len(rates) == 11
+    unmatched, rates = rates.loc["no noise", "block 1"], rates.drop("no noise")
+    assert unmatched < 0.8 * rates.loc["default", "block 1"]
     assert (abs(rates / rates.loc["default"] - 1) < 0.1).all(axis=None)
-    unmatched = sffl_snn.train(RECIPE, DATA, settings=untrained | {"noise.scale": 0})
-    spikes = unmatched.evaluate(progress=False).meter.activity.spikes[0]
-    assert spikes / (8 * 10 * 10 * 4) < 0.8 * rates.loc["default", "block 1"]
     fano = values.query("measure == 'fano_factor' and test == 'block 2'").set_index("condition")
     assert fano["value"].pop("no noise") == 0
     assert (fano["value"].drop("no noise") > 0).all()
@@ -93,18 +151,6 @@ def test_budget_fits_a_readout_to_each_window(out):
     assert events == pytest.approx([direct.to_dict()["synaptic_events_per_image"]], rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["noise-level", "budget"])
-def test_the_quiet_control_fires_like_the_noisy_network(out, name):
-    quiet = network(out, values_of(name, out), "no noise")
-    noisy, unmatched = (sffl_snn.train(RECIPE, DATA, settings={"noise.scale": s}) for s in (1, 0))
-    wanted, rate, lower = (
-        firing_rates(run, run.evaluate(DATA.test))[0] for run in (noisy, quiet, unmatched)
-    )
-    assert rate == pytest.approx(wanted, rel=0.15)
-    assert lower < 0.8 * wanted
-    assert not same_kernels(quiet, unmatched)  # it learnt at that rate too
-
-
 def test_early_stopping_waits_for_a_lead():
     votes = np.array([[0, 0, 1, 1, 1], [0, 1, 1, 1, 2], [0, 1, 2, 0, 1]]).T  # [trial, image]
     assert budget.trials_until_agreed(np.eye(3)[votes], 2).tolist() == [2, 4, 5]
@@ -118,25 +164,17 @@ def test_robustness_gives_each_seed_its_own_chip(out):
     assert pick(values, "default", test="dead neurons", level=0.2) == [expected]
 
 
-def test_robustness_compares_networks_that_fire_alike(out):
-    values = values_of("robustness", out, settings={"seed": 3})
-    rates = values.query("measure == 'firing_rate'").pivot(
-        index="condition", columns="level", values="value"
-    )
-    assert rates.shape == (5, 2)
-    assert (abs(rates / rates.loc["default"] - 1) < 0.1).all(axis=None)
-    unmatched = sffl_snn.train(RECIPE, DATA, settings={"seed": 3, "noise.scale": 0})
-    assert not same_kernels(unmatched, network(out, values, "no noise"))
-    assert firing_rates(unmatched, unmatched.evaluate())[0] < 0.8 * rates.loc["default", 1]
-
-
 def test_corruptions_have_their_stated_size():
     grey = Split(np.full((50, 1, 1, 9, 9), 128, np.uint8), np.zeros(50, int))
-    noisy = robustness.corrupted(grey, "pixel noise", 0.1, 0).images
+    noisy = changed(grey, "pixel noise", 0.1, 0).images
     assert noisy.std() == pytest.approx(25.5, rel=0.05)
     dot = np.zeros_like(grey.images)
     dot[0, 0, 0, 4, 4] = 255
-    blurred = robustness.corrupted(Split(dot, grey.labels), "blur", 1, 0).images
+    blurred = changed(Split(dot, grey.labels), "blur", 1, 0).images
+    halved = changed(Split(dot // 255 * 162, grey.labels), "contrast", 0.5, 0).images[0]
+    assert np.unique(halved).tolist() == [1, 82]  # about their mean of 2
+    rough, fine = (changed(DATA.test, "JPEG", q, 0).images.astype(int) for q in (10, 100))
+    assert abs(fine - DATA.test.images).max() <= 2 < abs(rough - DATA.test.images).mean()
     assert blurred[0, 0, 0, 4, 4] == round(255 / (2 * np.pi)) and not blurred[1:].any()
 
 
@@ -224,10 +262,17 @@ def test_adaptation_compares_each_way_with_the_same_faulty_circuit(out, monkeypa
     for test, circuit in (("no fault", run), ("threshold mismatch", chip)):
         accuracy = circuit.evaluate(DATA.test, progress=False).accuracy
         assert pick(values, "no adaptation", test=test) == [accuracy]
-    (clean,), (before,) = (pick(values, "no adaptation", test=t) for t in ("no fault", "contrast"))
-    (after,) = pick(values, "homeostasis", test="contrast")
-    share = (after - before) / (clean - before)
-    assert pick(values, "homeostasis", "recovered", test="contrast") == [pytest.approx(share)]
+
+
+def test_the_recovered_share_is_of_what_was_lost(monkeypatch):
+    monkeypatch.setattr(adaptation, "IMAGES", 8)
+    # Clean, and after adapting; then before and after, for each fault.
+    accuracies = iter([0.9, 0.89, 0.5, 0.8, 0.9, 0.7, 0.8, 0.75])
+    scored = SimpleNamespace(evaluate=lambda *_, **__: SimpleNamespace(accuracy=next(accuracies)))
+    monkeypatch.setattr(adaptation, "load", lambda *_, **__: scored)
+    readings = adaptation.measure(sffl_snn.train(RECIPE, DATA), DATA, adaptation.HOMEOSTASIS)
+    shares = [reading.values.get("recovered") for reading in readings]
+    assert shares == [None, pytest.approx(0.75), None, pytest.approx(-0.5)]
 
 
 def test_rules_trains_a_users_loss_and_notices_another_under_its_name(out):

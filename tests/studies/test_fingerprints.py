@@ -3,7 +3,9 @@
 import importlib
 import os
 import shutil
+import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -13,28 +15,31 @@ import sffl_chip
 import sffl_snn
 from sffl_chip.errors import UserError
 from sffl_snn.studies import cells
-from sffl_snn.studies.fingerprints import check_unedited, function_code, training_code
+from sffl_snn.studies.fingerprints import check_unedited, function_code, source_code
 from small_study import DATA, RECIPE
 
 SOURCES = {
-    "own_study": """
-import functools, threading
-import numpy as np
+    "own_loss": """
+import dataclasses, functools, logging
+import numpy as np, torch
 import own_helper
 
-LEVELS, LOCK, CAPTION = {"a": np.array([1])}, threading.Lock(), "caption"
+LEVELS, CAPTION, log = {"a": np.array([1])}, "caption", logging.getLogger()
+WEIGHT = torch.tensor([8.0])
 
+@dataclasses.dataclass
 class Scorer:
+    name: str = "x"
     @property
-    def score(self): return 2
+    def score(self): return super().__str__(), 2
 
 @functools.cache
-def cached(n): return 3 if n in {"x", "y"} else cached("x")
+def cached(n): return 3 if n in {"x", "y", "z", "w"} else cached("x")
 
-def measure(run, data, trials=4):
+def loss(counts, trials=4):
     from own_late import late
-    with LOCK:
-        return [LEVELS[each] for each in "a"], Scorer().score, cached(0), own_helper.helper(), 5
+    log.info(WEIGHT)
+    return [LEVELS[each] for each in "a"], Scorer().score, cached(0), own_helper.helper(), 5
 """,
     "own_helper": "def helper(): return 6",
     "own_late": "def late(): return 7",
@@ -52,20 +57,22 @@ def copied(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("file", "trains"),
+    ("file", "trains", "measures"),
     [
-        ("sffl_snn/learning/ed.py", True),
-        ("sffl_snn/studies/matching.py", True),
-        ("sffl_chip/circuit/stream.py", True),
-        ("sffl_snn/studies/charts.py", False),
-        ("sffl_snn/studies/designs/sweep.py", False),
+        ("sffl_snn/learning/ed.py", True, True),
+        ("sffl_snn/studies/matching.py", True, True),
+        ("sffl_chip/errors.py", True, True),
+        ("sffl_snn/studies/designs/sweep.py", False, True),
+        ("sffl_snn/analysis/probes.py", False, True),
+        ("sffl_snn/studies/charts.py", False, False),
     ],
 )
-def test_only_code_that_trains_is_in_a_networks_key(copied, file, trains):
-    assert training_code.__wrapped__() == training_code()
+def test_an_edit_outdates_only_what_it_can_change(copied, file, trains, measures):
+    before = [source_code.__wrapped__(measuring) for measuring in (False, True)]
     with (copied / file).open("a") as source:
         source.write("EDITED = True\n")
-    assert (training_code.__wrapped__() != training_code()) == trains
+    assert (source_code.__wrapped__(False) != before[0]) == trains
+    assert (source_code.__wrapped__(True) != before[1]) == measures
 
 
 def test_an_edit_that_python_has_not_loaded_is_refused(copied):
@@ -79,10 +86,10 @@ def test_other_code_has_other_keys_and_its_worker_refuses():
     ours, theirs = cells.Training(RECIPE, ""), cells.Training(RECIPE, "", code="other")
     assert ours.key != theirs.key
     with pytest.raises(UserError, match="other source code"):
-        cells.work(theirs, [], DATA, None, [], "cpu")
+        cells.work(theirs, [], DATA, None, False, "cpu")
 
 
-def test_a_measurement_is_known_by_all_that_it_refers_to(tmp_path, monkeypatch):
+def test_a_loss_is_known_by_all_that_it_refers_to_in_any_process(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
@@ -91,7 +98,24 @@ def test_a_measurement_is_known_by_all_that_it_refers_to(tmp_path, monkeypatch):
             Path(tmp_path, f"{name}.py").write_text(text.replace(old, new))
             sys.modules.pop(name, None)
         importlib.invalidate_caches()
-        return function_code(importlib.import_module("own_study").measure)
+        return function_code(importlib.import_module("own_loss").loss)
 
-    assert code() == code("caption", "other") == code("class", "# a comment\nclass")
-    assert len({code(), *(code(digit, "9") for digit in "1234567")}) == 8
+    assert len({code(), *(code(digit, "9") for digit in "12345678")}) == 9
+    assert code("caption", "other") == code("def loss", "# a comment\ndef loss") == code()
+    script = f"import sys; sys.path.append({str(tmp_path)!r}); import own_loss\n"
+    script += "from sffl_snn.studies.fingerprints import *; print(function_code(own_loss.loss))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == code()
+
+
+def test_a_notebooks_loss_is_known_whatever_its_cells_file():
+    def code(file, factor):
+        names = {"__name__": "__main__"}
+        exec(compile(f"def loss(counts): return {factor} * counts", file, "exec"), names)
+        return function_code(names["loss"])
+
+    assert code("kernel_1/a.py", 2) == code("kernel_2/b.py", 2) != code("kernel_1/a.py", 3)
+
+
+def test_a_loss_that_cannot_be_read_is_never_taken_for_another():
+    lock = threading.Lock()
+    assert function_code(loss := lambda counts: lock) != function_code(loss)

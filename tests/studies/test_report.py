@@ -1,4 +1,5 @@
 import base64
+import csv
 import html
 import re
 from dataclasses import replace
@@ -25,11 +26,11 @@ def pictures(page):
 
 
 def test_a_runs_page_keeps_names_as_text(tmp_path):
-    data = replace(DATA, classes=("<b>shirt</b> & $x^$", *DATA.classes[1:]))
+    data = replace(DATA, classes=("<b>shirt</b> & $x^$\x1b", *DATA.classes[1:]))
     run = sffl_snn.train(RECIPE, data, tmp_path, progress=False)
     page = sffl_snn.report(tmp_path, data=data).read_text(encoding="utf-8")
     assert f"{run.evaluate().accuracy:.2%}" in page
-    assert html.escape(data.classes[0]) in page and "<b>" not in page
+    assert html.escape(r"<b>shirt</b> & $x^$\x1b") in page and "<b>" not in page
     assert [picture[:4] for picture in pictures(page)] == [b"\x89PNG"] * 2
 
 
@@ -53,7 +54,11 @@ def test_the_confusion_matrix_has_a_row_for_each_true_class():
     assert axes.images[0].get_array().tolist() == [[75, 25, 0], [0, 100, 0], [0, 0, 0]]
     cells = {text.get_position(): text.get_text() for text in axes.texts}
     assert cells == {(1, 1): "3", (2, 1): "1", (2, 2): "2"}
-    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["1  $x^$", "2", "3  c"]
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == [
+        r"1  \$x^\$",
+        r"2  \u732b",
+        "3  c",
+    ]
     assert rendered(figure, "png")
 
 
@@ -81,11 +86,27 @@ def test_a_studys_page_holds_its_figure_and_its_summary(tmp_path):
     result = sffl_snn.study("uncertainty", DATA, tmp_path, RECIPE, seeds=1, progress=False)
     page = sffl_snn.report(tmp_path).read_text(encoding="utf-8")
     assert pictures(page) == [(tmp_path / "uncertainty.png").read_bytes()]
+    assert html.escape(result.manifest["conclusions"][0]).replace("&#x27;", "&#39;") in page
     accuracy = f"{100 * result.summary['mean'][0]:.2f}"
     assert f"<td>{accuracy}</td>" in page and accuracy in str(result)
     (tmp_path / "uncertainty-summary.csv").unlink()
     with pytest.raises(UserError, match="missing or altered"):
         sffl_snn.report(tmp_path)
+
+
+def test_the_names_of_losses_stay_text_everywhere(tmp_path):
+    names = ["=1+1", "'+x", "None", "$\\ED_c$ <b>", "two\nlines\x1b"]
+    losses = dict.fromkeys(names, lambda counts: -counts.var())
+    result = sffl_snn.study("rules", DATA, tmp_path, RECIPE, seeds=1, losses=losses, progress=False)
+    assert result.summary["condition"].unique().tolist()[-5:] == names
+    for table in "values", "summary":
+        with (tmp_path / f"rules-{table}.csv").open(encoding="utf-8-sig", newline="") as file:
+            cells = list(dict.fromkeys(row[0] for row in csv.reader(file)))
+        assert cells[-5:] == ["'=1+1", "''+x", *names[2:]]
+    page = sffl_snn.report(tmp_path).read_text(encoding="utf-8")
+    shown = list(map(html.unescape, re.findall(r"accuracy \(%\)</td><td>(.*?)</td>", page)))
+    assert shown[-5:] == [*names[:4], r"two\nlines\x1b"] and shown[-1] in str(result)
+    assert "\x1b" not in page + str(result) and "<b>" not in page
 
 
 def test_other_folders_and_file_names_are_refused(tmp_path):

@@ -2,11 +2,16 @@
 
 import gc
 import json
+import select
+import subprocess
+import sys
+from collections import Counter
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 from distributed import LocalCluster
@@ -17,6 +22,7 @@ from sffl_snn.cli import main
 from sffl_snn.data import Split
 from sffl_snn.studies import cells, execution
 from small_study import DATA, RECIPE
+from tiny import weights
 
 
 def sweep(out, data=DATA, settings=None, **options):
@@ -32,16 +38,17 @@ def first(tmp_path_factory):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Counts trainings and measured cells, and draws nothing."""
-    counts = {"train": 0, "_measure": 0}
+    """Counts trainings, those that kept their blocks, and measured cells. Draws nothing."""
+    counts = Counter()
 
     def counted(name, real, *arguments, **options):
-        counts[name] += 1
+        counts["frozen" if options.get("frozen") else name] += 1
         return real(*arguments, **options)
 
-    for name in counts:
+    for name in "train", "_measure":
         monkeypatch.setattr(cells, name, partial(counted, name, getattr(cells, name)))
-    monkeypatch.setattr("sffl_snn.studies.study._save_figures", lambda *_: {})
+    for name in "draw", "rendered":
+        monkeypatch.setattr(f"sffl_snn.studies.study.{name}", lambda *_: b"")
     return counts
 
 
@@ -67,22 +74,33 @@ def test_tables_and_figures_are_written(first):
     assert (out / "sweep.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_only_what_changed_is_repeated(tmp_path, calls, monkeypatch):
+def test_only_what_changed_is_repeated(tmp_path, calls):
     def cost(**options):
-        calls.update(train=0, _measure=0)
+        calls.clear()
         sweep(tmp_path, **options)
-        return calls["train"], calls["_measure"]
+        return calls["train"], calls["frozen"], calls["_measure"]
 
     relabelled = replace(DATA, train=Split(DATA.train.images, DATA.train.labels[::-1].copy()))
-    assert cost() == (3, 4)  # test settings share a network, and one trial is the default
-    assert cost() == (0, 0)
-    assert cost(seeds=2) == (3, 4)
-    assert cost(limit=20) == (0, 4)
-    assert cost(settings={"test.noise.membrane": 0.3}) == (0, 4)
-    assert cost(settings={"readout.rate": 0.02}) == (3, 4)
-    assert cost(data=relabelled) == (3, 4)
-    monkeypatch.setattr("sffl_snn.studies.designs.sweep.firing_rates", lambda *_: np.ones(1))
-    assert cost() == (0, 4)  # the measurement's code has changed
+    assert cost() == (3, 0, 4)  # test settings share a network, and one trial is the default
+    assert cost() == (0, 0, 0)
+    assert cost(seeds=2) == (3, 0, 4)
+    assert cost(limit=20) == (0, 0, 4)
+    assert cost(settings={"test.noise.membrane": 0.3}) == (0, 0, 4)
+    assert cost(settings={"readout.rate": 0.02}) == (0, 3, 4)
+    assert cost(data=relabelled) == (3, 0, 4)
+
+
+@pytest.mark.parametrize(("rule", "learnt"), [("trial_ed", 3), ("plastic", 3), ("backprop", 4)])
+def test_readouts_share_blocks_and_are_what_train_gives(tmp_path, calls, rule, learnt):
+    settings = {"learning.rule": rule, "learning.projection": "full", "learning.batch": 32}
+    settings |= {"readout.views": 2, "readout.epochs": 2}
+    result = sweep(tmp_path, settings=settings, grid={"readout.grid": [2], "input.camera": [0.5]})
+    assert (calls["train"], calls["frozen"]) == (learnt, 4 - learnt)
+    for row, own in (0, {}), (-1, {"readout.grid": 2, "input.camera": 0.5}):
+        stored = sffl_snn.load(tmp_path / "networks" / result.values["network"].iloc[row])
+        direct = sffl_snn.train(RECIPE, DATA, settings=settings | own, progress=False)
+        assert weights(stored) == weights(direct)
+        assert (stored.recipe, stored.metrics) == (direct.recipe, direct.metrics)
 
 
 def test_an_interrupted_study_goes_on_to_the_same_values(first, tmp_path, calls, monkeypatch):
@@ -125,9 +143,31 @@ def assert_like(result, first):
     assert ours["value"].tolist() == pytest.approx(theirs["value"].tolist(), rel=0.1)
 
 
-def test_worker_processes_do_the_work(first, tmp_path, calls):
-    assert_like(sweep(tmp_path, jobs=2), first)
-    assert calls["train"] == 0
+def test_workers_end_when_their_study_is_killed_and_their_work_is_kept(first, tmp_path, calls):
+    script = f"""
+import sys, time; sys.path.append({str(Path(__file__).parents[1])!r})
+import sffl_snn.studies.study as module
+from sffl_snn.studies.execution import Store
+from small_study import DATA, RECIPE
+
+def keep(store, outcome, keep=Store.keep):
+    keep(store, outcome); print(flush=True); time.sleep(100)
+
+Store.keep = keep
+grid = {{"test.trials": [1, 2]}}
+module.study("sweep", DATA, {str(tmp_path)!r}, RECIPE, grid=grid, seeds=1, jobs=2)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as study:
+        study.stdout.readline()
+        family = psutil.Process(study.pid).children(recursive=True)
+        study.kill()
+        # They all hold this pipe, so it closes when the last of them has ended.
+        closed = select.select([study.stdout], [], [], 40)[0]
+    for process in [] if closed else family:
+        process.kill()
+    assert closed and len(family) >= 2
+    assert_like(sweep(tmp_path), first)
+    assert calls["train"] == 2  # of 3
 
 
 def test_workers_divide_the_threads(monkeypatch):
@@ -146,7 +186,7 @@ def test_a_dask_cluster_does_the_work(first, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("noise", {}, "no study 'noise'. The studies are noise-level"),
+        ("noise", {}, "no study 'noise'. The studies are sensor, noise-level"),
         ("sweep", {}, "needs a grid"),
         ("sweep", {"grid": {"noise.membrain": [0]}}, "nearest is noise.membrane"),
         ("sweep", {"grid": {"noise.membrane": 0.1}}, "needs a list"),
@@ -158,8 +198,12 @@ def test_a_dask_cluster_does_the_work(first, tmp_path):
         ("noise-level", {"grid": {"learning.rate": [0.1]}}, "one noise key"),
         ("budget", {"grid": {"noise.scale": [1]}}, "takes no --grid"),
         ("budget", {"settings": {"network.blocks": "rate"}}, "needs spiking blocks"),
-        ("budget", {"seeds": 0}, "seeds is 0"),
-        ("budget", {"jobs": 0}, "jobs is 0"),
+        ("sensor", {}, "noise.sensor above 0"),
+        ("rules", {"losses": {"mine": "abs"}}, "losses cannot be"),
+        ("rules", {"losses": [abs]}, "losses cannot be"),
+        ("budget", {"seeds": 2.5}, "seeds cannot be 2.5"),
+        ("budget", {"seeds": 0}, "seeds cannot be 0"),
+        ("budget", {"jobs": 0}, "jobs cannot be 0"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(tmp_path, name, options, message):
@@ -182,7 +226,7 @@ def test_the_commands_print_one_json_object(tmp_path, capsys):
     assert printed[1] == {"file": str(tmp_path / "report.html")}
 
 
-def test_images_and_events_of_the_same_bytes_share_no_network(tmp_path):
+def test_images_and_events_of_the_same_bytes_share_no_network(tmp_path, calls):
     two = DATA.train.images.repeat(2, axis=2) // 64, DATA.train.labels
     for kind in ("images", "events"):
         grid = {"test.trials": [2]}

@@ -16,11 +16,13 @@ from sffl_snn.studies.designs import (
     paper,
     robustness,
     rules,
+    sensor,
     sweep,
     uncertainty,
 )
 
 DESIGNS: dict[str, Callable[..., Design]] = {
+    "sensor": sensor.design,
     "noise-level": noise_level.design,
     "noise-source": noise_source.design,
     "budget": budget.design,

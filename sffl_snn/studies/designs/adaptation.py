@@ -13,7 +13,7 @@ from sffl_snn.runs.deployed import load
 from sffl_snn.runs.run import Run
 from sffl_snn.seeds import derive, generator
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
-from sffl_snn.studies.designs.robustness import corrupted
+from sffl_snn.studies.designs.changes import changed
 
 IMAGES = 1000  # for the setpoints, and again in the stream
 SHIFTS = {"threshold mismatch": 0.3, "blur": 1.0, "contrast": 0.5}
@@ -31,15 +31,7 @@ def design(recipe: Recipe) -> Design:
         Condition("homeostasis and labels", partial(measure, rule=HOMEOSTASIS, labelled=True)),
     ]
     panel = partial(Panel, x="test", series="condition")
-    panels = [
-        panel("After adaptation", "accuracy"),
-        panel("Against no adaptation", "accuracy", paired=True),
-    ]
-    conclusion = replace(
-        panels[1],
-        title="Without labels, against no adaptation",
-        where={"condition": [each.name for each in conditions[1:3]], "test": list(SHIFTS)},
-    )
+    panels = [panel("After adaptation", "accuracy"), panel("", "accuracy", against="no adaptation")]
     caption = (
         f"Each circuit sees up to {IMAGES:,} training images once, under the same fault as the "
         "test images: thresholds that vary by 30%, a blur of 1 pixel, or half the contrast. Only "
@@ -48,7 +40,7 @@ def design(recipe: Recipe) -> Design:
     return Design(
         "Does learning in place win back the accuracy lost to mismatch and to shifted data?",
         conditions,
-        [Chart("", caption, panels, [conclusion])],
+        [Chart("", caption, panels)],
         [{"condition": "no adaptation"}],
         headline=("accuracy", "recovered"),
     )
@@ -73,7 +65,9 @@ def measure(run: Run, data: Data, rule: Rule | None, labelled: bool = False) -> 
         if name == "threshold mismatch":
             circuit = ideal.with_settings({"test.mismatch.thresholds": level}).circuit
         elif level:
-            seen, test = (corrupted(split, name, level, seed) for split in (seen, test))
+            if data.format.kind != "images":
+                continue
+            seen, test = (changed(split, name, level, seed) for split in (seen, test))
         before = accuracy(circuit, test) if level else clean
         values = {"accuracy": before}
         if rule:

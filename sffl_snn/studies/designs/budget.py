@@ -1,7 +1,6 @@
 """Many short noisy trials against one long quiet window."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -34,45 +33,32 @@ def design(recipe: Recipe) -> Design:
     def window(steps: int) -> dict[str, int]:
         return {"network.steps": steps, "test.steps": steps}
 
-    quiet = partial(Condition, "no noise", blocks_from=QUIET, matched=True)
-    conditions = [quiet(partial(measure, budget=steps), QUIET | window(steps)) for steps in windows]
+    conditions = [
+        Condition("no noise", partial(measure, budget=steps), QUIET | window(steps), QUIET)
+        for steps in windows
+    ]
     conditions += [
         Condition(f"noisy, {steps} steps", measured, window(steps), blocks_from={})
         for steps in windows[:-1]
     ]
     conditions.append(Condition(f"untrained, {own} steps", measured, UNTRAINED | window(own)))
-    fixed = partial(Panel, series="condition", where={"test": "fixed trials"}, log=True)
+    panel = partial(Panel, measure="accuracy", x="steps", series="condition", log=True)
+    fixed = partial(panel, where={"test": "fixed trials"})
     panels = [
-        fixed("By time", "accuracy", "steps"),
-        fixed("By work", "accuracy", "synaptic_events"),
-        fixed(
-            "Against one quiet window as long",
-            "accuracy",
-            "steps",
-            where={"reference": "no noise"},
-            paired=True,
-        ),
-        Panel(
-            f"Stopping early, with windows of {own} steps",
-            "accuracy",
-            x="steps",
-            series="test",
-            where={"condition": f"noisy, {own} steps"},
-            log=True,
-        ),
+        fixed("By time"),
+        fixed("By work", x="synaptic_events"),
+        fixed("In equal time", against="no noise"),
+        panel("Stopping early", series="test", where={"condition": f"noisy, {own} steps"}),
     ]
-    noisy = [each.name for each in conditions if each.name.startswith("noisy")]
-    conclusion = replace(panels[2], where={"reference": "no noise", "condition": noisy})
     caption = (
         "A noisy curve adds trials of one window length; the curve without noise lengthens a "
-        "single window, at the noisy network's firing rate. Each length has a readout fitted to "
-        "it. Early stopping ends an image's trials once a class leads by "
-        f"{', '.join(map(str, LEADS))} votes."
+        "single window. Each length has a readout fitted to it. Early stopping ends an image's "
+        f"trials of {own} steps once a class leads by {', '.join(map(str, LEADS))} votes."
     )
     return Design(
         "Do many short noisy trials beat one long quiet window?",
         conditions,
-        [Chart("", caption, panels, [conclusion])],
+        [Chart("", caption, panels)],
         [AGAINST_QUIET, {"test": "fixed trials", "level": windows[-1]}],
     )
 

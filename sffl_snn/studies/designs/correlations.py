@@ -31,7 +31,7 @@ _BATCH = 128
 def design(recipe: Recipe) -> Design:
     shared = noise(shared=[level + SHARED for level in recipe.noise.shared])
     conditions = [
-        Condition(f"{name}, {symbol}", measure, blocks | fitted_on_trials(score), blocks)
+        Condition(f"{name}, {symbol}", measure, blocks | fitted_on_trials(score))
         for name, blocks in (("default", {}), ("shared noise", shared))
         for symbol, score in SCORES.items()
     ]
@@ -40,18 +40,15 @@ def design(recipe: Recipe) -> Design:
         Condition("no noise", measure, QUIET),
     ]
     dots = partial(Panel, series="test")
-    lost = partial(Panel, where={"test": "shuffled"}, paired=True)
+    lost = partial(Panel, where={"test": "shuffled"}, against="intact")
     panels = [
         dots(f"{TRIALS} trials", "accuracy"),
-        lost(f"Shuffled against intact, {TRIALS} trials", "accuracy"),
+        lost(f"{TRIALS} trials, shuffled", "accuracy"),
         dots("One trial", "single_trial_accuracy"),
-        lost("Shuffled against intact, one trial", "single_trial_accuracy"),
+        lost("One trial, shuffled", "single_trial_accuracy"),
         dots("Noise in the readout's outputs", "output_variance"),
         dots("Between the last block's channels", "noise_correlation"),
     ]
-    fitted = [each.name for each in conditions if "E[Y²]" in each.name]
-    shuffled = {"test": "shuffled", "condition": fitted}
-    conclusion = lost("Once the correlations are shuffled away", "accuracy", where=shuffled)
     caption = (
         "Each neuron's counts are shuffled across trials before the readout. E[Y] over all trials "
         "cannot change, which checks the shuffle; E[Y²] changes through the variance of Y."
@@ -59,9 +56,9 @@ def design(recipe: Recipe) -> Design:
     return Design(
         "What do E[Y²] and E[Y] lose without correlations between neurons?",
         conditions,
-        [Chart("", caption, panels, [conclusion])],
+        [Chart("", caption, panels)],
         [{"test": "intact"}, AGAINST_QUIET],
-        ("accuracy", "single_trial_accuracy"),
+        headline=("accuracy", "single_trial_accuracy"),
     )
 
 

@@ -1,12 +1,12 @@
 """Training noise against test noise."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from sffl_chip.errors import UserError
 from sffl_snn.data import Data
 from sffl_snn.recipes import Recipe
+from sffl_snn.recipes.loading import KEYS
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
 from sffl_snn.studies.designs.sweep import Grid, grid_points, is_numeric, point_name
@@ -32,7 +32,8 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
             "The study noise-level takes one noise key with a list of numbers, such as --grid "
             f'"noise.membrane=[0, 0.1, 0.2]", not {dict(grid)}.'
         )
-    source, crossed = key.removeprefix("noise."), partial(measure, key=key, levels=tuple(levels))
+    source, at_test = key.removeprefix("noise."), tuple(levels) if f"test.{key}" in KEYS else ()
+    crossed = partial(measure, key=key, levels=at_test)
     stages = [
         *controls(measure),
         Condition("untrained, no noise", measure, UNTRAINED | QUIET),
@@ -40,42 +41,37 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
         Condition("noise for the readout only", measure, blocks_from=QUIET),
     ]
     trained = [
-        Condition(point_name(point), crossed, noise(**{source: point[key]}), factors=point)
+        Condition(
+            point_name(point), crossed, noise(**{source: point[key]}), matched=True, factors=point
+        )
         for point in points
     ]
-    own, unit = ["1 trial", f"{TRIALS[-1]} trials"], _unit(source)
-    curve = partial(
-        Panel,
-        x=key,
-        series="test",
-        where={"test": own},
-        x_label=f"{key} {unit}, in training and at test",
-    )
+    own = ["1 trial", f"{TRIALS[-1]} trials"]
+    curve = partial(Panel, x=key, series="test", where={"test": own}, x_label=key)
     dots = partial(Panel, series="test", where={"condition": [each.name for each in stages]})
     panels = [
         curve("Tested as trained", "accuracy"),
-        curve("Against no noise", "accuracy", paired=True),
+        curve("By level", "accuracy", against="no noise"),
         dots("Where the noise acts", "accuracy"),
-        dots("Against no noise", "accuracy", paired=True),
+        dots("By stage", "accuracy", against="no noise"),
         Panel(
             "Trained at each curve's level, tested at others",
             "accuracy",
             x="level",
             series="condition",
             where={"test": "other noise"},
-            x_label=f"{key} {unit} at test, 1 trial",
+            x_label=f"{key} at test, 1 trial",
         ),
     ]
-    conclusion = replace(panels[1], where={"test": own, key: [each for each in levels if each]})
     caption = (
-        "Each block's mean drive is moved until it fires as the default's does. In c and d the "
-        "blocks learn with or without the recipe's noise, and the readout is then fitted and "
-        "tested with or without it."
+        "Without noise, a network has its own tuned settings. At other levels, each block's mean "
+        "drive is moved until it fires as the default's does. In c and d the blocks learn with or "
+        "without the recipe's noise, and the readout is then fitted and tested with or without it."
     )
     return Design(
         "Is there a best level of noise above zero?",
-        [replace(each, matched=True) for each in (*stages, *trained)],
-        [Chart("", caption, panels, [conclusion])],
+        stages + trained,
+        [Chart("", caption, panels)],
         [AGAINST_QUIET],
     )
 
@@ -85,9 +81,3 @@ def measure(run: Run, data: Data, key: str = "", levels: Sequence[float] = ()) -
     for level in levels:
         tested = evaluate(run.with_settings({f"test.{key}": level}), data.test, 1)
         yield Reading("other noise", level, {"accuracy": tested.accuracy})
-
-
-def _unit(source: str) -> str:
-    if source in ("delay", "failure", "dropout"):
-        return "(probability)"
-    return {"scale": "(factor)", "input": "(standard deviations)"}.get(source, "(thresholds)")

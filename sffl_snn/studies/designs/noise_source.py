@@ -1,7 +1,6 @@
 """Each source of noise alone, at matched firing rates."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from sffl_snn.analysis import fano_factors
 from sffl_snn.data import Data
@@ -10,47 +9,39 @@ from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
 from sffl_snn.studies.measurements import (
     AGAINST_QUIET,
-    QUIET,
-    UNTRAINED,
+    STILL_NEURONS,
     by_trials,
+    controls,
     evaluate,
     firing_rates,
     noise,
 )
-from sffl_snn.studies.words import setting_name
 
-LEVELS = {
-    "phase": 1,
-    "membrane": 0.1,
-    "shared": 0.1,
-    "threshold": 0.2,
-    "delay": 0.3,
-    "failure": 0.1,
-    "input": 1,
-    "dropout": 0.2,
+SOURCES = {
+    "random phase": ("phase", 1),
+    "membrane noise": ("membrane", 0.1),
+    "shared noise": ("shared", 0.1),
+    "threshold noise": ("threshold", 0.2),
+    "spike delay": ("delay", 0.3),
+    "release failure": ("failure", 0.1),
+    "input noise": ("input", 1),
+    "input dropout": ("dropout", 0.2),
 }
 TRIALS = (1, 4)
 _FANO_IMAGES, _FANO_TRIALS = 32, 16
 
 
 def design(recipe: Recipe) -> Design:
-    conditions = [
-        Condition("default", measure),
-        Condition("no noise", measure, QUIET, matched=True),
-        Condition("untrained", measure, UNTRAINED),
-    ]
-    for source, level in LEVELS.items():
-        alone = noise(scale=1, gaussian=0, **dict.fromkeys(LEVELS, 0) | {source: level})
-        name = f"{setting_name(f'noise.{source}')} {level}"
-        conditions.append(Condition(name, measure, alone, matched=True))
+    conditions = controls(measure)
+    for name, (source, level) in SOURCES.items():
+        alone = STILL_NEURONS | noise(scale=1, sensor=0, **{source: level})
+        conditions.append(Condition(f"{name} {level}", measure, alone, matched=True))
     panels = [
         Panel("Accuracy", "accuracy", series="test"),
-        Panel("Against no noise", "accuracy", series="test", paired=True),
+        Panel("", "accuracy", series="test", against="no noise"),
         Panel("The rates reached", "firing_rate", series="test"),
         Panel("How variable the counts are", "fano_factor", series="test"),
     ]
-    sources = [each.name for each in conditions[-len(LEVELS) :]]
-    conclusion = replace(panels[1], where={"condition": sources})
     caption = (
         "One source at a time, in training and at test, in the units of its recipe key. Each "
         "block's mean drive is moved until it fires, untrained, as the default's does; c shows the "
@@ -59,7 +50,7 @@ def design(recipe: Recipe) -> Design:
     return Design(
         "Which source of noise serves best, at the same firing rate?",
         conditions,
-        [Chart("", caption, panels, [conclusion])],
+        [Chart("", caption, panels)],
         [AGAINST_QUIET],
     )
 

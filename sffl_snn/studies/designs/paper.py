@@ -25,14 +25,11 @@ BACKPROP = {"learning.rule": "backprop"}
 def design(recipe: Recipe) -> Design:
     conditions = []
 
-    def add(name: str, blocks: Settings, then: Settings | None = None, **factors: Any) -> str:
-        """A network that learns under `blocks`, with both readouts fitted under `then`."""
+    def add(name: str, settings: Settings, blocks: Settings | None = None, **factors: Any) -> str:
+        """A network with each of the readouts."""
         for taps in READOUTS:
-            settings = {**(blocks if then is None else then), "readout.blocks": taps}
-            own = blocks in (UNTRAINED, BACKPROP)  # no blocks to share between the readouts
-            conditions.append(
-                Condition(name, measure, settings, None if own else blocks, factors=factors)
-            )
+            own = {**settings, "readout.blocks": taps}
+            conditions.append(Condition(name, measure, own, blocks, factors=factors))
         return name
 
     baselines: dict[str, Settings] = {"default": {}, "untrained": UNTRAINED, "backprop": BACKPROP}
@@ -42,14 +39,14 @@ def design(recipe: Recipe) -> Design:
     for name, alpha in ALPHAS.items():
         add(name, {"learning.alpha": alpha}, alpha=alpha)
     conditions += [
-        Condition(symbol, measure_score, fitted_on_trials(score) | {"readout.blocks": taps}, {})
+        Condition(symbol, measure_score, fitted_on_trials(score) | {"readout.blocks": taps})
         for symbol, score in SCORES.items()
         for taps in READOUTS
     ]
     sampling = [
         add("grouped by label", {"learning.group_by_label": True}),
         add("one trial to learn", {"learning.trials": 1}),
-        add("blocks learn without noise", QUIET, {}),
+        add("blocks learn without noise", {}, QUIET),
         add("no noise", QUIET),
     ]
     last = of_block(recipe.learning.projection, len(recipe.network.channels) - 1)
@@ -69,6 +66,7 @@ def design(recipe: Recipe) -> Design:
         conditions,
         _charts(sampling, projections),
         [{"condition": "default"}, {"condition": "E[Y²]"}, {"test": TERMS[-1]}],
+        headline=("accuracy", "information"),
     )
 
 
@@ -85,50 +83,38 @@ def measure_score(run: Run, data: Data) -> Iterator[Reading]:
 
 
 def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
-    def absolute(names: list[str]) -> Panel:
-        return Panel("Accuracy, by readout", "accuracy", series="test", where={"condition": names})
-
-    def relative(names: list[str], reference: str) -> Panel:
-        return replace(absolute(names), title=f"Against {reference}", paired=True)
-
-    def with_controls(name: str, caption: str, own: list[str]) -> Chart:
-        names = ["default", "untrained", *own]
-        panels = [absolute(names), relative(names, "the default")]
-        return Chart(name, caption, panels, [relative(own, "the default")])
+    def compared(name: str, caption: str, names: list[str], against: str = "default") -> Chart:
+        where = {"condition": [against, *names]}
+        panel = Panel("By readout", "accuracy", series="test", where=where)
+        return Chart(name, caption, [panel, replace(panel, title="", against=against)])
 
     by_block = partial(Panel, x="level", series="condition", x_label="Block")
     by_depth = partial(Panel, measure="accuracy", x="depth", series="test", x_label="Blocks")
     terms = [by_block(name.capitalize(), "information", where={"test": name}) for name in TERMS]
-    excess = {"condition": "default", "test": "correlation"}
+    terms.append(replace(terms[3], against=TERMS[-1]))
     cos = Panel("Orthogonality", "cos", where={"condition": ["untrained", "backprop", *ALPHAS]})
     return [
-        with_controls(
-            "baselines", "Untrained blocks, and backpropagation.", ["untrained", "backprop"]
-        ),
+        compared("baselines", "Untrained blocks, and backpropagation.", ["untrained", "backprop"]),
         Chart(
             "1-kernels",
             "Finding 1: the first kernels collapse for α > 0.5, and else have a COS above 0.8.",
             [Panel("By α", "cos", "alpha", x_label="Weight of consistency (α)"), cos],
         ),
-        with_controls(
+        compared(
             "2-terms",
             "Finding 2: accuracy needs both terms. α = 0 is ED_d alone, and 1 is ED_c alone.",
-            list(ALPHAS),
+            ["untrained", *ALPHAS],
         ),
-        Chart(
-            "3-score",
-            "Finding 3: E[Y²] scores better than E[Y].",
-            [absolute(list(SCORES)), relative(list(SCORES), "E[Y²]")],
-        ),
-        with_controls(
+        compared("3-score", "Finding 3: E[Y²] scores better than E[Y].", ["E[Y]"], "E[Y²]"),
+        compared(
             "4-sampling",
             "Finding 4: grouping by label is unnecessary, and noisy sampling helps.",
-            sampling,
+            ["untrained", *sampling],
         ),
-        with_controls(
+        compared(
             "5-projection",
             "Finding 5: any projection helps. The default has the recipe's k for each block.",
-            projections,
+            ["untrained", *projections],
         ),
         Chart(
             "6-separability",
@@ -137,21 +123,16 @@ def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
                 by_block("Behind the projection", "ed_ratio"),
                 by_block("Ridge probes", "probe_accuracy"),
             ],
-            [
-                by_block("Over the blocks", measure, where={"condition": "default"})
-                for measure in ("ed_ratio", "probe_accuracy")
-            ],
         ),
         Chart(
             "7-information",
             "Finding 7: correlations carry information about the class. The shuffled term is what "
             "the probe and the finite sample alone give.",
             terms,
-            [by_block("Against the shuffled term", "information", where=excess, paired=True)],
         ),
         Chart(
             "8-depth",
             "Finding 8: more than three blocks lowers accuracy.",
-            [by_depth("Accuracy, by readout"), by_depth("Against the default", paired=True)],
+            [by_depth("By readout"), by_depth("By depth", against="default")],
         ),
     ]

@@ -1,7 +1,6 @@
 """Learning rules side by side: ours, the paper's and a user's own, with the controls."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from sffl_chip.errors import UserError
 from sffl_snn.learning.local import LocalLoss
@@ -21,15 +20,11 @@ def design(recipe: Recipe, losses: Mapping[str, LocalLoss] | None = None) -> Des
         if name in [each.name for each in conditions]:
             raise UserError(f"The study has a condition {name!r}: give your loss another name.")
         conditions.append(Condition(name, measure, {"learning.rule": "custom"}, loss=loss))
-    panels = [
-        Panel("Accuracy", "accuracy"),
-        Panel("Against untrained blocks", "accuracy", paired=True),
-    ]
-    learners = [each.name for each in conditions if each.name != "untrained"]
+    panels = [Panel("Accuracy", "accuracy"), Panel("", "accuracy", against="untrained")]
     caption = "One network under each rule. For the paper's loss, deeper blocks are separable."
     return Design(
         "What does each learning rule earn over untrained blocks?",
         conditions,
-        [Chart("", caption, panels, [replace(panels[1], where={"condition": learners})])],
+        [Chart("", caption, panels)],
         [{"condition": "untrained"}],
     )

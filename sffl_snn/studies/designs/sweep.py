@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from sffl_chip.errors import UserError
@@ -27,27 +26,15 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
             key: value if is_numeric(grid[key]) else _text(value) for key, value in settings.items()
         }
         conditions.append(Condition(point_name(settings), measure, settings, factors=factors))
-    panels = [
-        Panel("Accuracy", "accuracy"),
-        Panel("Against the default", "accuracy", paired=True),
-    ]
+    panels = [Panel("Accuracy", "accuracy"), Panel("", "accuracy", against="default")]
     first, *others = grid
     if is_numeric(grid[first]) and len(others) <= 1:
         title = f"By {' and '.join(grid)}"
-        panels.append(Panel(title, "accuracy", x=first, series=next(iter(others), None)))
-    points = [each.name for each in conditions if each.factors]
-    conclusion = replace(panels[1], where={"condition": points})
+        panels.append(Panel(title, "accuracy", first, next(iter(others), None), x_label=first))
     return Design(
         f"How does accuracy depend on {', '.join(grid)}?",
         conditions,
-        [
-            Chart(
-                "",
-                "Each point of the grid, with the unchanged recipe and its controls.",
-                panels,
-                [conclusion],
-            )
-        ],
+        [Chart("", "Each point of the grid, with the unchanged recipe and its controls.", panels)],
         [{"condition": "default"}],
     )
 

@@ -21,25 +21,14 @@ _BINS, _LEAST_IN_BIN = 10, 10
 def design(recipe: Recipe, foreign: np.ndarray | None = None) -> Design:
     """`foreign` is uint8 [image, frame, channel, y, x]."""
     flags = partial(Panel, x="test", series="condition")
+    default = partial(Panel, x="test", where={"condition": "default"}, against="margin")
     panels = [
         flags("Flagging errors", "auroc_errors"),
+        default("The default's signals", "auroc_errors"),
         flags("Flagging foreign images", "auroc_foreign"),
+        default("The default's signals", "auroc_foreign"),
         Panel("Calibration", "calibration_error", series="test"),
         Panel(f"Reliability, {TRIALS} trials", "share_correct", "confidence", "condition"),
-    ]
-    disagreement = {"condition": "default", "test": ["split votes", "mutual information"]}
-    conclusions = [
-        Panel(
-            opening,
-            auroc,
-            "test",
-            where=disagreement,
-            paired=True,
-        )
-        for opening, auroc in (
-            ("With disagreement in place of the margin", "auroc_errors"),
-            ("With the same signals", "auroc_foreign"),
-        )
     ]
     origin = "the test images in 4×4 tiles, rearranged" if foreign is None else "from other data"
     caption = (
@@ -49,9 +38,9 @@ def design(recipe: Recipe, foreign: np.ndarray | None = None) -> Design:
     return Design(
         "Does disagreement between trials flag errors and foreign images better than the margin?",
         controls(partial(measure, foreign=foreign)),
-        [Chart("", caption, panels, conclusions)],
+        [Chart("", caption, panels)],
         [{"test": "margin"}, AGAINST_QUIET],
-        ("auroc_errors", "auroc_foreign", "calibration_error", "accuracy"),
+        headline=("auroc_errors", "auroc_foreign", "calibration_error", "accuracy"),
     )
 
 
