@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sffl_chip.errors import UserError as UserError
     from sffl_snn.conversion import convert as convert
     from sffl_snn.data import load_data as load_data
+    from sffl_snn.inference.simulation import simulate as simulate
     from sffl_snn.learning.ed import ed_terms as ed_terms
     from sffl_snn.learning.ed import effective_dimensionality as effective_dimensionality
     from sffl_snn.learning.ed import trial_ed_terms as trial_ed_terms
@@ -21,9 +22,8 @@ if TYPE_CHECKING:
     from sffl_snn.model.blocks import SpikingBlock as SpikingBlock
     from sffl_snn.model.neuron import NoisyLIF as NoisyLIF
     from sffl_snn.model.neuron import reset as reset
-    from sffl_snn.runs.deployed import load as load
+    from sffl_snn.runs.loading import load as load
     from sffl_snn.runs.run import Run as Run
-    from sffl_snn.runs.simulation import simulate as simulate
     from sffl_snn.runs.training import train as train
     from sffl_snn.studies.report import report as report
     from sffl_snn.studies.study import study as study
@@ -39,11 +39,11 @@ _HOMES = {
     "convert": "sffl_snn.conversion",
     "ed_terms": "sffl_snn.learning.ed",
     "effective_dimensionality": "sffl_snn.learning.ed",
-    "load": "sffl_snn.runs.deployed",
+    "load": "sffl_snn.runs.loading",
     "load_data": "sffl_snn.data",
     "report": "sffl_snn.studies.report",
     "reset": "sffl_snn.model.neuron",
-    "simulate": "sffl_snn.runs.simulation",
+    "simulate": "sffl_snn.inference.simulation",
     "study": "sffl_snn.studies.study",
     "train": "sffl_snn.runs.training",
     "trial_ed_terms": "sffl_snn.learning.ed",

@@ -8,9 +8,9 @@ from sffl_chip.errors import UserError
 from sffl_chip.lava import LavaMissing
 from sffl_chip.storage import write_atomically
 from sffl_snn.data import Data, load_data
+from sffl_snn.inference.simulation import simulate
 from sffl_snn.recipes import load_recipe
 from sffl_snn.runs.folder import METRICS, RECIPE, latest
-from sffl_snn.runs.simulation import simulate
 from sffl_snn.runs.training import train
 from sffl_snn.studies.measurements import UNTRAINED
 from sffl_snn.studies.run_figure import learning_figure

@@ -8,23 +8,29 @@ import numpy as np
 from sffl_chip.circuit import (
     Circuit,
     Encoder,
-    Events,
-    Graded,
-    Layer,
-    Neurons,
     Noise,
-    Pooling,
     Readout,
     SpikeCounts,
-    Spikes,
-    Synapses,
-    Tap,
     block_layer,
     check_ranges,
     execute,
 )
-from sffl_chip.circuit.network import CERTAIN, DEAD
-from sffl_chip.circuit.ranges import BIAS_LIMIT, CURRENT_LIMIT, peak_current
+from sffl_chip.circuit.whole import first_steps
+from sffl_chip.graph import (
+    INPUT,
+    Connection,
+    Events,
+    Graded,
+    Graph,
+    Layer,
+    Neurons,
+    Output,
+    Pooling,
+    Spikes,
+    Synapses,
+)
+from sffl_chip.graph.parts import CERTAIN, DEAD
+from sffl_chip.graph.ranges import BIAS_LIMIT, CURRENT_LIMIT, peak_current
 from sffl_chip.inputs.format import InputFormat
 
 reference_trace = partial(execute, trials=1, record=True)
@@ -32,11 +38,23 @@ reference_trace = partial(execute, trials=1, record=True)
 
 def changed(layer, **changes):
     """A layer with other values for any fields of its own, its synapses or its neurons."""
-    for role in ("synapses", "neurons"):
-        part = getattr(layer, role)
-        own = {f.name: changes.pop(f.name) for f in fields(part) if f.name in changes}
-        layer = replace(layer, **{role: replace(part, **own)})
-    return replace(layer, **changes)
+
+    def own(part):
+        names = [f.name for f in fields(part) if f.name in changes and f.name != "pooling"]
+        return replace(part, **{name: changes.pop(name) for name in names})
+
+    connection = replace(layer.connection, synapses=own(layer.connection.synapses))
+    return replace(layer, connections=(connection,), neurons=own(layer.neurons), **changes)
+
+
+def chain(encoder, layers, weights, readout, steps, starts=(0,)):
+    """`weights` are the readout's, by layer. Without any, it counts the last layer's spikes."""
+    graph = Graph.chain(layers)
+    outputs = [Output(index, starts=starts, weight=each) for index, each in weights.items()]
+    classes = len(readout.bias) if outputs else np.prod(layers[-1].output_shape)
+    graph = graph.reading(outputs or [Output(len(layers) - 1)])
+    names = tuple("abc"[:classes] if classes < 4 and outputs else map(str, range(classes)))
+    return Circuit(encoder, graph, readout, names, steps)
 
 
 def random_circuit(seed, *, stock=False, noisy=True, widths=None, size=None):
@@ -55,14 +73,14 @@ def random_circuit(seed, *, stock=False, noisy=True, widths=None, size=None):
     for index, out in enumerate(widths):
         layers.append(_random_layer(rng, shape, out, index == 0, seed % 3 == 2, stock, noisy))
         shape = layers[-1].output_shape
-    taps = []
+    weights = {}
     for index, layer in enumerate(layers):
         if index == len(layers) - 1 or rng.random() < 0.7:
             out, *sides = layer.output_shape
             grid = [rng.integers(1, side + 1) for side in sides]
-            taps.append(Tap(index, rng.integers(-128, 128, (3, out, *grid), np.int8)))
-    readout = Readout(tuple(taps), rng.uniform(0.001, 0.01, 3), rng.normal(size=3))
-    circuit = Circuit(encoder, tuple(layers), readout, ("a", "b", "c"), int(rng.integers(3, 10)))
+            weights[index] = rng.integers(-128, 128, (3, out, *grid), np.int8)
+    readout = Readout(rng.uniform(0.001, 0.01, 3), rng.normal(size=3))
+    circuit = chain(encoder, layers, weights, readout, int(rng.integers(3, 10)))
     check_ranges(circuit)
     return circuit
 
@@ -127,12 +145,10 @@ def random_parts(seed, *, stock=False, widths=None):
     for out in widths or rng.integers(2, 12, rng.integers(2, 4)).tolist():
         layers.append(_any_layer(rng, taken, out, stock, from_host=not layers))
         taken = layers[-1].output
-    readout = SpikeCounts.of(layers)
+    readout, weights = SpikeCounts(), {}
     if rng.random() < 0.6:
-        weights = (rng.integers(-128, 128, (3, *each.output_shape), np.int8) for each in layers)
-        readout = Readout(tuple(map(Tap, range(9), weights)), np.ones(3), np.zeros(3))
-    classes = tuple(map(str, range(len(readout.bias))))
-    circuit = Circuit(encoder, tuple(layers), readout, classes, int(rng.integers(4, 10)))
+        readout, weights = Readout(np.ones(3), np.zeros(3)), _readout_weights(rng, layers, 3)
+    circuit = chain(encoder, layers, weights, readout, int(rng.integers(4, 10)))
     check_ranges(circuit)
     return circuit
 
@@ -149,14 +165,17 @@ def random_event_circuit(seed, *, stock=False):
         layers.append(_any_layer(rng, taken, out, stock, from_host=not layers))
         taken = layers[-1].output
     bins = (0, 1, 3)[: rng.integers(1, 4)]
-    rows = 3 * len(bins)
-    weights = (rng.integers(-128, 128, (rows, *each.output_shape), np.int8) for each in layers)
-    taps, usual = tuple(map(Tap, range(2), weights)), rng.normal(size=(len(bins), 3))
-    readout = Readout(taps, np.full(3, 0.01), np.zeros(3), "mean", bins, usual)
+    weights, usual = _readout_weights(rng, layers, 3 * len(bins)), rng.normal(size=(len(bins), 3))
+    readout = Readout(np.full(3, 0.01), np.zeros(3), "mean", usual)
     encoder, steps = Encoder.of_events(read, 1.0, limit), frames * int(rng.integers(1, 3))
-    circuit = Circuit(encoder, tuple(layers), readout, ("a", "b", "c"), steps)
+    circuit = chain(encoder, layers, weights, readout, steps, first_steps(bins, frames, steps))
     check_ranges(circuit)
     return circuit
+
+
+def _readout_weights(rng, layers, rows):
+    shapes = enumerate(layer.output_shape for layer in layers)
+    return {index: rng.integers(-128, 128, (rows, *shape), np.int8) for index, shape in shapes}
 
 
 def random_recordings(circuit, count, frames=None):
@@ -181,10 +200,15 @@ def _any_layer(rng, taken, out, stock, from_host):
     geometry = () if dense else (pair(1, (2, 3)), pair(0, size))
     synapses = Synapses(weight, *geometry, shift=shift)
     shape, pooling = synapses.output_shape(taken.shape), None
-    if kind := rng.choice(["", "or", "sum"] + ["max_current"] * (not stock)).item():
+    if kind := rng.choice(["", "or", "sum"] + ["max"] * (not stock)).item():
         window = pair(1, np.minimum(shape[1:], 3))
         pooling = Pooling(kind, window, pair(1, (2, 2)), pair(0, np.array(window) // 2))
-        shape = pooling.output_shape(shape) if kind == "max_current" else shape
+    if kind == "max":
+        shape, synapses, pooling = (
+            pooling.output_shape(shape),
+            replace(synapses, pooling=pooling),
+            None,
+        )
     threshold = min(int(25 * weight[0].size ** 0.5 * taken.limit) >> shift, 20_000)
     reach = min(threshold // 2, BIAS_LIMIT)
     own = not stock and rng.random() < 0.3
@@ -206,7 +230,7 @@ def _any_layer(rng, taken, out, stock, from_host):
         quantum=sometimes(taken.limit) if from_host and isinstance(taken, Graded) else 0,
         dropout=sometimes(CERTAIN // 2) if from_host else 0,
     )
-    return _within_range(Layer(taken, synapses, neurons, pooling, noise))
+    return _within_range(Layer((Connection(INPUT, taken, synapses),), neurons, pooling, noise))
 
 
 def random_images(circuit, count, seed=0):

@@ -14,10 +14,8 @@ from torch.distributed.run import get_args_parser
 
 import sffl_chip.__main__
 import sffl_snn
-from circuits import changed
 from sffl_snn.cli import app, main
-from sffl_snn.engine.fused.engine import FusedEngine
-from sffl_snn.runs.prediction import numpy_predictor
+from sffl_snn.engine.fused import FusedEngine
 from tiny import TINY_OPTIONS, tiny_data, train_tiny
 
 
@@ -99,15 +97,15 @@ def test_lava_and_both_engines_score_the_same_held_out_images(command, saved):
 
 
 def test_verify_catches_one_changed_weight(command, saved, monkeypatch):
-    trace = FusedEngine.trace
+    run = FusedEngine.run
 
-    def with_one_weight_changed(engine, circuit, images, **options):
-        weight = circuit.layers[1].weight.copy()
+    def with_one_weight_changed(engine, graph, *arguments):
+        first, second = graph.layers
+        weight = second.weight.copy()
         weight[3, 2, 1, 1] ^= 64
-        layers = (circuit.layers[0], changed(circuit.layers[1], weight=weight))
-        return trace(engine, replace(circuit, layers=layers), images, **options)
+        return run(engine, replace(graph, layers=(first, second.with_weight(weight))), *arguments)
 
-    monkeypatch.setattr(FusedEngine, "trace", with_one_weight_changed)
+    monkeypatch.setattr(FusedEngine, "run", with_one_weight_changed)
     arguments = "simulate", saved / "circuit", "--data", saved / "photos", "--limit=3", "--verify"
     figures = command(*arguments, "--json", status=1)
     assert figures["spikes_differing"] > 0 and "layer 2" in figures["first_difference"].lower()
@@ -163,8 +161,8 @@ def test_numpy_predicts_what_the_fused_engine_does(trials, saved, tmp_path):
     files = sorted(saved.glob("photos/*/*"))[::20]
     for source in (tmp_path, saved / "circuit"):
         expected = sffl_snn.load(source).with_settings(trials=trials).predict(files, seed=4)
-        assert numpy_predictor(source, len(files), trials)(files, seed=4) == expected
-        assert numpy_predictor(source, 10**6, trials) is None
+        found = sffl_snn.load(source, engine="numpy").with_settings(trials=trials)
+        assert found.predict(files, seed=4) == expected
 
 
 def test_the_command_that_a_warning_gives_refits_the_readout(command, saved, tmp_path):

@@ -28,5 +28,5 @@ def train_tiny(settings=None, out=None, data=None, **options):
 def weights(run):
     """Everything that training sets, as lists that `==` compares."""
     learnt = {name: tensor.tolist() for name, tensor in run.network.state_dict().items()}
-    readout = run.trained.readout
-    return learnt, [tap.weight.tolist() for tap in readout.taps], readout.bias.tolist()
+    read = [output.weight.tolist() for output in run.trained.graph.outputs]
+    return learnt, read, run.trained.readout.bias.tolist()

@@ -1,15 +1,17 @@
 """A recording in chunks: the circuit keeps its state, and gives a running prediction."""
 
-from abc import ABC, abstractmethod
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit, Events, Trace, check_ranges
-from sffl_chip.circuit.noise import delayed, presented_inputs
-from sffl_chip.circuit.stream import window_keys
+from sffl_chip.circuit import Circuit, Trace, check_ranges
+from sffl_chip.circuit.readout import predictions
+from sffl_chip.circuit.trace import recorded
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Events, Executor, State, present
+from sffl_chip.graph.stimulus import delayed, input_keys
 from sffl_chip.inputs.recordings import Framer
 
 _NEURON_STEPS_AT_ONCE = 2**23
@@ -22,18 +24,18 @@ class RunningPrediction(NamedTuple):
     frames: int  # that it rests on
 
 
-class Stream(ABC):
+class Stream:
     """One recording, from its onset. Any chunking gives the same spikes, in constant memory.
 
-    `sums` are the readout's, int64 [trial, 1, class], over the `steps` that have come out. With
+    `sums` are the readout's, int64 [trial, 1, class], over the `steps` so far. With
     `record`, `traces` gains the spikes of all those steps, until the caller clears it.
     """
 
-    latency = 0  # steps from the input to the readout
-
-    def __init__(self, circuit: Circuit, *, seed: int = 0, record: bool = False) -> None:
+    def __init__(
+        self, circuit: Circuit, executor: Executor, *, seed: int = 0, record: bool = False
+    ) -> None:
         check_ranges(circuit)
-        taken, frames = circuit.layers[0].input, circuit.encoder.shape[0]
+        taken, frames = circuit.graph.input, circuit.encoder.shape[0]
         if not isinstance(taken, Events):
             raise UserError(
                 "Only a circuit for events can stream, and this one takes graded frames. Train "
@@ -47,7 +49,10 @@ class Stream(ABC):
         steps = min(_NEURON_STEPS_AT_ONCE // updates, _MOST_STEPS_AT_ONCE)
         self._framer = Framer(circuit.encoder.format, max(steps // self._repeats, 1))
         self._history = np.zeros((max(taken.delays), *circuit.encoder.shape[1:]), np.int8)
-        self._fed, self._closed = 0, False  # frames that went in
+        graph = recorded(circuit.graph) if record else circuit.graph
+        self._graph, self._executor, self._closed = graph, executor, False
+        self._undelayed = replace(graph, input=replace(taken, delays=(0,)))
+        self._state: State | None = State()
 
     @property
     def scores(self) -> np.ndarray:
@@ -56,10 +61,8 @@ class Stream(ABC):
 
     @property
     def prediction(self) -> RunningPrediction:
-        scores = self.scores
-        confidence = float(1 / np.exp(scores - scores.max()).sum())
-        label = self.circuit.classes[scores.argmax()]
-        return RunningPrediction(label, confidence, self.steps // self._repeats)
+        (best,) = predictions(self.scores[None], self.circuit.classes)
+        return RunningPrediction(*best, self.steps // self._repeats)
 
     def feed(self, chunk: Any, *, until: float | None = None) -> RunningPrediction:
         """Run the next frames, raw events or `Sound`, or a file of those.
@@ -78,15 +81,12 @@ class Stream(ABC):
         if not self._closed:
             for counts in self._framer.finish():
                 self._feed_counts(counts)
-            if self.latency:
-                shape = self.circuit.trials, self.latency, *self.circuit.layers[0].input.shape
-                self._add(self._advance(np.zeros(shape, np.int8)))
-                self.steps = self._fed * self._repeats
             self.close()
         return self.prediction
 
     def close(self) -> None:
         self._closed = True
+        self._executor.close()
 
     def __enter__(self) -> "Stream":
         return self
@@ -94,25 +94,16 @@ class Stream(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @abstractmethod
-    def _advance(self, shown: np.ndarray) -> Trace:
-        """Run int8 [trial, step, channel, y, x] under `_keys`. Gives the steps that came out."""
-
     def _feed_counts(self, counts: np.ndarray) -> None:
-        circuit, layer, first = self.circuit, self.circuit.layers[0], self._fed * self._repeats
-        inputs = circuit.encoder.encode(counts[None])
-        if not self._fed:
-            self._keys = window_keys(inputs[:, :1], self.seed, circuit.trials)  # [trial, 1]
-        known = np.concatenate([self._history, inputs[0]])
-        seen = delayed(layer.input, known[None])[:, len(self._history) :].repeat(self._repeats, 1)
-        shown = presented_inputs(
-            layer.noise, seen, self._keys, seen.shape[1], layer.input.limit, first
-        )
-        self._add(self._advance(shown[:, 0].copy()))
-        self._history, self._fed = known[len(counts) :], self._fed + len(counts)
-        self.steps = max(self._fed * self._repeats - self.latency, 0)
-
-    def _add(self, trace: Trace) -> None:
+        circuit, inputs = self.circuit, self.circuit.encoder.encode(counts[None])
+        if not self.steps:
+            self._keys = input_keys(circuit.graph, inputs, self.seed, circuit.trials)
+        known, steps = np.concatenate([self._history, inputs[0]]), len(counts) * self._repeats
+        seen = delayed(circuit.graph.input, known[None])[:, len(self._history) :]
+        stimulus = present(self._undelayed, seen, steps, keys=self._keys, first=self.steps)
+        self._state, results = self._executor.run(self._graph, stimulus, self._state)
+        trace = Trace.of(circuit, results)
+        self._history, self.steps = known[len(counts) :], self.steps + steps
         self.sums = self.sums + trace.sums
         if self.record:
             self.traces.append(trace)

@@ -11,7 +11,7 @@ from sffl_snn.bench.workload import Figures, Workload
 from sffl_snn.conversion import convert
 from sffl_snn.data import load_data
 from sffl_snn.model.neuron import reset
-from sffl_snn.runs.deployed import load
+from sffl_snn.runs.loading import load
 
 _BATCH = 128  # as in the tutorials
 _UPDATES, _TRAINING_BATCH, _TRAINING_STEPS = 30, 32, 8  # enough to fire as a trained network does

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sffl_chip.graph import present
 from sffl_snn.bench.peers import CompiledSnnTorch, Peer, SnnTorch, SpikingJelly
 from sffl_snn.bench.workload import Figures, Workload, firing_rates
 from sffl_snn.engine import EngineName, make_engine
-from sffl_snn.runs.folder import load
+from sffl_snn.runs.loading import load
 
 FUSED, ONE_THREAD, OUR_MODULES = "fused", "fused, 1 thread", "our snnTorch engine"
 EAGER, COMPILED, JELLY = "snnTorch", "snnTorch, compiled", "SpikingJelly"
@@ -81,6 +82,10 @@ def _work(workload: Workload, name: str, setting: Setting) -> Callable[[], list[
         torch.set_num_threads(1)
     if name in ENGINES:
         engine = make_engine(ENGINES[name], device)
-        return lambda: engine.run(circuit.layers, inputs, steps=steps, trials=trials, seed=0).counts
+        graph = circuit.graph.reading(circuit.graph.of_each_layer("sent"))
+        return lambda: [
+            counts[:, 0].unflatten(0, (trials, -1))
+            for counts in engine.tensors(graph, present(graph, inputs, steps, trials=trials))
+        ]
     peer = PEERS[name](circuit.layers, setting.channels_last).to(device).eval()
     return torch.inference_mode()(lambda: peer(torch.from_numpy(inputs).to(device), steps, trials))

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numba import int16, int32, njit
 
+from sffl_chip.fused.lanes import as_integer, count_bits, item, load, store, where, zeros
+from sffl_chip.fused.neurons import draw
+from sffl_chip.fused.plan import BUNDLES, LANES, plan_synapse
 from sffl_snn.bench.workload import Figures, Workload
-from sffl_snn.engine.fused.kernels import _draw
-from sffl_snn.engine.fused.lanes import count_bits, item, load, store, where, zeros
-from sffl_snn.engine.fused.plan import GROUP_SIZES, make_plan
 
 _L1_BYTES = 2**14
 _ROWS_A_CALL, _STEPS_A_CALL = 2**20, 2**18
@@ -42,10 +42,10 @@ def neuron_updater(lanes: int) -> Callable[..., int]:
         """The spikes of `lanes` neurons that integrate one draw of noise for each key."""
         own, potential, fired = load(table, 0, lanes), zeros(int32, lanes), 0
         for step in range(len(keys)):
-            potential += _draw(own, item(keys, step), span)
+            potential += draw(own, item(keys, step), span)
             spike = potential > threshold
             potential = where(spike, 0, potential)
-            fired += count_bits(spike)
+            fired += count_bits(as_integer(spike))
         return fired
 
     return update
@@ -65,11 +65,11 @@ def measure_limit(workload: Workload) -> Figures:
         work = partial(neuron_updater(lanes), table, keys, 100, 1000)
         return lanes * len(keys) / workload.time(work, share=0.2)
 
-    groups = [make_plan(layer).weight[0] for layer in circuit.layers[1:]]
+    groups = [plan_synapse(layer.connection).wiring.weight[0] for layer in circuit.layers[1:]]
     by_layer = [additions(group, group.shape[-1]) for group in groups]
     small = torch.zeros(_L1_BYTES // 2, dtype=torch.int16).numpy()  # torch aligns to cache lines
-    in_l1 = max(additions(small, lanes // 2) for lanes in GROUP_SIZES)
-    update_rate = max(map(updates, GROUP_SIZES))
+    in_l1 = max(additions(small, lanes // 2) for lanes in BUNDLES)
+    update_rate = max(map(updates, (LANES, 2 * LANES)))
 
     def images_per_second(addition_rates: list[float] | float) -> float:
         adding = np.sum(np.divide(workload.events.layers[1:], addition_rates))

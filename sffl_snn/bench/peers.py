@@ -6,7 +6,6 @@ and trials.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import repeat
 from typing import Any
@@ -16,12 +15,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Events, Layer, Noise, Pooling
-from sffl_chip.circuit.features import features
-from sffl_chip.circuit.network import FULL_LEAK, Shape
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Events, Graph, Layer, Pooling
+from sffl_chip.graph.features import check_features
+from sffl_chip.graph.parts import FULL_LEAK, Shape
 
 Drive = Callable[[Tensor], Tensor]  # a block's inputs to its currents, in thresholds
+
+_WRITTEN_FOR = {
+    *("synapses.padding", "synapses.channels[]", "pooling.kind=or", "pooling.padding"),
+    *("neurons.threshold", "neurons.leak", "noise.phase", "noise.membrane"),
+}
 
 
 class PeerLayer(nn.Module):
@@ -32,10 +36,7 @@ class PeerLayer(nn.Module):
 
     def __init__(self, layer: Layer, layout: torch.memory_format, drive: Drive | None) -> None:
         super().__init__()
-        if replace(layer.noise, phase=0, membrane=0) != Noise() or features(layer):
-            raise UserError(
-                "The peers are written for phase and membrane noise only, on our blocks."
-            )
+        check_features(Graph.chain([layer]), _WRITTEN_FOR, "the peers")
         unit = layer.threshold if drive else 1
         self.drive, self.layout = drive, layout
         self.shape, self.output_shape = layer.shape, layer.output_shape
@@ -47,14 +48,17 @@ class PeerLayer(nn.Module):
         self.phase, self.membrane = layer.noise.phase / unit, layer.noise.membrane / unit
         pooling = layer.pooling or Pooling("or", (1, 1), (1, 1))
         self.pool = nn.MaxPool2d(pooling.size, pooling.stride, pooling.padding)
-        for name, array in (("weight", layer.weight), ("bias", layer.bias[None])):
+        seen = layer.connection.synapses.channels
+        self.groups, self.seen = (1, slice(None)) if seen is None else (len(seen), seen.ravel())
+        for name, array in (("weight", layer.weight), ("bias", layer.neurons.bias[None])):
             self.register_buffer(name, torch.tensor(array).float().clone(memory_format=layout))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Currents from inputs, both [window, channel, y, x]."""
         if self.drive:
             return self.drive(inputs)
-        return F.conv2d(inputs, self.weight, padding=self.weight.shape[-1] // 2).add_(self.bias)
+        padding, seen = self.weight.shape[-1] // 2, inputs[:, self.seen]
+        return F.conv2d(seen, self.weight, padding=padding, groups=self.groups).add_(self.bias)
 
     def empty(self, windows: int, shape: Shape) -> Tensor:
         return torch.empty((windows, *shape), device=self.bias.device, memory_format=self.layout)
@@ -83,7 +87,10 @@ class Peer(nn.Module, ABC):
             PeerLayer(layer, self.layout, drives[index] if drives else None)
             for index, layer in enumerate(layers)
         ]
-        self.input, self.leaky = layers[0].input, any(layer.neurons.leak for layer in layers)
+        self.input, self.leaky = (
+            layers[0].connection.signal,
+            any(layer.neurons.leak for layer in layers),
+        )
         self.layers: Any = nn.ModuleList(stack)
         self.neurons: Any = nn.ModuleList(map(self.make_neuron, stack))
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sffl_chip.circuit.network import Shape
+from sffl_chip.graph.parts import Shape
 from sffl_snn.bench.inference import EAGER, ENGINES, FUSED, JELLY, OUR_MODULES, PEERS
 from sffl_snn.bench.peers import Peer
 from sffl_snn.bench.workload import Figures, Workload
@@ -18,7 +18,7 @@ from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import Network, SpikingNetwork
 from sffl_snn.recipes import Recipe, load_recipe
 from sffl_snn.recipes.schema import NoiseSettings
-from sffl_snn.runs.folder import load
+from sffl_snn.runs.loading import load
 
 _GPU_BATCH = 256
 _MEMORY_BATCH = {False: 8, True: 32}  # on a CPU and on a GPU, so that BPTT fits at long windows

@@ -15,8 +15,8 @@ from sffl_chip.budget import SynapticEvents, synaptic_events
 from sffl_chip.circuit import Circuit
 from sffl_snn.data import Data, Split, load_data
 from sffl_snn.data.sensors import event_camera
-from sffl_snn.runs.evaluation import ActivityMeter, first_images
-from sffl_snn.runs.folder import load
+from sffl_snn.inference.evaluation import first_images
+from sffl_snn.runs.loading import load
 
 Figures = dict[str, Any]
 
@@ -46,7 +46,7 @@ class Workload:
 
     @property
     def neurons(self) -> int:
-        return sum(layer.bias.size for layer in self.circuit.layers)
+        return sum(layer.neurons.bias.size for layer in self.circuit.layers)
 
     @property
     def batches(self) -> list[int]:
@@ -93,13 +93,10 @@ def make_workload(path: Path, data: Any, device: str, seconds: float) -> Workloa
     """Runs a saved network on some of its test images, to learn how much it fires."""
     run = load(path, device=device)
     circuit, pool = run.circuit, first_images(run.test_images(data), _IMAGES)
-    inputs, meter = circuit.encoder(pool.images), ActivityMeter(circuit)
-    response = run.network.engine.run(
-        circuit.layers, inputs, steps=circuit.steps, trials=circuit.trials, seed=0
-    )
-    meter.add(inputs, 0, response.counts, response.fired)
+    meter = run.evaluate(pool, progress=False).meter
+    assert meter is not None
     events = synaptic_events(circuit, meter.activity)
-    rates = firing_rates(response.counts, circuit.steps)
+    rates = firing_rates([torch.tensor(each) for each in run.counts(pool.images)], circuit.steps)
     return Workload(path, circuit, pool, rates, events, device, seconds)
 
 

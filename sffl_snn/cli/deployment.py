@@ -1,11 +1,13 @@
 """Commands that take a network to Lava, or to a chip's budget."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Exit, Option
 
 import sffl_snn
+from sffl_chip.errors import UserError
 from sffl_snn.cli import options
 from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_lines, emit, verification_lines
 
@@ -45,7 +47,7 @@ def simulate(
 ) -> None:
     """Run a circuit in Lava's simulator. Exits with 1 if --verify finds a difference."""
     figures = sffl_snn.simulate(
-        sffl_snn.load(network).circuit if network.is_dir() else network,
+        sffl_snn.load(network).circuit,
         data,
         limit=limit,
         trials=trials,
@@ -70,9 +72,17 @@ def inspect(
 ) -> None:
     """Show each layer's size and activity, and estimate whether the network fits a chip."""
     from sffl_chip.budget import LOIHI_1, LOIHI_2, estimate, load_chip
-    from sffl_snn.runs.inspection import circuit_and_activity
 
     chips = [LOIHI_1, LOIHI_2, *([load_chip(chip)] if chip else [])]
-    circuit, activity = circuit_and_activity(network, data, limit, seed, data_dir)
-    budget = estimate(circuit, chips, activity)
+    loaded, meter = sffl_snn.load(network), None
+    try:
+        meter = loaded.evaluate(
+            data, limit=limit, seed=seed, data_dir=data_dir, progress=False
+        ).meter
+    except UserError as error:
+        if data is not None:
+            raise
+        if network.is_dir():
+            logging.getLogger("sffl_snn").warning("Spikes are not counted. %s", error)
+    budget = estimate(loaded.circuit, chips, meter.activity if meter else None)
     emit(as_json, budget.to_dict(), *str(budget).split("\n"))

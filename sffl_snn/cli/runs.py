@@ -103,8 +103,8 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a run's accuracy on test images. --set changes test.* settings."""
+    from sffl_snn.inference.evaluation import first_images
     from sffl_snn.recipes import parse_settings
-    from sffl_snn.runs.evaluation import first_images
 
     loaded = sffl_snn.load(run, engine=engine, device=device)
     loaded = loaded.with_settings(parse_settings(assignments or []), trials=trials, steps=steps)
@@ -131,14 +131,9 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Name each image's class, with a confidence."""
-    from sffl_snn.runs.prediction import numpy_predictor
-
-    classify, warning = numpy_predictor(run, len(images), trials), None
-    if classify is None:
-        loaded = sffl_snn.load(run).with_settings(trials=trials)
-        classify, warning = loaded.predict, loaded.noise_warning
+    loaded = sffl_snn.load(run).with_settings(trials=trials)
     started = time.perf_counter()
-    predictions = classify(images, seed=seed)
+    predictions = loaded.predict(images, seed=seed)
     seconds = time.perf_counter() - started
     figures = {
         "predictions": [prediction.label for prediction in predictions],
@@ -146,6 +141,6 @@ def predict(
         "images": len(predictions),
         "seconds": seconds,
         "images_per_second": len(predictions) / seconds,
-    } | options.noise_entry(warning)
+    } | options.noise_entry(loaded.noise_warning)
     rows = zip(images, predictions, strict=True)
     emit(as_json, figures, *((path, name, f"{sure:.3f}") for path, (name, sure) in rows))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sffl_chip.circuit.ranges import MAX_STEPS
 from sffl_chip.errors import UserError
+from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_chip.inputs import events, frames
 from sffl_chip.inputs.files import load_recording
 from sffl_chip.inputs.format import InputFormat, Sensor, Span, TimeUnit

@@ -5,8 +5,8 @@ from numbers import Integral
 
 import psutil
 
-from sffl_chip.circuit.ranges import MAX_STEPS
 from sffl_chip.errors import UserError
+from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_chip.inputs.format import ImageShape
 
 MAX_SIDE = 1024

@@ -1,38 +1,58 @@
-"""Executors of a Circuit's layers. All give the same spikes."""
+"""Executors of a graph, by name. All give the same spikes."""
 
 from importlib.util import find_spec
 from typing import Literal
 
-import torch
-
 from sffl_chip.errors import UserError
-from sffl_snn.engine.base import Engine, Response
+from sffl_chip.graph import Executor, Reference
+from sffl_snn.engine.base import Engine
 
 EngineName = Literal["fused", "snntorch"]
+ExecutorName = Literal["fused", "snntorch", "lava", "numpy"]
 
-__all__ = ["Engine", "EngineName", "Response", "make_engine"]
+__all__ = ["Engine", "EngineName", "ExecutorName", "make_engine", "make_executor"]
+
+
+def make_executor(name: ExecutorName = "fused", device: str = "cpu") -> Executor:
+    """An engine, Lava, or the NumPy reference."""
+    if name != "lava" and name != "numpy":
+        return make_engine(name, device)
+    if device != "cpu":
+        raise UserError(f"The engine {name!r} runs only on a CPU, not on {device!r}.")
+    if name == "numpy":
+        return Reference()
+    from sffl_chip.lava import Lava
+
+    return Lava()
 
 
 def make_engine(name: EngineName = "fused", device: str = "cpu") -> Engine:
     """The fused engine is numba's on a CPU and Triton's on a GPU; snnTorch's runs on either."""
     if name not in ("fused", "snntorch"):
-        raise UserError(f"There is no engine {name!r}; choose 'fused' or 'snntorch'.")
-    where = _checked_device(device)
+        raise UserError(f"There is no engine {name!r}; choose 'fused', 'snntorch' or 'lava'.")
+    if device != "cpu":
+        _check_device(device, name)
     if name == "snntorch":
         from sffl_snn.engine.modules import ModuleEngine
 
-        return ModuleEngine(where)
-    if where.type == "cuda":
-        _check_gpu(where)
+        return ModuleEngine(device)
+    if device != "cpu":
         from sffl_snn.engine.cuda.engine import CudaEngine
 
-        return CudaEngine(where)
-    from sffl_snn.engine.fused.engine import FusedEngine
+        return CudaEngine(device)
+    from sffl_snn.engine.fused import FusedEngine
 
     return FusedEngine()
 
 
-def _check_gpu(device: torch.device) -> None:
+def _check_device(device: str, name: EngineName) -> None:
+    import torch
+
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if device not in (known := ["cpu", *["cuda"][: len(gpus)], *gpus]):
+        raise UserError(f"There is no device {device!r} here; torch sees {', '.join(known)}.")
+    if name != "fused":
+        return
     remedy = "Use --engine snntorch on this GPU, or --device cpu."
     major, minor = torch.cuda.get_device_capability(device)
     if major < 8:
@@ -42,13 +62,3 @@ def _check_gpu(device: torch.device) -> None:
         )
     if find_spec("triton") is None:
         raise UserError(f"On a GPU the fused engine needs Triton, which is not installed. {remedy}")
-
-
-def _checked_device(device: str) -> torch.device:
-    gpus = (
-        [f"cuda:{index}" for index in range(torch.cuda.device_count())] if device != "cpu" else []
-    )
-    known = ["cpu", *["cuda"][: len(gpus)], *gpus]
-    if device not in known:
-        raise UserError(f"There is no device {device!r} here; torch sees {', '.join(known)}.")
-    return torch.device(device)

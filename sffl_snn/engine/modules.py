@@ -1,6 +1,11 @@
-"""A Circuit as snnTorch modules, stepped one tick at a time: readable, and for any device."""
+"""A graph as torch modules, stepped one tick at a time: readable, and for any device.
 
+The neurons are `snntorch.Leaky` to any hook or tool, but compute in Lava's fixed point.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import snntorch
@@ -8,49 +13,45 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Layer, Pooling
-from sffl_chip.circuit.network import FULL_LEAK, STATE_LIMIT, STATE_SHIFT
-from sffl_chip.circuit.noise import frame_of_step
-from sffl_chip.circuit.stream import Source, neuron_table, step_keys
-from sffl_snn.engine.base import Engine, Response
-from sffl_snn.engine.stream import as_bits, draw, draw_bell, draw_centred, transmit
+from sffl_chip.graph import INPUT, Connection, Graph, Layer, Pooling, State, Stimulus
+from sffl_chip.graph.features import FORMAT_3
+from sffl_chip.graph.hashing import Source, neuron_table, step_keys
+from sffl_chip.graph.layers import Quantity
+from sffl_chip.graph.parts import FULL_LEAK, STATE_LIMIT, STATE_SHIFT
+from sffl_chip.graph.stimulus import frame_of_step
+from sffl_snn.engine.draws import as_bits, draw, draw_bell, draw_centred, transmit
+from sffl_snn.engine.tensors import Signals, TensorEngine
 
-_NEURONS_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}  # keeps a CPU's tensors in its cache
+Step = dict[tuple[int, Quantity], Tensor]  # by layer: [window, channel, y, x]
 
 
 class IntegerLIF(snntorch.Leaky):
-    """snnTorch's neuron in Lava's fixed point, drawing from the Circuit's noise stream.
+    """`dynamics.fire` with its noise. It is made at rest, and keeps its state."""
 
-    `start` begins a window.
-    """
+    def __init__(self, layer: Layer, device: torch.device) -> None:
+        def constant(values: np.ndarray | int) -> Tensor:
+            return torch.tensor(values, dtype=torch.int32, device=device)
 
-    bias: Tensor
-    table: Tensor
-
-    def __init__(self, layer: Layer) -> None:
         neurons = layer.neurons
-        super().__init__(
-            1 - neurons.leak / FULL_LEAK,
-            threshold=torch.as_tensor(neurons.own_threshold, dtype=torch.int32),
-            init_hidden=True,
-            reset_mechanism="zero" if neurons.reset == "zero" else "subtract",
-            reset_delay=neurons.reset == "subtract_delayed",
-        )
+        super().__init__(1.0, threshold=constant(neurons.own_threshold), init_hidden=True)
         # snnTorch's list of all neurons would keep this one, and its state, alive for ever.
         self.instances[:] = [other for other in self.instances if other is not self]
-        self.noise, self.leak = layer.noise, neurons.leak
-        self.register_buffer("bias", torch.from_numpy(layer.bias.astype(np.int32)))
-        self.register_buffer("table", as_bits(neuron_table(layer.shape)))
+        self.neurons, self.noise = neurons, layer.noise
+        self.bias, self.table = (
+            constant(neurons.bias),
+            as_bits(neuron_table(layer.shape)).to(device),
+        )
+        self.current_bias = constant(0 if neurons.current_bias is None else neurons.current_bias)
+        self.kept = constant(FULL_LEAK - neurons.leak)
+        self.current_kept = constant(FULL_LEAK - neurons.current_leak)
+        self.mem = self.syn = self.reached = constant(0)
+        self.spikes = self.mem > 0
 
-    def start(self, keys: Tensor) -> None:
-        """`keys` are [window, source, step]."""
-        self.keys, self.step = keys, 0
-        self.mem = self.owed = self.bias.new_zeros(())
-
-    def forward(self, current: Tensor) -> Tensor:
-        noise, keys, threshold = self.noise, self.keys[..., self.step], self.threshold
-        current, potential = current.int().add_(self.bias), self.mem
-        if noise.phase and self.step == 0:
+    def forward(self, arriving: Tensor, keys: Tensor, step: int) -> Tensor:
+        """`keys` are this step's, [window, source]."""
+        neurons, noise, threshold = self.neurons, self.noise, self.threshold << STATE_SHIFT
+        current, passed = arriving + self.current_bias, threshold
+        if noise.phase and step == 0:
             current += draw(self.table, keys[:, Source.PHASE], noise.phase)
         if noise.membrane:
             current += draw_centred(self.table, keys[:, Source.MEMBRANE], noise.membrane)
@@ -61,58 +62,139 @@ class IntegerLIF(snntorch.Leaky):
             current += draw_centred(common, keys[:, Source.SHARED], noise.shared)
         if noise.threshold:
             jitter = draw_centred(self.table, keys[:, Source.THRESHOLD], noise.threshold)
-            threshold = threshold + jitter
-        if self.leak:
-            kept = potential.long() * (FULL_LEAK - self.leak)
-            potential = kept.div_(FULL_LEAK, rounding_mode="trunc")
-        if self.reset_delay:
-            potential = potential - self.owed
-        potential = current.mul_(1 << STATE_SHIFT).add_(potential.int())
-        spikes = potential.clamp_(-STATE_LIMIT, STATE_LIMIT) > threshold << STATE_SHIFT
-        if self.reset_mechanism == "zero":
-            self.mem = potential.masked_fill_(spikes, 0)
-        else:
-            self.owed = spikes * (self.threshold << STATE_SHIFT)
-            self.mem = potential if self.reset_delay else potential - self.owed
-        self.step += 1
-        return spikes.float()
+            passed = threshold + (jitter << STATE_SHIFT)
+        current <<= STATE_SHIFT
+        if neurons.lingers or neurons.wraps:
+            current = self.syn = (current + _leaked(self.syn, self.current_kept) - 1 << 8 >> 8) + 1
+        before = _leaked(self.mem, self.kept) if np.any(neurons.leak) else self.mem
+        reached = (current + before).add_(self.bias << STATE_SHIFT)
+        owed = self.mem > threshold if neurons.reset == "subtract_ahead" else self.spikes
+        if neurons.reset in ("subtract_delayed", "subtract_ahead"):
+            reached -= owed * threshold
+        elif neurons.reset == "zero_delayed":
+            reached *= ~owed
+        self.mem = self.reached = reached.clamp_(-STATE_LIMIT, STATE_LIMIT)
+        self.spikes = reached > passed
+        if neurons.reset == "zero":
+            self.mem = reached * ~self.spikes
+        elif neurons.reset == "subtract":
+            self.mem = reached - self.spikes * threshold
+        elif neurons.reset == "subtract_ahead":
+            self.mem = reached - self.spikes * threshold + owed * threshold
+        return self.spikes.float()
 
 
-class LayerModule(nn.Module):
-    """One step of a layer: inputs [window, channel, y, x] to its pooled, transmitted spikes."""
+class ConnectionModule(nn.Module):
+    """From a signal [window, channel, y, x] to its int32 current."""
 
-    table: Tensor
-
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, connection: Connection, device: torch.device) -> None:
         super().__init__()
-        self.layer, synapses, (out, channels) = layer, layer.synapses, layer.weight.shape[:2]
-        geometry = synapses.size, synapses.stride, synapses.padding
-        self.conv = nn.Conv2d(channels, out, *geometry, bias=False, device="meta")
-        self.conv.weight = nn.Parameter(torch.from_numpy(layer.weight.astype(np.float32)), False)
-        self.neuron = IntegerLIF(layer)
-        self.register_buffer("table", as_bits(neuron_table(layer.sent_shape)))
+        self.synapses = synapses = connection.synapses
+        (out, inputs, *size), seen = synapses.weight.shape, synapses.channels
+        groups = 1 if seen is None else len(seen)
+        self.seen = None if seen is None else torch.tensor(seen, device=device).flatten()
+        geometry = tuple(size), synapses.stride, synapses.padding
+        self.conv = nn.Conv2d(
+            groups * inputs, out, *geometry, groups=groups, bias=False, device="meta"
+        )
+        weight = torch.tensor(synapses.weight, dtype=torch.float32, device=device)
+        self.conv.weight = nn.Parameter(weight.to(memory_format=torch.channels_last), False)
 
-    def start(self, keys: Tensor) -> None:
-        self.neuron.start(keys)
-        self.late = torch.zeros((), dtype=torch.bool, device=keys.device)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        layer, noise, keys = self.layer, self.layer.noise, self.neuron.keys[..., self.neuron.step]
+    def forward(self, signal: Tensor) -> Tensor:
         # cuDNN and NNPACK may choose a transform that is not exact on integers.
         with (
             torch.backends.cudnn.flags(enabled=False),
             torch.backends.nnpack.flags(enabled=False),
-            torch.autocast(inputs.device.type, enabled=False),
+            torch.autocast(signal.device.type, enabled=False),
         ):
-            current = self.conv(inputs).round_()
-        if layer.synapses.shift:
-            current = (current / 2**layer.synapses.shift).floor_()
-        self.spikes = self.neuron(_pool(layer.pools("max_current"), current))
-        outputs = _pool(layer.pools("or"), self.spikes)
+            sums = self.conv(
+                (signal if self.seen is None else signal[:, self.seen]).float()
+            ).round_()
+        if self.synapses.shift:
+            sums = (sums / 2**self.synapses.shift).floor_()
+        return _pool(self.synapses.pooling, sums).int()
+
+
+class LayerModule(nn.Module):
+    """One step of a layer: from each connection's signal to what the layer sends."""
+
+    def __init__(self, layer: Layer, device: torch.device) -> None:
+        super().__init__()
+        self.layer, self.neuron = layer, IntegerLIF(layer, device)
+        self.connections = nn.ModuleList(ConnectionModule(c, device) for c in layer.connections)
+        self.table = as_bits(neuron_table(layer.transmitted_shape)).to(device)
+
+    def rest(self) -> None:
+        self.neuron.mem = self.neuron.syn = self.table.new_zeros(())
+        self.late = self.neuron.spikes = self.neuron.mem > 0
+
+    def forward(self, signals: Sequence[Tensor], keys: Tensor, step: int) -> Tensor:
+        layer, noise = self.layer, self.layer.noise
+        first, *others = (
+            each(signal) for each, signal in zip(self.connections, signals, strict=True)
+        )
+        sent = _pool(layer.pools("or"), self.neuron(sum(others, first), keys, step))
         if noise.failure or noise.delay:
-            arrived, self.late = transmit(noise, self.table, keys, outputs.bool(), self.late)
-            outputs = arrived.float()
-        return _pool(layer.pools("sum"), outputs)
+            arrived, self.late = transmit(noise, self.table, keys, sent.bool(), self.late)
+            sent = arrived.float()
+        return _pool(layer.pools("sum"), sent).to(torch.uint8 if layer.pools("sum") else torch.bool)
+
+
+class GraphModule(nn.Module):
+    """A graph's layers, with the state of some windows."""
+
+    def __init__(self, graph: Graph, device: torch.device) -> None:
+        super().__init__()
+        self.graph, self.device = graph, device
+        self.layers: Any = nn.ModuleList(LayerModule(layer, device) for layer in graph.layers)
+        self.longest = max(each.delay for layer in graph.layers for each in layer.connections)
+        self.past: list[Step] = []
+
+    def forward(self, stimulus: Stimulus, first: int = 0) -> Iterator[Step]:
+        """Each step's signals. From step 0, the windows begin at rest."""
+        windows, steps = len(stimulus.keys), stimulus.steps
+        frames = torch.tensor(stimulus.frames, device=self.device)
+        hashes = [
+            step_keys(stimulus.keys, index, steps, first) for index in range(len(self.layers))
+        ]
+        keys = as_bits(np.stack(hashes)).to(self.device)
+        for layer in self.layers if first == 0 else ():
+            layer.rest()
+        for offset, frame in enumerate(frame_of_step(frames.shape[1], steps)):
+            now: Step = {(INPUT, "sent"): frames[:, frame]}
+            self.past = [now, *self.past[: min(self.longest, first + offset)]]
+            for index, layer in enumerate(self.layers):
+                signals = [
+                    self.past[each.delay][each.source, "spikes" if each.source == index else "sent"]
+                    if each.delay < len(self.past)
+                    else frames.new_zeros(windows, *each.signal.shape)
+                    for each in layer.layer.connections
+                ]
+                now[index, "sent"] = layer(signals, keys[index, ..., offset], first + offset)
+                now[index, "spikes"], now[index, "potential"] = (
+                    layer.neuron.spikes,
+                    layer.neuron.reached,
+                )
+            yield now
+
+
+class ModuleEngine(TensorEngine):
+    name = "the snnTorch engine"
+    computes = FORMAT_3
+
+    def _signals(
+        self, graph: Graph, stimulus: Stimulus, state: State | None
+    ) -> tuple[Any, Signals]:
+        module = state.held if state and state.held else GraphModule(graph, self.device)
+        seen: dict[Any, list[Tensor]] = defaultdict(list)
+        for now in module(stimulus, state.step if state else 0):
+            for wanted in {(output.layer, output.quantity) for output in graph.outputs}:
+                seen[wanted].append(now[wanted])
+        return module, {wanted: torch.stack(values, 1) for wanted, values in seen.items()}
+
+
+def _leaked(values: Tensor, kept: Tensor) -> Tensor:
+    return (values.long() * kept).div_(FULL_LEAK, rounding_mode="trunc").int()
 
 
 def _pool(pooling: Pooling | None, values: Tensor) -> Tensor:
@@ -122,63 +204,3 @@ def _pool(pooling: Pooling | None, values: Tensor) -> Tensor:
     if pooling.kind == "sum":
         return F.avg_pool2d(values, *geometry, divisor_override=1)
     return F.max_pool2d(values, *geometry)
-
-
-class CircuitModule(nn.Module):
-    """A circuit's layers. Call `start`, then the module once for each step."""
-
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        super().__init__()
-        self.layers = [LayerModule(layer) for layer in layers]
-        self.stack = nn.ModuleList(self.layers)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def start(self, keys: np.ndarray, steps: int) -> None:
-        """Begin one window for each of `keys`, which come from `stream.window_keys`."""
-        for index, layer in enumerate(self.layers):
-            layer.start(as_bits(step_keys(keys, index, steps)).to(layer.table.device))
-
-    def forward(self, inputs: Tensor) -> list[Tensor]:
-        """One step of float inputs [window, channel, y, x]: every layer's output spikes."""
-        outputs = []
-        for layer in self.layers:
-            inputs = layer(inputs)
-            outputs.append(inputs)
-        return outputs
-
-    def window(self, shown: np.ndarray, keys: np.ndarray, steps: int) -> Iterator[list[Tensor]]:
-        """The outputs at each step, for inputs [window, frame, channel, y, x]."""
-        self.start(keys, steps)
-        frames = torch.tensor(shown, device=self.layers[0].table.device)
-        for frame in frame_of_step(shown.shape[1], steps):
-            yield self(frames[:, frame].float())
-
-
-class ModuleEngine(Engine):
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-
-    @torch.no_grad()
-    def _run(
-        self,
-        layers: Sequence[Layer],
-        shown: np.ndarray,
-        keys: np.ndarray,
-        edges: np.ndarray,
-        record: bool,
-    ) -> Response:
-        module = CircuitModule(layers).to(self.device)
-        response = Response.zeros(layers, len(keys), edges, record, self.device)
-        counts = [each.unflatten(0, (len(keys), -1)) for each in response.counts]
-        steps, bins = int(edges[-1]), np.repeat(range(len(edges) - 1), np.diff(edges))
-        chunk = max(1, _NEURONS_AT_ONCE[self.device.type] // max(each.bias.size for each in layers))
-        for start in range(0, len(keys), chunk):
-            part = slice(start, start + chunk)
-            for step, outputs in enumerate(module.window(shown[part], keys[part], steps)):
-                for index, layer in enumerate(module.layers):
-                    counts[index][part, bins[step]] += outputs[index].short()
-                    response.fired[index][part] += layer.spikes.sum((1, 2, 3)).long()
-                    if record:
-                        response.spikes[index][part, step] = layer.spikes
-                        response.outputs[index][part, step] = outputs[index]
-        return response

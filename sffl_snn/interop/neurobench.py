@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from sffl_chip.circuit import Circuit, check_ranges
-from sffl_chip.circuit.noise import input_keys, shown_inputs
 from sffl_chip.errors import UserError
-from sffl_snn.engine.modules import CircuitModule
+from sffl_snn.engine.modules import GraphModule
 from sffl_snn.interop.extras import needs_extra
 
 with needs_extra("neurobench"):
@@ -32,31 +31,31 @@ class CircuitModel(NeuroBenchModel):
         check_ranges(circuit)
         self.add_activation_module(snntorch.SpikingNeuron)
         self.circuit, self.seed = circuit, seed
-        self.layers, self.taps = CircuitModule(circuit.layers), []
-        for tap in circuit.readout.taps:
-            weight = torch.tensor(tap.spread(circuit.layers[tap.layer].output_shape)).flatten(1)
-            linear = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
-            linear.weight = nn.Parameter(weight.double(), requires_grad=False)
-            self.taps.append(linear)
-        self.net = nn.ModuleList([self.layers, *self.taps])
+        self.layers, self.readers = GraphModule(circuit.graph, torch.device("cpu")), []
+        for output in circuit.graph.outputs:
+            reader: nn.Module = nn.Identity()
+            if output.weight is not None:
+                weight = output.spread(circuit.layers[output.layer].output_shape)
+                reader = nn.Linear(weight[0].size, len(weight), bias=False, device="meta")
+                reader.weight = nn.Parameter(torch.tensor(weight).flatten(1).double(), False)
+            self.readers.append(reader)
+        self.net = nn.ModuleList([self.layers, *self.readers])
 
     def __net__(self) -> nn.Module:
         return self.net
 
     def __call__(self, batch: Tensor) -> Tensor:
-        circuit, steps = self.circuit, self.circuit.steps
-        inputs = circuit.encoder(batch.cpu().numpy())
-        windows = input_keys(circuit.layers[0].input, inputs, self.seed, circuit.trials)
-        shown = np.concatenate(shown_inputs(circuit.layers[0], inputs, windows, steps))
-        taps = list(zip(circuit.readout.taps, self.taps, strict=True))
+        circuit = self.circuit
+        readers = list(zip(circuit.graph.outputs, self.readers, strict=True))
         shares = [
             sum(
-                linear(outputs[tap.layer].flatten(1).double()).cpu().numpy() for tap, linear in taps
+                read(now[each.layer, each.quantity].flatten(1).double()).numpy()
+                for each, read in readers
             )
-            for outputs in self.layers.window(shown, windows.ravel(), steps)
+            for now in self.layers(circuit.stimulus(batch.cpu().numpy(), self.seed))
         ]
-        sums = circuit.sums_of(np.array(shares))
-        scores = circuit.readout.scores(np.reshape(sums, (*windows.shape, -1)), steps)
+        sums = circuit.sums_of(np.array(shares)).reshape(circuit.trials, len(batch), -1)
+        scores = circuit.readout.scores(sums, circuit.steps)
         return torch.as_tensor(scores.argmax(axis=1), device=batch.device)
 
 
@@ -69,7 +68,9 @@ def run_neurobench(
     """
     if not len(images) or np.shape(labels) != (len(images),):
         raise UserError(f"There are {len(images)} images and labels of shape {np.shape(labels)}.")
-    updates = sum(layer.bias.size for layer in circuit.layers) * circuit.steps * circuit.trials
+    updates = (
+        sum(layer.neurons.bias.size for layer in circuit.layers) * circuit.steps * circuit.trials
+    )
     dataset = TensorDataset(torch.tensor(images), torch.tensor(labels))
     loader = DataLoader(dataset, batch_size=max(1, _UPDATES_AT_ONCE // updates))
     metrics = [

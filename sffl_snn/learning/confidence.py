@@ -10,12 +10,11 @@ import torch.nn.functional as F
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from sffl_chip.circuit import Readout
 from sffl_snn.data.splits import stratified_sample
 from sffl_snn.learning.stage import Examples
 from sffl_snn.learning.supervised import IGNORED, ReadoutStage
 from sffl_snn.model.network import Network
-from sffl_snn.model.readout import LinearReadout
+from sffl_snn.model.readout import LinearReadout, Rounded
 from sffl_snn.seeds import derive
 
 _MOST_HELD = 1000
@@ -52,7 +51,7 @@ class CalibratedReadoutStage(ReadoutStage):
         return loss + judges, metrics
 
     @torch.no_grad()
-    def rounded(self) -> Readout:
+    def rounded(self) -> Rounded:
         """With its scores scaled as the judge's need to be on the held-out images."""
         if not len(self.held):
             return super().rounded()
@@ -62,9 +61,9 @@ class CalibratedReadoutStage(ReadoutStage):
         features = (self.features(part, trials, seed) for part in inputs)
         scores = torch.cat([self.judge(part) for part in features])
         factor = inverse_temperature(scores, self.labels[self.held])
-        readout = super().rounded()
+        outputs, readout = super().rounded()
         factor **= 0.5 if readout.score == "square" else 1
-        return replace(readout, scale=readout.scale * factor, bias=readout.bias * factor)
+        return outputs, replace(readout, scale=readout.scale * factor, bias=readout.bias * factor)
 
 
 def make_judge(readout: LinearReadout, examples: Examples, seed: int) -> LinearReadout:

@@ -1,20 +1,15 @@
 """Phase 1 as a local circuit: all blocks learn at once, in integers, without autograd."""
 
 from collections.abc import Generator, Mapping, Sequence
-from functools import partial
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 
-from sffl_chip.circuit import Layer
-from sffl_chip.lava.learning import Batch, learn_in_lava
 from sffl_chip.plasticity import PlasticLayer, Rule, Setpoints
-from sffl_chip.plasticity.chain import Recorded, learn_batch, mean_activity
+from sffl_chip.plasticity.chain import learn_batch, mean_activity
 from sffl_chip.plasticity.fixed import TAG, TRACE
-from sffl_chip.plasticity.rule import TRIALS
-from sffl_snn.engine import Engine
 from sffl_snn.learning.stage import Examples, Metrics, Stage
 from sffl_snn.model.network import Network, SpikingNetwork
 from sffl_snn.recipes.schema import of_block
@@ -22,15 +17,6 @@ from sffl_snn.seeds import derive
 
 _SETPOINT_IMAGES = 128
 _KERNEL_SPREAD = 0.1  # of a new block's float weights, which learning.rate is measured against
-
-
-def record_on(
-    engine: Engine, layers: Sequence[Layer], inputs: np.ndarray, steps: int, seed: int
-) -> Recorded:
-    """With its engine given, a `Recorder`."""
-    response = engine.run(layers, inputs, steps=steps, trials=TRIALS, seed=seed, record=True)
-    pairs = zip(response.spikes, response.outputs, strict=True)
-    return [(spikes.cpu().numpy(), outputs.cpu().numpy()) for spikes, outputs in pairs]
 
 
 def compared_steps(network: Network, index: int, frames: int) -> int:
@@ -49,7 +35,7 @@ class PlasticStage(Stage):
         super().__init__(network, examples)
         self.length = self.recipe.learning.updates * self.recipe.learning.rounds
         self.size = min(self.recipe.learning.batch, len(examples))
-        self.record, self.in_lava = partial(record_on, network.engine), in_lava
+        self.in_lava = in_lava
         self.chain: list[PlasticLayer] = []
         self.lava: Generator[list[PlasticLayer], None, None] | None = None
 
@@ -69,12 +55,14 @@ class PlasticStage(Stage):
     def update(self, number: int) -> Metrics:
         steps = self.network.steps
         if self.in_lava:
+            from sffl_chip.lava.learning import learn_in_lava
+
             updates = range(number, self.length)
             self.lava = self.lava or learn_in_lava(self.chain, steps, self._batch, updates)
             self.chain = next(self.lava)
         else:
             inputs, seed = self._batch(number)
-            self.chain, _ = learn_batch(self.chain, inputs, steps, seed, self.record)
+            self.chain, _ = learn_batch(self.chain, inputs, steps, seed, self.network.engine)
         terms = [each.interneurons.dimensionalities() for each in self.chain if each.rule.rate]
         return dict(zip(("ed_c", "ed_d"), map(fmean, zip(*terms, strict=True)), strict=False))
 
@@ -104,7 +92,7 @@ class PlasticStage(Stage):
     def _untrained(self) -> list[PlasticLayer]:
         layers, seed = self.network.layers(), derive(self.recipe.seed, "setpoints")
         inputs, _ = self.draw("setpoints", 0, _SETPOINT_IMAGES, trials=1)
-        usual = mean_activity(layers, inputs, self.network.steps, seed, self.record)
+        usual = mean_activity(layers, inputs, self.network.steps, seed, self.network.engine)
         chain = []
         for index, (layer, (rates, _)) in enumerate(zip(layers, usual, strict=True)):
             # The kernels are still to be learnt, so no neuron has a rate of its own to keep.
@@ -124,6 +112,6 @@ class PlasticStage(Stage):
             lateral=learning.lateral,
         )
 
-    def _batch(self, number: int) -> Batch:
+    def _batch(self, number: int) -> tuple[np.ndarray, int]:
         inputs, _ = self.draw(self.name, number, self.size, trials=1)
         return inputs, derive(self.recipe.seed, self.name, "noise", number)

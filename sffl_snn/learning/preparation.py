@@ -6,9 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
-from sffl_chip.circuit import Encoder, Events
-from sffl_chip.circuit.encoding import INPUT_LIMIT, KNEE, Look
-from sffl_chip.circuit.ranges import EVENT_LIMIT
+from sffl_chip.circuit import Encoder
+from sffl_chip.circuit.encoding import KNEE, Look
+from sffl_chip.graph import Events
+from sffl_chip.graph.parts import INPUT_LIMIT
+from sffl_chip.graph.ranges import EVENT_LIMIT
 from sffl_chip.inputs.format import InputFormat
 from sffl_snn.model.events import Timing
 from sffl_snn.recipes.schema import InputSettings, Recipe

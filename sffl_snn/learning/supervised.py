@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sffl_chip.circuit import Readout
 from sffl_snn.learning import ranks
 from sffl_snn.learning.cache import FeatureCache
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.model.network import Network
-from sffl_snn.model.readout import LinearReadout
+from sffl_snn.model.readout import LinearReadout, Rounded
 from sffl_snn.seeds import derive, generator, seeded_torch
 
 _STANDARDISING_IMAGES = 2048
@@ -53,7 +52,7 @@ class ReadoutStage(Stage):
     def end(self) -> None:
         self.cache.close()
 
-    def rounded(self) -> Readout:
+    def rounded(self) -> Rounded:
         return self.readout.quantise(self.network.steps)
 
     def schedule(self, number: float) -> float:

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sffl_chip.circuit.network import pool_padding
-from sffl_chip.circuit.parts import Input, Pair, Pooling
+from sffl_chip.graph import Pooling
+from sffl_chip.graph.layers import pool_padding
+from sffl_chip.graph.parts import Pair, Signal
 from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 from sffl_snn.model.neuron import noisy_window
 from sffl_snn.model.quantise import FloatLayer
@@ -200,7 +201,7 @@ class NeuronBlock(Block):
         return (current * self.gains(power)[:, None, None]).add_(self.offset)
 
     @torch.no_grad()
-    def folded(self, taken: Input) -> FloatLayer:
+    def folded(self, taken: Signal) -> FloatLayer:
         """Its normalisation, convolutions and gain as one layer, for that input."""
         weight = self.kernel() * self._scale()
         top, left = self._pool_padding(taken.shape)

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sffl_chip.circuit import Circuit, Events, Layer
-from sffl_chip.circuit.noise import delayed, presented_inputs
-from sffl_chip.circuit.parts import Pair
-from sffl_chip.circuit.stream import window_keys
+from sffl_chip.circuit import Circuit
+from sffl_chip.circuit.whole import first_steps
+from sffl_chip.graph import Events, Graph, present
+from sffl_chip.graph.hashing import window_keys
+from sffl_chip.graph.parts import Pair
+from sffl_chip.graph.stimulus import delayed, with_input_noise
 from sffl_snn.engine import Engine
 from sffl_snn.model.network import SpikingNetwork
 from sffl_snn.recipes.schema import NoiseSettings, Recipe
@@ -28,8 +30,9 @@ class Timing:
 
     @classmethod
     def of(cls, circuit: Circuit) -> "Timing | None":
-        taken, frames = circuit.layers[0].input, circuit.encoder.shape[0]
-        return cls(taken, frames, circuit.readout.bins) if isinstance(taken, Events) else None
+        taken, frames = circuit.graph.input, circuit.encoder.shape[0]
+        bins = tuple(start * frames // circuit.steps for start in circuit.graph.outputs[0].starts)
+        return cls(taken, frames, bins) if isinstance(taken, Events) else None
 
 
 class EventNetwork(SpikingNetwork):
@@ -53,23 +56,23 @@ class EventNetwork(SpikingNetwork):
     ) -> list[Tensor]:
         """Under a local rule, the counts are the spikes of a few single steps, stacked along y."""
         timing, depth = self.timing, learners.stop if learners else len(self.blocks)
-        layers = [self.layer(index, noise) for index in range(depth)]
+        graph = self.graph(depth, noise)
         keys = window_keys(inputs, seed, trials)  # of all frames, so that no two share their noise
         if not learners:
-            return self._run(layers, inputs, keys, self.steps, timing.bins)
+            return self._run(graph, inputs, keys, self.steps, timing.bins)
         repeats = self.steps // timing.frames
         seen = delayed(timing.input, inputs).repeat(repeats, 1)
-        layers[0] = replace(layers[0], input=replace(timing.input, delays=(0,)))
+        graph = replace(graph, input=replace(timing.input, delays=(0,)))  # `seen` has the copies
         if self.recipe.learning.rule == "backprop":
             lengths = (np.diff(timing.bins, append=timing.frames) * repeats).tolist()
             by_bin = (
-                each.split(lengths, 2) for each in self._learn(layers, seen, keys, 0, learners)
+                each.split(lengths, 2) for each in self._learn(graph, seen, keys, 0, learners)
             )
             return [torch.stack([part.sum(2) for part in each], 2).squeeze(2) for each in by_bin]
         clips = self._clips(seen, keys[0], learners.start)
         images, count, length, *shape = clips.shape
         keys = (keys[..., None] + np.arange(count, dtype=np.uint32)).reshape(trials, -1)
-        spikes = self._learn(layers, clips.reshape(-1, length, *shape), keys, length - 1, learners)
+        spikes = self._learn(graph, clips.reshape(-1, length, *shape), keys, length - 1, learners)
         by_clip = (each[:, :, 0].unflatten(1, (images, count)) for each in spikes)
         return [each.movedim(2, 3).flatten(3, 4) for each in by_clip]
 
@@ -91,11 +94,11 @@ class EventNetwork(SpikingNetwork):
         return clips
 
     def _learn(
-        self, layers: list[Layer], seen: np.ndarray, keys: np.ndarray, first: int, learners: range
+        self, graph: Graph, seen: np.ndarray, keys: np.ndarray, first: int, learners: range
     ) -> list[Tensor]:
         """Spikes [trial, image, step, ...] from step `first` on. The learners' have gradients."""
-        steps, noise = seen.shape[1], layers[0].noise
-        counts = self._run(layers, seen, keys, steps, sorted({0, *range(first, steps)}))
+        steps, noise = seen.shape[1], graph.layers[0].noise
+        counts = self._run(graph, seen, keys, steps, sorted({0, *range(first, steps)}))
         spikes = [
             each.reshape(*keys.shape, -1, *each.shape[-3:])[:, :, first - steps :]
             for each in counts
@@ -103,7 +106,7 @@ class EventNetwork(SpikingNetwork):
         for index in learners:
             if index == 0:
                 windows = keys if noise.quantum or noise.dropout else keys[:1]
-                shown = presented_inputs(noise, seen, windows, steps, self.input.limit)
+                shown = with_input_noise(noise, seen, windows, steps, self.input.limit)
                 inputs = torch.tensor(shown[:, :, first:], device=self.engine.device).float()
             else:
                 inputs = spikes[index - 1].detach().float()
@@ -118,13 +121,13 @@ class EventNetwork(SpikingNetwork):
 
     def _run(
         self,
-        layers: list[Layer],
+        graph: Graph,
         inputs: np.ndarray,
         keys: np.ndarray,
         steps: int,
         bins: Sequence[int],
     ) -> list[Tensor]:
-        run = self.engine.run
-        return run(
-            layers, inputs, steps=steps, trials=len(keys), seed=0, bins=bins, keys=keys
-        ).counts
+        starts = first_steps(bins, inputs.shape[1], steps)
+        graph = graph.reading(replace(each, starts=starts) for each in graph.outputs)
+        results = self.engine.tensors(graph, present(graph, inputs, steps, keys=keys))
+        return [each.unflatten(0, keys.shape).squeeze(2) for each in results]

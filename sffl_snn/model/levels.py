@@ -1,14 +1,16 @@
 """One block's noise in physical units, and its rounding to a Circuit's."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sffl_chip.circuit import Layer, Noise
-from sffl_chip.circuit.encoding import INPUT_LIMIT
-from sffl_chip.circuit.network import CERTAIN
-from sffl_chip.circuit.stream import BELL_REACH
-from sffl_snn.recipes.schema import NoiseSettings, of_block
+from sffl_chip.circuit import Noise
+from sffl_chip.errors import UserError
+from sffl_chip.graph import Graph
+from sffl_chip.graph.hashing import BELL_REACH
+from sffl_chip.graph.parts import CERTAIN, INPUT_LIMIT
+from sffl_snn.recipes.schema import NoiseSettings, Recipe, of_block
+
+NOISE_ROOM = 4  # thresholds of current that rounding keeps free, within what Lava computes
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,21 @@ def noise_levels(noise: NoiseSettings, block: int, input_levels: float) -> Noise
     )
 
 
-def noise_settings(layers: Sequence[Layer]) -> NoiseSettings:
+def check_noise(recipe: Recipe) -> None:
+    for block in range(len(recipe.network.channels)):
+        for settings in (recipe.noise, recipe.test_noise):
+            peak = noise_levels(settings, block, recipe.input.levels).peak
+            if peak > NOISE_ROOM:
+                raise UserError(
+                    f"The noise of block {block + 1} can reach {peak:.1f} thresholds in one step; "
+                    f"the limit is {NOISE_ROOM}."
+                )
+
+
+def noise_settings(graph: Graph) -> NoiseSettings:
     """Those that give the layers' own noise, with `input` as a share of the largest input."""
+
+    layers = graph.layers
 
     def of(source: str) -> tuple[float, ...]:
         whole = NoiseLevels(**{source: 2**20})  # so large that rounding leaves the unit exact
@@ -77,5 +92,5 @@ def noise_settings(layers: Sequence[Layer]) -> NoiseSettings:
     sources = "phase", "membrane", "gaussian", "shared", "threshold", "delay", "failure"
     own: dict[str, Any] = {source: of(source) for source in sources}
     first = layers[0]
-    own |= {"input": first.noise.quantum / first.input.limit, "dropout": of("dropout")[0]}
+    own |= {"input": first.noise.quantum / graph.input.limit, "dropout": of("dropout")[0]}
     return NoiseSettings.model_construct(**own)

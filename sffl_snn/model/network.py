@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Graded, Layer, Spikes
-from sffl_chip.circuit.network import Shape, pooled_size
-from sffl_chip.circuit.noise import presented_inputs
-from sffl_chip.circuit.parts import Input, Pair
-from sffl_chip.circuit.stream import Source, neuron_table, step_keys, window_keys
+from sffl_chip.graph import Graded, Graph, Layer, Output, Spikes, present
+from sffl_chip.graph.hashing import Source, neuron_table, step_keys, window_keys
+from sffl_chip.graph.layers import pooled_size
+from sffl_chip.graph.parts import Pair, Shape, Signal
+from sffl_chip.graph.stimulus import with_input_noise
 from sffl_snn.engine import Engine
-from sffl_snn.engine.stream import as_bits, draw
+from sffl_snn.engine.draws import as_bits, draw
 from sffl_snn.model.blocks import Block, RateBlock, ReluBlock, SpikingBlock, draw_sources
 from sffl_snn.model.levels import NoiseLevels, noise_levels
 from sffl_snn.model.quantise import quantise
@@ -102,13 +102,9 @@ class Network(nn.Module, ABC):
         It has one trial if all are the same.
         """
         levels = self.noise(0, noise).rounded(0)
-        if inputs.ndim == 6:
-            flat = inputs.reshape(-1, *inputs.shape[2:])
-            shown = presented_inputs(levels, flat, windows.reshape(1, -1), steps)
-            shown = shown.reshape(*windows.shape, *shown.shape[2:])
-        else:
-            windows = windows if levels.quantum or levels.dropout else windows[:1]
-            shown = presented_inputs(levels, inputs, windows, steps)
+        differ = levels.quantum or levels.dropout or inputs.ndim == 6
+        keys = windows if differ else windows[:1]
+        shown = with_input_noise(levels, inputs, keys, steps, Graded.limit)
         return torch.tensor(shown, device=self.engine.device).float().mean(2)
 
 
@@ -117,17 +113,22 @@ class SpikingNetwork(Network):
 
     def __init__(self, recipe: Recipe, shape: Shape, engine: Engine) -> None:
         super().__init__(recipe, shape, engine)
-        self.input: Input = Graded(shape)
+        self.input: Signal = Graded(shape)
         self._rounded: dict[int, dict[NoiseLevels, Layer]] = {}  # a frozen block is rounded once
 
     def layers(self) -> tuple[Layer, ...]:
         return tuple(map(self.layer, range(len(self.blocks))))
 
+    def graph(self, depth: int, noise: NoiseSettings | None = None) -> Graph:
+        """Of so many blocks, with each one's counts as its outputs."""
+        layers = tuple(self.layer(index, noise) for index in range(depth))
+        return Graph(self.input, layers, tuple(map(Output, range(depth))))
+
     def layer(self, index: int, noise: NoiseSettings | None = None) -> Layer:
         rounded, levels = self._rounded.setdefault(index, {}), self.noise(index, noise)
         if levels not in rounded:
             taken = Spikes(self.shapes[index]) if index else self.input
-            layer = quantise(self.blocks[index].folded(taken))
+            layer = quantise(self.blocks[index].folded(taken), source=index - 1)
             rounded[levels] = replace(layer, noise=levels.rounded(layer.threshold, taken.limit))
         return rounded[levels]
 
@@ -147,16 +148,9 @@ class SpikingNetwork(Network):
         noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
         steps, depth = steps or self.steps, learners.stop if learners else len(self.blocks)
-        layers = [self.layer(index, noise) for index in range(depth)]
-        keys = _keys(inputs, seed, trials)
-        if inputs.ndim == 6:
-            flat, run = inputs.reshape(-1, *inputs.shape[2:]), self.engine.run
-            counts = run(
-                layers, flat, steps=steps, trials=1, seed=0, keys=keys.reshape(1, -1)
-            ).counts
-            counts = [each[0].unflatten(0, keys.shape) for each in counts]
-        else:
-            counts = self.engine.run(layers, inputs, steps=steps, trials=trials, seed=seed).counts
+        graph, keys = self.graph(depth, noise), window_keys(inputs, seed, trials)
+        results = self.engine.tensors(graph, present(graph, inputs, steps, keys=keys))
+        counts = [each[:, 0].unflatten(0, keys.shape) for each in results]
         for index in learners or ():
             if index == 0:
                 rates = self._shown(inputs, keys, steps, noise)
@@ -184,7 +178,7 @@ class RateNetwork(Network):
         steps: int | None = None,
         noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
-        steps, windows, counts = steps or self.steps, _keys(inputs, seed, trials), []
+        steps, windows, counts = steps or self.steps, window_keys(inputs, seed, trials), []
         signal = self._shown(inputs, windows, steps, noise).expand(trials, -1, -1, -1, -1)
         signal = signal.flatten(0, 1)
         for index, block in enumerate(self.blocks[: learners.stop if learners else None]):
@@ -200,10 +194,6 @@ class RateNetwork(Network):
             block.eval()
             counts.append(signal.unflatten(0, (trials, -1)) * steps)
         return counts
-
-
-def _keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
-    return window_keys(inputs[0] if inputs.ndim == 6 else inputs, seed, trials)
 
 
 def _draws(windows: np.ndarray, block: int, shape: tuple[int, ...], device: torch.device) -> Tensor:

@@ -3,18 +3,17 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sffl_chip.circuit import Layer, Neurons, Pooling, Synapses
-from sffl_chip.circuit.network import FULL_LEAK
-from sffl_chip.circuit.parts import Input, Pair, Reset
-from sffl_chip.circuit.ranges import BIAS_LIMIT, PORT_LIMIT, SUM_LIMIT, WEIGHT_LIMIT
+from sffl_chip.graph import INPUT, Connection, Layer, Neurons, Pooling, Synapses
+from sffl_chip.graph.parts import FULL_LEAK, Pair, Reset, Signal
+from sffl_chip.graph.ranges import BIAS_LIMIT, PORT_LIMIT, SUM_LIMIT, WEIGHT_LIMIT
 
 MAX_THRESHOLD = 2**13
 # Thresholds of current kept free for noise. They are fixed, so that noise changes no weight.
-NOISE_ROOM = 4  # within what Lava's simulator computes
 _PORT_ROOM = 2  # within the 16 bits of a chip's neuron input
 _MAX_SHIFT = SUM_LIMIT.bit_length() - PORT_LIMIT.bit_length()
 
@@ -23,7 +22,7 @@ _MAX_SHIFT = SUM_LIMIT.bit_length() - PORT_LIMIT.bit_length()
 class FloatLayer:
     """A layer whose current, in thresholds, is weight ⋆ (input − centre) + bias."""
 
-    input: Input
+    input: Signal
     weight: Tensor  # [out, in, y, x]
     bias: Tensor | float  # for all neurons, or [channel, y, x]
     centre: Tensor | None = None  # [in], subtracted before the input is padded with zeros
@@ -32,18 +31,21 @@ class FloatLayer:
     leak: float = 0.0  # the share of the potential that is lost at each step
     reset: Reset = "zero"
     pooling: Pooling | None = None
+    channels: np.ndarray | None = None  # as in `Synapses`
 
     def centre_current(self, weight: Tensor) -> Tensor:
         """[channel, y, x] for an input at the centre: smaller where the kernel leaves the image."""
         if self.centre is None:
             return weight.new_zeros(())
-        kernel = (weight * self.centre[:, None, None]).sum(1, keepdim=True).double()
+        centre = self.centre[None] if self.channels is None else self.centre[self.channels]
+        by_group = weight.unflatten(0, (len(centre), -1)) * centre[:, None, :, None, None]
+        kernel = by_group.flatten(0, 1).sum(1, keepdim=True).double()
         ones = kernel.new_ones(1, *self.input.shape[1:])
         return F.conv2d(ones, kernel, stride=self.stride, padding=self.padding)
 
 
 @torch.no_grad()
-def quantise(layer: FloatLayer, shifted: bool = False) -> Layer:
+def quantise(layer: FloatLayer, shifted: bool = False, source: int = INPUT) -> Layer:
     """Without noise, at the largest threshold that keeps weights, bias and current in range.
 
     The current is bounded for every possible input, so no image can overflow a chip's neuron.
@@ -72,8 +74,11 @@ def quantise(layer: FloatLayer, shifted: bool = False) -> Layer:
     levels = weight.to(torch.int8).contiguous().cpu().numpy()
     leak = round(layer.leak * FULL_LEAK)
     return Layer(
-        taken,
-        Synapses(levels, layer.stride, layer.padding, shift),
+        (
+            Connection(
+                source, taken, Synapses(levels, layer.stride, layer.padding, shift, layer.channels)
+            ),
+        ),
         Neurons(bias.short().contiguous().cpu().numpy(), threshold, leak, layer.reset),
         layer.pooling,
     )

@@ -7,14 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sffl_chip.circuit import Readout, Tap
-from sffl_chip.circuit.network import Shape
-from sffl_chip.circuit.ranges import WEIGHT_LIMIT
-from sffl_snn.engine.readout import cell_sums
+from sffl_chip.circuit import Readout
+from sffl_chip.circuit.whole import first_steps
+from sffl_chip.graph import Output
+from sffl_chip.graph.parts import Shape
+from sffl_chip.graph.ranges import WEIGHT_LIMIT
+from sffl_snn.engine.tensors import cell_sums
 from sffl_snn.model.events import Timing
 from sffl_snn.model.products import fast_float, weighted_sums
 from sffl_snn.model.shaping import Shaping
 from sffl_snn.recipes.schema import ReadoutSettings, of_block
+
+Rounded = tuple[tuple[Output, ...], Readout]  # a graph's outputs, and how they become scores
 
 # Y starts well above zero, where Y² is monotonic and its slope is 2·_START.
 _START = 4.0
@@ -72,24 +76,29 @@ class LinearReadout(nn.Module):
         return (outputs.square() if self.score == "square" else outputs).mean(0)
 
     @torch.no_grad()
-    def quantise(self, steps: int) -> Readout:
+    def quantise(self, steps: int) -> Rounded:
         levels, mean = self.shaping(self.weight, False, torch.float32), self.shaping.mean
         scale = levels.amax(1).maximum(-levels.amin(1)).clamp(min=1e-12) / WEIGHT_LIMIT
         levels.div_(scale[:, None]).round_()
         scale = scale.double() * self.weight_unit
         bias = self.bias * self.bias_unit + self.start - levels @ mean * scale
-        taps = tuple(
-            Tap(block, self._by_bin(maps).flatten(0, 1).movedim(-1, 1).contiguous().numpy())
+        starts = first_steps(self.timing.bins, self.timing.frames, steps) if self.timing else (0,)
+        outputs = tuple(
+            Output(
+                block,
+                starts=starts,
+                weight=self._by_bin(maps).flatten(0, 1).movedim(-1, 1).contiguous().numpy(),
+            )
             for block, maps in self.shaping.maps(levels.to("cpu", torch.int8))
         )
-        readout = Readout(taps, scale.cpu().numpy() * steps, bias.cpu().numpy(), self.score)
+        readout = Readout(scale.cpu().numpy() * steps, bias.cpu().numpy(), self.score)
         if not self.timing:
-            return readout
+            return outputs, readout
         bins, frames = self.timing.bins, self.timing.frames
         parts = self.shaping.maps((levels * mean).cpu())
         usual = sum(self._by_bin(maps).sum((2, 3, 4)) for _, maps in parts)
         lengths = np.diff(bins, append=frames)[:, None] * (steps // frames)
-        return replace(readout, bins=bins, usual=np.asarray(usual, float) / lengths)
+        return outputs, replace(readout, usual=np.asarray(usual, float) / lengths)
 
     def _by_bin(self, maps: Tensor) -> Tensor:
         return maps.unflatten(0, (-1, self.bins)).transpose(0, 1)

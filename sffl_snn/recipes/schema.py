@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from sffl_chip.circuit.network import Score
-from sffl_chip.circuit.ranges import MAX_POOL, MAX_STEPS, MAX_TRIALS
+from sffl_chip.circuit.readout import Score
+from sffl_chip.graph.ranges import MAX_POOL, MAX_STEPS, MAX_TRIALS
 from sffl_chip.inputs.format import Kind, TimeUnit
 
 T = TypeVar("T")

@@ -1,1 +1,1 @@
-"""The Python API: train a run, save and load it, and use it."""
+"""Making a run, and keeping it in a folder."""

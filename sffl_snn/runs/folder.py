@@ -1,7 +1,4 @@
-"""A run on disk: its recipe, weights, metrics and last checkpoint.
-
-Reading one imports no torch; making a `Run` of it does.
-"""
+"""A run on disk: its recipe, weights, metrics and last checkpoint."""
 
 from __future__ import annotations
 
@@ -14,33 +11,19 @@ from typing import TYPE_CHECKING, Any
 import filelock
 import numpy as np
 
-from sffl_chip.circuit import Circuit
-from sffl_chip.circuit.file import pack, unpack
+from sffl_chip.circuit.file import FORMAT_VERSION
 from sffl_chip.errors import UserError, reading
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
 from sffl_snn.recipes import Recipe, load_recipe, recipe_text
-from sffl_snn.recipes.schema import NoiseSettings
-from sffl_snn.runs.periphery import Periphery
 
 if TYPE_CHECKING:
     import torch
 
-    from sffl_snn.engine import Engine, EngineName
-    from sffl_snn.runs.run import Run
-
-FORMAT_VERSION = 2
 RECIPE, METRICS = "recipe.toml", "metrics.jsonl"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 _LOCK = ".lock"
 
 Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
-
-
-def load(path: str | Path, *, engine: EngineName = "fused", device: str = "cpu") -> Run:
-    """Open a finished run. Nothing in its files is ever executed."""
-    from sffl_snn.engine import make_engine
-
-    return as_run(read(path), make_engine(engine, device))
 
 
 def read(path: str | Path) -> Saved:
@@ -66,45 +49,10 @@ def recipe_of(header: Mapping[str, Any]) -> Recipe:
     return load_recipe(Recipe(), header["recipe"])
 
 
-def fitted_noise(header: Mapping[str, Any]) -> NoiseSettings:
-    """That under which a run's readout was fitted."""
-    stated = header.get("fitted_noise")
-    return NoiseSettings(**stated) if stated else Recipe(noise=recipe_of(header).noise).test_noise
-
-
-def as_run(saved: Saved, engine: Engine) -> Run:
-    from sffl_snn.model.events import EventNetwork, Timing
-    from sffl_snn.model.network import Network, make_network
-    from sffl_snn.runs.run import Run
-
-    header, arrays = saved
-    recipe = recipe_of(header)
-    restore = unpack if recipe.network.blocks == "spiking" else Periphery.unpack
-    trained = restore(header["circuit"], arrays)
-    network: Network
-    if timing := isinstance(trained, Circuit) and Timing.of(trained):
-        network = EventNetwork(recipe, timing, engine)
-    else:
-        network = make_network(recipe, trained.encoder.shape[1:], engine)
-    network.load_state_dict(tensors_under("network", arrays))
-    records = header["metrics"], header["warnings"], header["source"]
-    return Run(recipe, network, trained, *records, fitted_noise=fitted_noise(header))
-
-
-def save(run: Run, path: Path, data: int) -> None:
+def save(path: Path, run: Saved, data: int) -> None:
     """`data` is a checksum of the training data."""
-    circuit, arrays = pack(run.trained) if isinstance(run.trained, Circuit) else run.trained.pack()
-    header = {
-        "recipe": run.recipe.to_dict(),
-        "circuit": circuit,
-        "metrics": run.metrics,
-        "warnings": run.warnings,
-        "source": run.source,
-        "fitted_noise": run.fitted_noise.model_dump(mode="json"),
-        "data": data,
-    }
-    arrays |= arrays_under("network", run.network.state_dict())
-    _write(path / WEIGHTS, "run", header, arrays)
+    header, arrays = run
+    _write(path / WEIGHTS, "run", header | {"data": data}, arrays)
 
 
 def save_checkpoint(path: Path, checkpoint: Saved, recipe: Recipe, data: int) -> None:

@@ -5,13 +5,12 @@ from pathlib import Path
 import psutil
 import torch
 
-from sffl_chip.circuit.network import pooled_size
 from sffl_chip.errors import UserError
+from sffl_chip.graph.layers import pooled_size
 from sffl_chip.lava import require_lava
 from sffl_snn.data import Data
 from sffl_snn.learning import ranks
-from sffl_snn.model.levels import noise_levels
-from sffl_snn.model.quantise import NOISE_ROOM
+from sffl_snn.model.levels import check_noise
 from sffl_snn.recipes.schema import Recipe, of_block
 
 _BYTES_PER_NEURON = 40  # in a learning block: its drive, its response, and their gradients
@@ -55,17 +54,6 @@ def check_lava(recipe: Recipe) -> None:
             f"{recipe.learning.rule!r}. Use the recipe plastic, or --set learning.rule=plastic."
         )
     require_lava()
-
-
-def check_noise(recipe: Recipe) -> None:
-    for block in range(len(recipe.network.channels)):
-        for settings in (recipe.noise, recipe.test_noise):
-            peak = noise_levels(settings, block, recipe.input.levels).peak
-            if peak > NOISE_ROOM:
-                raise UserError(
-                    f"The noise of block {block + 1} can reach {peak:.1f} thresholds in one step; "
-                    f"the limit is {NOISE_ROOM}."
-                )
 
 
 def check_apart(out: Path, data: Data) -> None:

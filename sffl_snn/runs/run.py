@@ -1,28 +1,33 @@
 """A network that was trained here."""
 
+import math
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit, check_stock, save_circuit
-from sffl_chip.circuit.network import Shape
+from sffl_chip.budget import ActivityMeter
+from sffl_chip.circuit import Circuit
+from sffl_chip.circuit.file import pack, unpack
 from sffl_chip.errors import UserError, reading
+from sffl_chip.graph import Executor, Graph
+from sffl_chip.graph.outputs import cell_sums
+from sffl_chip.graph.parts import Shape
 from sffl_snn.data import DATA_DIR, NAMES, Split
-from sffl_snn.engine import Engine, Response
-from sffl_snn.model.levels import noise_levels
-from sffl_snn.model.network import Network
+from sffl_snn.engine import Engine, make_engine
+from sffl_snn.inference.classifier import Classifier
+from sffl_snn.inference.conditions import under_test
+from sffl_snn.inference.evaluation import images_to_test
+from sffl_snn.model.levels import check_noise, noise_levels
 from sffl_snn.recipes import Recipe, Settings, load_recipe
 from sffl_snn.recipes.schema import NoiseSettings, TestSettings
-from sffl_snn.runs.classifier import Classifier
-from sffl_snn.runs.conditions import under_test
-from sffl_snn.runs.evaluation import images_to_test
-from sffl_snn.runs.limits import check_noise
-from sffl_snn.runs.periphery import Periphery
+from sffl_snn.runs.folder import Saved, recipe_of, tensors_under
+
+if TYPE_CHECKING:
+    from sffl_snn.model.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +35,52 @@ class Run(Classifier):
     """What `train` gives: a `Classifier` with its recipe, float weights and history."""
 
     recipe: Recipe
-    network: Network  # the float weights, and the engine that runs them
-    trained: Circuit | Periphery  # as training left it; only spiking blocks make a Circuit
+    trained: Circuit  # as training left it; rate and ReLU blocks give its graph no layers
+    executor: Executor
+    weights: dict[str, np.ndarray] = field(repr=False)  # the float ones, under "network/"
     metrics: list[dict[str, Any]] = field(repr=False)  # one entry for each update
     warnings: list[str]  # blocks that stalled or collapsed
     source: str  # the training data's name or path
     fitted_noise: NoiseSettings  # under which the readout was fitted
     test_split: Split | None = field(default=None, repr=False)  # kept only in memory
 
-    @property
-    def engine(self) -> Engine:
-        return self.network.engine
+    @classmethod
+    def unpack(cls, saved: Saved, executor: Executor) -> "Run":
+        """From what `pack` gave, in any format."""
+        header, arrays = saved
+        recipe, stated = recipe_of(header), header.get("fitted_noise")
+        trained = replace(unpack(header["circuit"], arrays), steps=recipe.network.steps)
+        weights = {name: array for name, array in arrays.items() if name.startswith("network/")}
+        fitted = NoiseSettings(**stated) if stated else Recipe(noise=recipe.noise).test_noise
+        records = header["metrics"], header["warnings"], header["source"]
+        return cls(recipe, trained, executor, weights, *records, fitted_noise=fitted)
+
+    def pack(self) -> Saved:
+        circuit, arrays = pack(self.trained)
+        header = {
+            "recipe": self.recipe.to_dict(),
+            "circuit": circuit,
+            "metrics": self.metrics,
+            "warnings": self.warnings,
+            "source": self.source,
+            "fitted_noise": self.fitted_noise.model_dump(mode="json"),
+        }
+        return header, arrays | self.weights
+
+    @cached_property
+    def network(self) -> "Network":
+        """The blocks with their float weights. Only this needs torch."""
+        from sffl_snn.model.events import EventNetwork, Timing
+        from sffl_snn.model.network import make_network
+
+        engine = self.executor if isinstance(self.executor, Engine) else make_engine()
+        network: Network
+        if timing := Timing.of(self.trained):
+            network = EventNetwork(self.recipe, timing, engine)
+        else:
+            network = make_network(self.recipe, self.trained.encoder.shape[1:], engine)
+        network.load_state_dict(tensors_under("network", self.weights))
+        return network
 
     @property
     def test(self) -> TestSettings:
@@ -51,19 +91,18 @@ class Run(Classifier):
         return self.recipe.test_noise
 
     @property
-    def steps(self) -> int:
-        return self.test.steps or self.recipe.network.steps
-
-    @property
     def shapes(self) -> list[Shape]:
-        return self.network.shapes
+        return super().shapes if self.spiking else self.network.shapes
 
     @property
     def noise_warning(self) -> str | None:
         """If the [test] noise is not `fitted_noise`: that, with the command that refits."""
         recipe = self.recipe
         fitted, used = (
-            [noise_levels(noise, i, recipe.input.levels) for i in range(len(self.network.blocks))]
+            [
+                noise_levels(noise, i, recipe.input.levels)
+                for i in range(len(recipe.network.channels))
+            ]
             for noise in (self.fitted_noise, recipe.test_noise)
         )
         if fitted == used or recipe.network.blocks == "relu":
@@ -81,7 +120,7 @@ class Run(Classifier):
     @cached_property
     def circuit(self) -> Circuit:
         """The integer network under the recipe's [test] settings."""
-        if not isinstance(self.trained, Circuit):
+        if not self.spiking:
             raise UserError(
                 f"This run has {self.recipe.network.blocks} blocks, which have no spikes. Carry "
                 "its weights into spiking ones: train its recipe with --start RUN "
@@ -104,25 +143,30 @@ class Run(Classifier):
             )
         return self.test_images(self.source, data_dir)
 
-    def export(self, path: str | Path) -> None:
-        """Write the circuit file, unless Lava would compute the circuit differently."""
-        check_stock(self.circuit, "Turn it off to export, or simulate the run itself.")
-        save_circuit(self.circuit, path)
-        self.warn_of_noise()
-
     def _with_test(self, changes: Settings) -> "Run":
         recipe = load_recipe(self.recipe, changes)
         check_noise(recipe)
         return replace(self, recipe=recipe)
 
-    def _respond(self, inputs: np.ndarray, seed: int, bins: Sequence[int]) -> Response:
+    def _respond(
+        self, graph: Graph, images: np.ndarray, seed: int, meter: ActivityMeter | None
+    ) -> list[np.ndarray]:
         if self.spiking:
-            return super()._respond(inputs, seed, bins)
+            return super()._respond(graph, images, seed, meter)
+        trials, noise, results = self.test.trials, self.test_noise, []
+        inputs = self.trained.encoder.by_trial(images, trials)
         counts = self.network.counts(
-            inputs,
-            trials=self.test.trials,
-            seed=seed,
-            steps=self.steps,
-            noise=self.recipe.test_noise,
+            inputs, trials=trials, seed=seed, steps=self.steps, noise=noise
         )
-        return Response(counts, [], [], [])
+        for output in graph.outputs:
+            cells = cell_sums(
+                counts[output.layer].flatten(0, 1).cpu().numpy()[:, None], output.cells
+            )
+            if output.weight is not None:
+                cells = np.tensordot(cells, output.weight.astype(float), ((2, 3, 4), (1, 2, 3)))
+            results.append(cells)
+        return results
+
+    def _values(self, graph: Graph) -> int:
+        floats = 0 if self.spiking else 16 * sum(map(math.prod, self.shapes))
+        return super()._values(graph) + floats

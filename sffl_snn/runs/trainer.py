@@ -8,7 +8,6 @@ from typing import Any
 
 from torch import nn
 
-from sffl_chip.circuit import Readout
 from sffl_chip.progress import progress_bar
 from sffl_snn.learning import ranks
 from sffl_snn.learning.confidence import CalibratedReadoutStage, make_judge
@@ -18,7 +17,7 @@ from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.learning.supervised import BackpropStage, ReadoutStage
 from sffl_snn.model.events import EventNetwork
 from sffl_snn.model.network import Network
-from sffl_snn.model.readout import LinearReadout
+from sffl_snn.model.readout import LinearReadout, Rounded
 from sffl_snn.runs.folder import Saved, arrays_under, tensors_under
 
 CHECKPOINT_SECONDS = 30
@@ -95,7 +94,7 @@ class Trainer:
                 log.warning(fault)
             save(self._checkpoint(index + 1, 0, None))
 
-    def rounded_readout(self) -> Readout:
+    def rounded_readout(self) -> Rounded:
         return self.last.rounded()
 
     def _stages(self) -> Iterator[Stage]:

@@ -10,6 +10,7 @@ import torch
 
 from sffl_chip.circuit import Circuit, Encoder
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Graded, Graph
 from sffl_chip.inputs.format import Kind
 from sffl_snn.data import DATA_DIR, UNLABELLED, Data, load_data
 from sffl_snn.data.splits import stratified_sample
@@ -23,7 +24,6 @@ from sffl_snn.model.network import Network, SpikingNetwork, make_network
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
 from sffl_snn.runs import folder
 from sffl_snn.runs.limits import check_apart, check_lava, check_limits
-from sffl_snn.runs.periphery import Periphery
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.trainer import Trainer
 
@@ -91,7 +91,7 @@ def train(
     else:
         network = make_network(recipe, data.shape[1:], executor)
     if start is not None:
-        start = start if isinstance(start, Run) else folder.load(start)
+        start = start if isinstance(start, Run) else Run.unpack(folder.read(start), executor)
         _copy_kernels(start, network)
 
     path, fingerprint = None if ranks.rank() else out, data.checksum()
@@ -105,7 +105,7 @@ def train(
         if saved and saved[0]["data"] != fingerprint:
             raise UserError(f"The run in {out} began on other data, so it cannot resume on this.")
         if saved and "circuit" in saved[0]:  # it has finished already
-            return replace(folder.as_run(saved, executor), test_split=data.test)
+            return replace(Run.unpack(saved, executor), test_split=data.test)
 
         def save(checkpoint: folder.Saved) -> None:
             if path:
@@ -115,14 +115,16 @@ def train(
         if frozen and start:
             trainer.keep_blocks(start.network, start.metrics, start.warnings)
         trainer.run(saved, save, progress)
-        trained: Circuit | Periphery
-        trained = Periphery(encoder, trainer.rounded_readout(), data.classes, data.seen())
+        outputs, readout = trainer.rounded_readout()
+        graph = Graph(Graded(data.shape[1:]), (), outputs)
         if isinstance(network, SpikingNetwork):
-            trained = Circuit(layers=network.layers(), steps=network.steps, **vars(trained))
+            graph = Graph(network.input, network.layers(), outputs)
+        trained = Circuit(encoder, graph, readout, data.classes, network.steps, seen=data.seen())
+        weights = folder.arrays_under("network", network.state_dict())
         records = trainer.metrics, trainer.warnings, data.source
-        run = Run(recipe, network, trained, *records, fitted_noise=recipe.test_noise)
+        run = Run(recipe, trained, executor, weights, *records, fitted_noise=recipe.test_noise)
         if path:
-            folder.save(run, path, fingerprint)
+            folder.save(path, run.pack(), fingerprint)
     return replace(run, test_split=data.test)
 
 

@@ -14,6 +14,7 @@ from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Recipe, recipe_text
 from sffl_snn.recipes.schema import TestSettings
 from sffl_snn.runs import folder
+from sffl_snn.runs.loading import load
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
 from sffl_snn.studies.design import Condition
@@ -146,4 +147,4 @@ def _opened(files: Files, device: str) -> Run:
     with tempfile.TemporaryDirectory() as path:
         for name, content in files.items():
             Path(path, name).write_bytes(content)
-        return folder.load(path, device=device)
+        return load(path, device=device)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sffl_snn.data import Split
+from sffl_snn.inference.evaluation import Evaluation
 from sffl_snn.recipes.loading import KEYS
 from sffl_snn.recipes.schema import NoiseSettings
-from sffl_snn.runs.evaluation import Evaluation
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Condition, Measurement, Reading
 

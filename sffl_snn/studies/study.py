@@ -16,9 +16,9 @@ from sffl_chip.storage import write_atomically
 from sffl_chip.text import printable
 from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine
+from sffl_snn.inference.evaluation import first_images
 from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe, recipe_text
-from sffl_snn.runs.evaluation import first_images
 from sffl_snn.runs.limits import check_apart, check_limits
 from sffl_snn.runs.training import resolve
 from sffl_snn.studies.cells import Cell, Training

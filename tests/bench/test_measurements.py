@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sffl_chip.circuit import Neurons
-from sffl_chip.circuit.dynamics import Membrane, fire
-from sffl_chip.circuit.stream import draw
+from sffl_chip.graph import Neurons
+from sffl_chip.graph.dynamics import Membrane, fire
+from sffl_chip.graph.hashing import draw
 from sffl_chip.lava import simulate
 from sffl_snn.bench import lava, tutorial, workload
 from sffl_snn.bench.children import Children

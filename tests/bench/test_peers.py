@@ -17,6 +17,7 @@ from circuits import (
 )
 from sffl_chip.circuit import Noise, block_layer
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Output, present
 from sffl_snn.bench.inference import (
     EAGER,
     JELLY,
@@ -34,7 +35,7 @@ each_peer = pytest.mark.parametrize(  # SpikingJelly 2 does not exist for Python
 
 
 def with_layers(circuit, **changes):
-    return replace(circuit, layers=tuple(changed(layer, **changes) for layer in circuit.layers))
+    return circuit.with_layers(changed(layer, **changes) for layer in circuit.layers)
 
 
 @each_peer
@@ -105,13 +106,14 @@ def test_a_peer_has_our_loss_and_trains_only_its_block(learner, block, tiny_work
 @each_peer
 def test_a_peer_counts_our_spikes_on_delayed_events(name):
     circuit = random_event_circuit(3)
-    rng, taken = np.random.default_rng(0), circuit.layers[0].input
+    rng, taken = np.random.default_rng(0), circuit.graph.input
     weight = rng.integers(-100, 128, (4, taken.shape[0], 3, 3), np.int8)
     layer = block_layer(weight, np.zeros((4, *taken.shape[1:]), np.int16), 900, graded=True)
-    circuit = replace(circuit, layers=(replace(layer, input=taken),))
+    circuit = circuit.with_layers(
+        [replace(layer, connections=(replace(layer.connection, signal=taken),))]
+    )
     inputs = circuit.encoder(random_recordings(circuit, 3))
     (counts,) = PEERS[name](circuit.layers).eval()(torch.from_numpy(inputs), circuit.steps, 1)
-    (ours,) = (
-        make_engine().run(circuit.layers, inputs, steps=circuit.steps, trials=1, seed=0).counts
-    )
-    assert ours[0, 1:].any() and counts.tolist() == ours.tolist()
+    graph = circuit.graph.reading([Output(0)])
+    (ours,) = make_engine().read(graph, present(graph, inputs, circuit.steps))
+    assert ours[1:].any() and counts[0].tolist() == ours[:, 0].tolist()

@@ -4,12 +4,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuits import changed, random_circuit, random_images, random_parts, reference_trace
-from sffl_chip.budget import LOIHI_1, LOIHI_2, Activity, estimate, load_chip, synaptic_events
-from sffl_chip.circuit import Circuit, Encoder, Graded, Noise, Readout, Tap, block_layer
-from sffl_chip.circuit.dynamics import convolve
-from sffl_chip.circuit.partial_sums import assign_parts
+from circuits import chain, changed, random_circuit
+from graphs import random_graph, random_stimulus
+from sffl_chip.budget import (
+    LOIHI_1,
+    LOIHI_2,
+    Activity,
+    ActivityMeter,
+    estimate,
+    load_chip,
+    synaptic_events,
+)
+from sffl_chip.circuit import Circuit, Encoder, Noise, Readout, SpikeCounts, block_layer
 from sffl_chip.errors import UserError
+from sffl_chip.graph import INPUT, Graded, Reference
+from sffl_chip.graph.dynamics import convolve
+from sffl_chip.graph.partial_sums import assign_parts
 from sffl_chip.inputs.format import InputFormat
 
 PROFILE = """\
@@ -35,16 +45,15 @@ def uniform_circuit(side, widths, kernels, classes):
     encoder = Encoder(
         InputFormat((1, 1, side, side)), np.zeros(1, np.uint8), np.ones((1,) * 4, np.int16), 1.0
     )
-    layers, taps, channels = [], [], 1
+    layers, taps, channels = [], {}, 1
     for index, (out, size) in enumerate(zip(widths, kernels, strict=True)):
         weight = np.ones((out, channels, size, size), np.int8)
         weight.flat[0] = 127
         bias = np.full((out, side, side), -8, np.int16)
         layers.append(block_layer(weight, bias, 100, graded=not layers))
-        taps.append(Tap(index, np.full((classes, out, 1, 1), 100, np.int8)))
+        taps[index] = np.full((classes, out, 1, 1), 100, np.int8)
         channels, side, _ = layers[-1].output_shape
-    readout = Readout(tuple(taps), np.ones(classes), np.zeros(classes))
-    return Circuit(encoder, tuple(layers), readout, tuple(map(str, range(classes))), 16)
+    return chain(encoder, layers, taps, Readout(np.ones(classes), np.zeros(classes)), 16)
 
 
 @pytest.fixture
@@ -64,34 +73,34 @@ def tiny(tmp_path):
     return load_chip(tmp_path / "tiny.toml")
 
 
-@pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("make", [random_circuit, random_parts])
-def test_events_equal_a_count_of_each_delivery(make, seed):
-    circuit = make(seed)
-    sparse = (changed(each, weight=each.weight.clip(min=0)) for each in circuit.layers)
-    circuit = replace(circuit, layers=tuple(sparse))
-    images = random_images(circuit, 2)
-    trace = reference_trace(circuit, images, trials=2)
-    signals = [circuit.encoder(images)[None] != 0, *trace.outputs]
-    inputs, *counts = (signal.sum(axis=2).mean(axis=(0, 1)) for signal in signals)
-    events = synaptic_events(circuit, Activity(inputs, [0.0] * len(counts), counts))
-    delivered = [
-        convolve(replace(layer.synapses, weight=layer.weight != 0, shift=0), signal)
-        .sum(axis=(2, 3, 4, 5))
-        .mean()
-        for layer, signal in zip(circuit.layers, signals, strict=False)
+@pytest.mark.parametrize("seed", range(24))
+def test_events_equal_a_count_of_each_delivery(seed):
+    graph = random_graph(seed)
+    weighted = [
+        replace(each, over="sum", starts=(0,)) for each in graph.outputs if each.weight is not None
     ]
-    ones = (replace(tap, weight=np.int8(tap.weight != 0)) for tap in circuit.readout.taps)
-    counting = replace(circuit, readout=replace(circuit.readout, taps=tuple(ones)))
-    readout = reference_trace(counting, images, trials=2).sums.sum(axis=2).mean()
-    macs = delivered[0] * isinstance(circuit.layers[0].input, Graded)
-    delivered[0] -= macs
-    assert [events.input_macs, *events.layers, events.readout] == [macs, *delivered, readout]
-    assert events.total == sum(delivered) + readout
+    circuit = Circuit(None, graph.reading(weighted), SpikeCounts(), (), 9)
+    meter, stimulus = ActivityMeter(circuit), random_stimulus(graph, seed)
+    meter.add(stimulus, Reference().read(graph.reading(meter.outputs), stimulus))
+    events = synaptic_events(circuit, meter.activity)
+
+    results, depth = Reference().read(graph, stimulus), len(graph.layers)
+    spikes, sent = results[:depth], [*results[depth : 2 * depth], stimulus.by_step() != 0]
+    for index, layer in enumerate(graph.layers):
+        delivered = [0, 0]
+        for each in layer.connections:
+            ones = replace(each.synapses, weight=each.synapses.weight != 0, shift=0, pooling=None)
+            signal = spikes[index] if each.source == index else sent[each.source]
+            multiplies = each.source == INPUT and isinstance(graph.input, Graded)
+            delivered[multiplies] += convolve(ones, signal).sum() / len(signal)
+        assert [events.layers[index], events.macs[index]] == pytest.approx(delivered)
+    counting = graph.reading(replace(each, weight=np.int8(each.weight != 0)) for each in weighted)
+    read = sum(each.sum() for each in Reference().read(counting, stimulus))
+    assert events.readout == pytest.approx(read / len(stimulus.keys))
 
 
 def test_another_circuits_activity_is_refused(activity):
-    with pytest.raises(UserError, match="this circuit's are"):
+    with pytest.raises(UserError, match="The activity"):
         synaptic_events(random_circuit(0), activity)
 
 
@@ -143,7 +152,7 @@ def test_the_quick_network_fits_loihi_2_but_not_loihi_1():
 def test_loihi_2_takes_16_bits_of_input_and_windows_that_are_a_power_of_two(small):
     def broken(noise, steps):
         layers = replace(small.layers[0], noise=Noise(membrane=noise)), small.layers[1]
-        circuit = replace(small, layers=layers, steps=steps)
+        circuit = small.with_layers(layers).with_steps(steps)
         return estimate(circuit, [LOIHI_2]).chips[0].broken_limits
 
     assert broken(32_767 - 31 * 135, 8) == ()
@@ -178,7 +187,7 @@ def test_the_table_and_the_json_agree(small, activity):
 
 def test_what_lava_would_refuse_is_reported(small):
     last = changed(small.layers[1], threshold=2**17, noise=Noise(delay=1))
-    budget = estimate(replace(small, layers=(small.layers[0], last)))
+    budget = estimate(small.with_layers([small.layers[0], last]))
     assert "threshold is 131072" in budget.refusals[0] and "jitter" in budget.refusals[1]
     assert budget.stages[1].headroom_bits < 0 and not budget.chips[1].fits
 

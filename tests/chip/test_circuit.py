@@ -7,26 +7,20 @@ import safetensors.numpy
 from scipy import ndimage, stats
 
 from circuits import changed, random_circuit, random_images, random_parts, reference_trace
-from sffl_chip.circuit import (
-    Encoder,
-    Neurons,
-    Noise,
-    block_layer,
-    check_ranges,
-    load_circuit,
-    save_circuit,
-)
-from sffl_chip.circuit.dynamics import Membrane, fire, pool, transmit
-from sffl_chip.circuit.network import CERTAIN
-from sffl_chip.circuit.noise import noise_current, presented_inputs
-from sffl_chip.circuit.stream import draw, neuron_table, step_keys, window_keys
+from sffl_chip.circuit import Encoder, Noise, block_layer, check_ranges, load_circuit, save_circuit
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Neurons
+from sffl_chip.graph.dynamics import Membrane, fire, pool, transmit
+from sffl_chip.graph.hashing import draw, neuron_table, step_keys, window_keys
+from sffl_chip.graph.noise import noise_current
+from sffl_chip.graph.parts import CERTAIN
+from sffl_chip.graph.stimulus import with_input_noise
 from sffl_chip.inputs.format import InputFormat
 
 
 def run_neuron(currents, threshold, leak, reset="zero"):
     neurons = Neurons(np.zeros(1, np.int16), threshold, leak, reset)
-    state, history = Membrane.at_rest(), []
+    state, history = Membrane(), []
     for current in currents:
         state = fire(neurons, state, np.array([current], np.int32))
         history.append((bool(state.spikes[0]), int(state.potential[0])))
@@ -106,10 +100,10 @@ def test_failure_loses_spikes_and_delay_only_moves_them():
 def test_stochastic_input_keeps_its_mean_and_dropout_lasts_a_trial():
     inputs = np.array([-20, 0, 7, 31], np.int8).reshape(1, 1, 1, 1, 4)
     windows = window_keys(inputs, 0, 1000)
-    spikes = presented_inputs(Noise(quantum=31), inputs, windows, 20)
+    spikes = with_input_noise(Noise(quantum=31), inputs, windows, 20, 31)
     assert set(np.unique(spikes)) == {-31, 0, 31}
     assert spikes.mean(axis=(0, 2)).ravel() == pytest.approx(inputs.ravel(), abs=0.4)
-    dropped = presented_inputs(Noise(dropout=CERTAIN // 4), inputs, windows, 20)
+    dropped = with_input_noise(Noise(dropout=CERTAIN // 4), inputs, windows, 20, 31)
     assert dropped.shape[2] == 1 and (dropped[..., 0] == 0).mean() == pytest.approx(0.25, abs=0.04)
 
 
@@ -145,7 +139,7 @@ def test_ranges_name_the_layer_the_value_and_the_limit(change, message):
     circuit = random_circuit(0)
     layers = (changed(circuit.layers[0], **change), *circuit.layers[1:])
     with pytest.raises(UserError, match=message):
-        check_ranges(replace(circuit, layers=layers))
+        check_ranges(circuit.with_layers(layers))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -169,7 +163,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
         (b"", "truncated"),
         (whole[:-5], "truncated"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "altered"),
-        (safetensors.numpy.save(arrays, metadata | {"version": "3"}), "format 3.*Upgrade"),
+        (safetensors.numpy.save(arrays, metadata | {"version": "4"}), "format 4.*Upgrade"),
         (safetensors.numpy.save(arrays), "not an sffl-snn circuit"),
     ]:
         path.write_bytes(content)

@@ -1,13 +1,11 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from circuits import changed, random_circuit, random_images, random_parts, reference_trace
+from circuits import random_circuit, random_images, random_parts, reference_trace
 from sffl_chip.circuit import check_ranges
 from sffl_chip.circuit.mismatch import with_mismatch, with_weight_bits
-from sffl_chip.circuit.network import DEAD
 from sffl_chip.errors import UserError
+from sffl_chip.graph.parts import DEAD
 
 
 @pytest.fixture
@@ -17,9 +15,7 @@ def circuit():
 
 def with_last_weights(circuit, weight):
     *rest, last = circuit.layers
-    return replace(
-        circuit, layers=(*rest, changed(last, weight=np.resize(weight, last.weight.shape)))
-    )
+    return circuit.with_layers([*rest, last.with_weight(np.resize(weight, last.weight.shape))])
 
 
 def test_zero_leaves_a_layer_untouched(circuit):

@@ -7,23 +7,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuits import changed, random_circuit, random_images, random_parts
+from circuits import chain, changed, random_circuit, random_images, random_parts
 from sffl_chip.circuit import (
-    Circuit,
     Encoder,
     Noise,
-    Pooling,
     Readout,
     SpikeCounts,
-    Tap,
     block_layer,
     check_ranges,
     execute,
 )
-from sffl_chip.circuit.dynamics import convolve
 from sffl_chip.circuit.mismatch import with_mismatch
-from sffl_chip.circuit.ranges import PORT_LIMIT, peak_current
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Pooling
+from sffl_chip.graph.dynamics import convolve
+from sffl_chip.graph.ranges import PORT_LIMIT, peak_current
 from sffl_chip.inputs.format import InputFormat
 from sffl_chip.plasticity import HOMEOSTASIS, Adaptation, Rule, measure_setpoints
 from sffl_chip.plasticity.fixed import SHARE, TAG, TRACE, product, round_at_random
@@ -41,9 +39,9 @@ def small_circuit(frames=1, bins=(0,)):
     encoder = Encoder(
         InputFormat((frames, 1, 6, 6)), np.uint8([128]), np.ones((1, 1, 1, 1), np.int16), 0.2
     )
-    tap = Tap(0, np.zeros((2 * len(bins), 4, 3, 3), np.int8))
-    readout = Readout((tap,), np.full(2, 0.02), np.full(2, 4.0), bins=bins)
-    return Circuit(encoder, (layer,), readout, ("a", "b"), 4)
+    weights = {0: np.zeros((2 * len(bins), 4, 3, 3), np.int8)}
+    readout, starts = Readout(np.full(2, 0.02), np.full(2, 4.0)), tuple(2 * each for each in bins)
+    return chain(encoder, [layer], weights, readout, 4, starts)
 
 
 CIRCUIT = small_circuit()
@@ -62,8 +60,12 @@ def rates(circuit, images):
 
 
 def arrays(circuit):
-    layers = [(layer.weight.tolist(), layer.bias.tolist()) for layer in circuit.layers]
-    return layers, circuit.readout.taps[0].weight.tolist(), circuit.readout.bias.tolist()
+    layers = [(layer.weight.tolist(), layer.neurons.bias.tolist()) for layer in circuit.layers]
+    return (
+        layers,
+        np.asarray(circuit.graph.outputs[0].weight).tolist(),
+        np.asarray(getattr(circuit.readout, "bias", 0)).tolist(),
+    )
 
 
 @pytest.mark.parametrize("largest", [63, 64, 127, 2**20])
@@ -91,15 +93,18 @@ def test_errors_return_through_the_pool_that_the_spikes_came_through():
 
 def test_the_mean_current_is_that_of_a_constant_input_at_the_borders_too():
     layer = random_circuit(1, size=(6, 7)).layers[0]
-    means = np.arange(layer.input.shape[0]) - 5
-    expected = convolve(layer.synapses, np.broadcast_to(means[:, None, None], layer.input.shape))
+    means = np.arange(layer.connection.signal.shape[0]) - 5
+    expected = convolve(
+        layer.connection.synapses,
+        np.broadcast_to(means[:, None, None], layer.connection.signal.shape),
+    )
     np.testing.assert_array_equal(mean_current(layer, means * TRACE, TAG), expected * TAG)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_no_setting_and_no_input_takes_a_circuit_out_of_its_ranges(seed):
     circuit = random_parts(seed // 2) if seed % 2 else random_circuit(seed)
-    hebbian = not any(layer.pools("max_current") for layer in circuit.layers)
+    hebbian = not any(layer.connection.synapses.pooling for layer in circuit.layers)
     images = random_images(circuit, 24, seed)
     images[8:12], images[12:16] = 0, 255
     setpoints = measure_setpoints(circuit, images[:8])
@@ -117,9 +122,7 @@ def test_no_setting_and_no_input_takes_a_circuit_out_of_its_ranges(seed):
 
 
 def test_making_room_for_growth_leaves_the_rates():
-    full = replace(
-        CIRCUIT, layers=(changed(CIRCUIT.layers[0], weight=CIRCUIT.layers[0].weight * 3),)
-    )
+    full = CIRCUIT.with_layers([CIRCUIT.layers[0].with_weight(CIRCUIT.layers[0].weight * 3)])
     roomy = Adaptation(full, measure_setpoints(full, IMAGES[:16])).circuit
     assert abs(roomy.layers[0].weight).max() <= 64 < abs(full.layers[0].weight).max()
     np.testing.assert_allclose(rates(roomy, IMAGES), rates(full, IMAGES), atol=0.01)
@@ -143,7 +146,7 @@ def test_trimming_evens_out_mismatched_thresholds():
 
 def test_neurons_that_their_bias_keeps_firing_are_trimmed_and_keep_their_kernels():
     layer = CIRCUIT.layers[0]
-    busy = replace(CIRCUIT, layers=(changed(layer, bias=layer.bias + 1800),))
+    busy = CIRCUIT.with_layers([changed(layer, bias=layer.neurons.bias + 1800)])
     faint, wanted = IMAGES // 2 + 64, rates(busy, IMAGES).mean()
     after = adapted(busy, faint, setpoints=measure_setpoints(busy, IMAGES[:100]))
     np.testing.assert_array_equal(after.layers[0].weight, layer.weight)
@@ -190,8 +193,11 @@ def test_the_delta_rule_learns_where_or_when_a_pattern_comes(score, bins):
 
 def test_mistakes_are_named():
     learn, layer = Adaptation(CIRCUIT, SETPOINTS).learn, CIRCUIT.layers[0]
-    counting = replace(CIRCUIT, readout=SpikeCounts.of([layer]), classes=tuple(map(str, range(36))))
-    largest = changed(layer, pooling=Pooling("max_current", (1, 1), (1, 1)))
+    counting = chain(CIRCUIT.encoder, [layer], {}, SpikeCounts(), 4)
+    synapses = replace(layer.connection.synapses, pooling=Pooling("max", (1, 1), (1, 1)))
+    largest = replace(layer, connections=(replace(layer.connection, synapses=synapses),))
+    doubled = CIRCUIT.with_layers([replace(layer, connections=layer.connections * 2)])
+    lingering = CIRCUIT.with_layers([changed(layer, current_leak=3000)])
     mistakes = {
         "8 images, but labels of shape": lambda: learn(IMAGES[:8], [0, 1]),
         "integers from 0 to 1": lambda: learn(IMAGES[:1], [2]),
@@ -203,7 +209,9 @@ def test_mistakes_are_named():
         "compares 5 steps": lambda: adapted(CIRCUIT, IMAGES, rule=Rule(steps=5)),
         "rate is -1": lambda: Rule(rate=-1),
         "no readout": lambda: adapted(counting, IMAGES[:1], [0]),
-        "max pooling": lambda: Adaptation(replace(CIRCUIT, layers=(largest,)), SETPOINTS, Rule()),
+        "max pooling": lambda: Adaptation(CIRCUIT.with_layers([largest]), SETPOINTS, Rule()),
+        "several connections": lambda: Adaptation(doubled, SETPOINTS),
+        "a synaptic current": lambda: Adaptation(lingering, SETPOINTS),
     }
     for message, mistake in mistakes.items():
         with pytest.raises(UserError, match=message):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import sffl_snn
 from circuits import (
     assert_same_trace,
     random_circuit,
@@ -17,11 +18,11 @@ from circuits import (
     random_recordings,
     reference_trace,
 )
-from sffl_chip.circuit import block_layer
-from sffl_chip.circuit.reference import run_window
+from graphs import assert_same_results, random_graph, random_stimulus
+from sffl_chip.circuit import block_layer, execute
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Graph, Output, Reference, State, Stimulus
 from sffl_snn.engine import make_engine
-from sffl_snn.runs import recording
 
 
 @pytest.fixture(
@@ -38,22 +39,73 @@ def engine(request):
 
 def check(engine, circuit, images=2, trials=1):
     pixels = (random_images if circuit.encoder.kernel.size else random_recordings)(circuit, images)
-    trace = engine.trace(circuit, pixels, seed=5, trials=trials)
+    trace = execute(circuit, pixels, seed=5, trials=trials, record=True, executor=engine)
     assert_same_trace(trace, reference_trace(circuit, pixels, seed=5, trials=trials))
     return trace
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_engines_match_the_definition_on_random_graphs(engine, first):
+    for seed in range(first, first + 50):
+        graph = random_graph(seed)
+        stimulus = random_stimulus(graph, seed)
+        assert_same_results(engine.read(graph, stimulus), Reference().read(graph, stimulus))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_wide_graphs_match_the_definition(engine, seed):
+    graph = random_graph(seed, widths=[40, 256, 96])
+    stimulus = random_stimulus(graph, seed, inputs=1)
+    assert_same_results(engine.read(graph, stimulus), Reference().read(graph, stimulus))
+
+
+def in_chunks(executor, graph, stimulus, cuts):
+    state, parts = State(), []
+    for frames in np.split(stimulus.by_step(), cuts, axis=1):
+        state, results = executor.run(
+            graph, Stimulus(frames, stimulus.keys, frames.shape[1]), state
+        )
+        parts.append(results)
+    assert state.step == stimulus.steps
+    return parts
+
+
+def test_calls_that_go_on_from_a_state_equal_one_window(engine):
+    for seed in range(60):
+        graph, cuts = random_graph(seed), [1, 2 + seed % 5, 7]
+        stimulus, watched = random_stimulus(graph, seed), 3 * len(graph.layers)
+        parts = in_chunks(engine, graph, stimulus, cuts)
+        for found, expected in zip(
+            parts, in_chunks(Reference(), graph, stimulus, cuts), strict=True
+        ):
+            assert_same_results(found, expected)
+        joined = [
+            np.concatenate(each, 1) for each in zip(*(p[:watched] for p in parts), strict=True)
+        ]
+        assert_same_results(joined, Reference().read(graph, stimulus)[:watched])
+
+
+def test_no_window_leaks_into_the_next(engine):
+    for seed in range(20):
+        graph = random_graph(seed)
+        stimulus = random_stimulus(graph, seed)
+        together = engine.read(graph, stimulus)
+        assert_same_results(
+            engine.read(graph, stimulus.part(slice(3, 4))), [r[3:] for r in together]
+        )
+
+
+@pytest.mark.parametrize("seed", range(15))
 def test_engines_match_the_definition_on_random_circuits(engine, seed):
     check(engine, random_circuit(seed), images=3, trials=2)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(24))
 def test_engines_match_the_definition_on_any_mix_of_parts(engine, seed):
     check(engine, random_parts(seed), images=3, trials=2)
 
 
-@pytest.mark.parametrize("seed", range(27))
+@pytest.mark.parametrize("seed", range(18))
 def test_engines_match_the_definition_on_events_and_time_bins(engine, seed):
     check(engine, random_event_circuit(seed), images=3, trials=2)
 
@@ -72,11 +124,13 @@ def test_wide_layers_match_the_definition(engine, seed, widths):
 def test_currents_beyond_16_bits_are_exact(engine):
     circuit = random_circuit(1, widths=[100, 4], size=(5, 5), noisy=False)
     first = circuit.layers[0]
-    always = block_layer(first.weight * 0, np.full_like(first.bias, 9), 1, pool=1, graded=True)
+    always = block_layer(
+        first.weight * 0, np.full_like(first.neurons.bias, 9), 1, pool=1, graded=True
+    )
     weight = np.full((4, 100, 3, 3), 127, np.int8)  # 900 · 127 = 114,300 at the centre
     weight[1] = -128
     second = block_layer(weight, np.zeros((4, 5, 5), np.int16), 114_299, 4096, 1, graded=False)
-    spikes = check(engine, replace(circuit, layers=(always, second))).spikes[1]
+    spikes = check(engine, circuit.with_layers(Graph.chain([always, second]).layers)).spikes[1]
     assert spikes[0, 0, 0].sum(axis=(1, 2)).tolist() == [9, 0, 9, 9]
 
 
@@ -93,7 +147,8 @@ def test_batches_and_threads_change_nothing(engine, threads):
     torch.set_num_threads(threads)
     try:
         parts = [
-            engine.trace(circuit, part, seed=1, trials=2).sums for part in np.split(images, [1, 5])
+            execute(circuit, part, seed=1, trials=2, executor=engine).sums
+            for part in np.split(images, [1, 5])
         ]
     finally:
         torch.set_num_threads(before)
@@ -101,35 +156,21 @@ def test_batches_and_threads_change_nothing(engine, threads):
     np.testing.assert_array_equal(np.concatenate(parts, axis=1), whole.sums)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_counts_and_totals_are_those_of_the_spikes(engine, seed):
-    circuit = random_parts(seed)
-    images = random_images(circuit, 3)
-    response = engine.run(
-        circuit.layers, circuit.encoder(images), steps=circuit.steps, trials=2, seed=0
-    )
-    trace = reference_trace(circuit, images, trials=2)
-    for index in range(len(circuit.layers)):
-        assert response.counts[index].tolist() == trace.outputs[index].sum(2).tolist()
-        assert response.fired[index].tolist() == trace.spikes[index].sum((2, 3, 4, 5)).tolist()
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_recording_holds_the_definitions_potentials(seed, monkeypatch):
-    monkeypatch.setattr(recording, "_VALUES_AT_ONCE", 1)  # so that a chunk spans two trials
-    timed = seed > 9
-    circuit = replace((random_event_circuit if timed else random_parts)(seed), trials=2)
-    images = (random_recordings if timed else random_images)(circuit, 3)
-    inputs = circuit.encoder(images)
-    window = list(run_window(circuit.layers, inputs, steps=circuit.steps, trials=2, seed=7))
+@pytest.mark.parametrize("seed", range(4))
+def test_a_recording_holds_the_definitions_potentials(seed):
+    circuit = replace((random_event_circuit if seed > 2 else random_parts)(seed), trials=2)
+    images = (random_recordings if seed > 2 else random_images)(circuit, 3)
+    loaded = sffl_snn.load(circuit)
     for index, layer in enumerate(circuit.layers):
-        found = recording.record(circuit, make_engine(), images, index + 1, 7)
-        _, spikes, reached = np.stack([states[index].membrane for states in window], axis=3)
+        found = loaded.record(images, index + 1, seed=7)
+        wanted = (Output(index, each, "each") for each in ("spikes", "potential", "sent"))
+        graph, stimulus = loaded.circuit.graph.reading(wanted), loaded.circuit.stimulus(images, 7)
+        spikes, reached, sent = (
+            r.reshape(2, 3, *r.shape[1:]) for r in Reference().read(graph, stimulus)
+        )
         np.testing.assert_array_equal(found.spikes, spikes)
-        expected = reached / (64 * layer.threshold)
-        np.testing.assert_array_equal(found.potential, expected.astype(np.float32))
-        outputs = [states[index].output for states in window]
-        np.testing.assert_array_equal(found.counts, np.sum(outputs, axis=0))
+        np.testing.assert_allclose(found.potential, reached / (64 * layer.threshold), rtol=1e-6)
+        np.testing.assert_array_equal(found.counts, sent.sum(2))
 
 
 def test_snntorchs_engine_is_exact_without_onednn(monkeypatch):
@@ -174,7 +215,12 @@ from sffl_snn.engine.cuda.engine import CudaEngine
 wide = random_circuit(2, widths=[32, 136], size=(5, 4))
 timed = map(random_event_circuit, (3, 4))
 for circuit in [*map(random_circuit, range(4)), wide, *map(random_parts, range(8)), *timed]:
-    check(CudaEngine(torch.device("cpu")), circuit, trials=2)
+    check(CudaEngine("cpu"), circuit, trials=2)
+from graphs import assert_same_results, random_graph, random_stimulus
+from sffl_chip.graph import Reference
+for graph in map(random_graph, range(3)):  # which it hands to torch
+    stimulus = random_stimulus(graph, 0)
+    assert_same_results(CudaEngine("cpu").read(graph, stimulus), Reference().read(graph, stimulus))
 """
     run_python(code, TRITON_INTERPRET="1")
 

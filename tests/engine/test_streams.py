@@ -13,16 +13,17 @@ from circuits import (
     random_recordings,
     reference_trace,
 )
-from sffl_chip.circuit import Events, Trace, check_ranges, load_circuit, save_circuit
-from sffl_chip.circuit.noise import delayed
+from sffl_chip.circuit import Trace, check_ranges, load_circuit, save_circuit
 from sffl_chip.errors import UserError
+from sffl_chip.fused import Fused
+from sffl_chip.graph import Events
+from sffl_chip.graph.stimulus import delayed
 from sffl_chip.lava import LavaStream
-from sffl_snn.engine.fused.engine import FusedEngine
-from sffl_snn.engine.fused.streaming import FusedStream
+from sffl_chip.streaming import Stream
 
 
 def fused(circuit, **options):
-    return FusedStream(circuit, FusedEngine(), **options)
+    return Stream(circuit, Fused(), **options)
 
 
 def whole(stream):
@@ -108,8 +109,9 @@ def test_spikes_do_not_depend_on_events_still_to_come():
 def test_running_scores_count_missing_steps_as_usual():
     circuit = random_event_circuit(0)
     usual = np.array([[1.0, 0, 0], [0, 2, 0]])
-    readout = replace(circuit.readout, bins=(0, 1), usual=usual, scale=np.full(3, 4.0))
-    circuit = replace(lengthened(circuit, 4), steps=4, readout=readout)
+    readout = replace(circuit.readout, usual=usual, scale=np.full(3, 4.0))
+    graph = circuit.graph.reading(replace(each, starts=(0, 1)) for each in circuit.graph.outputs)
+    circuit = replace(lengthened(circuit, 4), graph=graph, steps=4, readout=readout)
     sums = np.array([[[3, 1, 5]]])
     assert circuit.running_scores(0 * sums, 0).tolist() == [[1, 6, 0]]
     assert circuit.running_scores(sums, 2).tolist() == [[3, 5, 5]]

@@ -5,8 +5,6 @@ import pytest
 
 from circuits import random_circuit, random_images, reference_trace
 from sffl_chip.budget import Activity, synaptic_events
-from sffl_chip.circuit.noise import frame_of_step, presented_inputs
-from sffl_chip.circuit.stream import window_keys
 from sffl_snn.interop.neurobench import run_neurobench
 
 
@@ -21,10 +19,9 @@ def test_the_harness_sees_our_predictions_spikes_and_operations(seed, capsys):
     trace = reference_trace(circuit, images, seed=7, trials=2)
     labels = circuit.readout.scores(trace.sums, steps).argmax(axis=1)
     labels[:2] = (labels[:2] + 1) % 3
-    inputs = circuit.encoder(images)
-    shown = presented_inputs(circuit.layers[0].noise, inputs, window_keys(inputs, 7, 2), steps)
+    shown = circuit.stimulus(images, 7).by_step()[None]
     activity = Activity(
-        per_window(shown[:, :, frame_of_step(shown.shape[2], steps)]),
+        per_window(shown),
         [per_window(spikes).sum() for spikes in trace.spikes],
         [per_window(outputs) for outputs in trace.outputs],
     )
@@ -34,7 +31,7 @@ def test_the_harness_sees_our_predictions_spikes_and_operations(seed, capsys):
     results = run_neurobench(circuit, images, labels, seed=7)
 
     assert results["SynapticOperations"]["Effective_ACs"] == 2 * events.total > 0
-    assert results["SynapticOperations"]["Effective_MACs"] == 2 * events.input_macs > 0
+    assert results["SynapticOperations"]["Effective_MACs"] == 2 * sum(events.macs) > 0
     assert results["ClassificationAccuracy"] == 6 / 8
     assert results["ActivationSparsity"] == pytest.approx(1 - rate)
     assert capsys.readouterr().out == ""

@@ -101,7 +101,9 @@ def test_the_blocks_gain_dimensions_and_keep_their_rates_and_the_run_is_what_the
         learnt = plastic.layer
         ratio = learnt.threshold / layer.threshold
         np.testing.assert_allclose(layer.weight * ratio, learnt.weight, atol=0.51 + ratio / 2)
-        np.testing.assert_allclose(layer.bias * ratio, learnt.bias, atol=0.05 * learnt.threshold)
+        np.testing.assert_allclose(
+            layer.neurons.bias * ratio, learnt.neurons.bias, atol=0.05 * learnt.threshold
+        )
 
 
 def test_blocks_without_lateral_weights_collapse_and_say_so():

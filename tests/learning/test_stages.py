@@ -263,7 +263,7 @@ def test_the_rounded_readout_scores_as_the_linear_map_says(score):
     run = train_tiny({"readout.score": score, "readout.grid": 3, "test.trials": 3})
     readout, test = run.circuit.readout, tiny_data().test
     outputs = readout.bias
-    for tap, counts in zip(readout.taps, run.counts(test.images), strict=True):
+    for tap, counts in zip(run.circuit.graph.outputs, run.counts(test.images), strict=True):
         sums = np.einsum("tncyx,kcyx->tnk", counts.astype(float), tap.spread(counts.shape[2:]))
         outputs = outputs + sums * readout.scale / 6
     expected = (outputs ** (2 if score == "square" else 1)).mean(0)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from sffl_chip.circuit import Graded, Spikes, block_layer
-from sffl_chip.circuit.dynamics import convolve
-from sffl_chip.circuit.ranges import check_layer, peak_current
+from sffl_chip.circuit import block_layer
+from sffl_chip.graph import Graded, Graph, Output, Spikes, present
+from sffl_chip.graph.dynamics import convolve
+from sffl_chip.graph.ranges import check_layer, peak_current
 from sffl_snn import RateBlock, SpikingBlock, ed_terms
 from sffl_snn.engine import make_engine
 from sffl_snn.model.levels import NoiseLevels
@@ -34,7 +35,9 @@ def test_folding_and_rounding_keep_the_drive_at_the_borders_too(separable):
     spikes = (torch.rand(32, 5, 7, 6, generator=torch.Generator().manual_seed(0)) < 0.3).float()
     block = calibrated(SpikingBlock, spikes, separable=separable)
     layer = quantise(block.folded(Spikes((5, 7, 6))))
-    rounded = (convolve(layer.synapses, spikes.numpy()) + layer.bias) / layer.threshold
+    rounded = (
+        convolve(layer.connection.synapses, spikes.numpy()) + layer.neurons.bias
+    ) / layer.threshold
     assert np.abs(layer.weight).max() >= 126
     np.testing.assert_allclose(rounded, block.drive(spikes).detach(), atol=0.03)
 
@@ -63,7 +66,8 @@ def test_rate_counts_have_the_mean_and_variance_of_the_integer_neurons(
         np.zeros((1, 1, 1, 1), np.int8), bias, 2000, round(4096 * leak), 1, noise, graded=True
     )
     inputs = np.zeros((1, 1, 1, 100, 100), np.int8)
-    spiking = make_engine().run([layer], inputs, steps=16, trials=1, seed=0).counts[0].float()
+    graph = Graph.chain([layer]).reading([Output(0)])
+    spiking = make_engine().tensors(graph, present(graph, inputs, 16))[0].float()
     torch.manual_seed(0)
     block = RateBlock(1, 1, pool=1, offset=drive, leak=leak, phase=phase, membrane=membrane)
     drawn = block.eval()(torch.zeros(1, 1, 100, 100)) * 16

@@ -69,9 +69,9 @@ def test_shaping_features_is_shaping_weights_and_rounding_keeps_the_scores(toler
     whole, parts = made(features), torch.cat([made(few) for few in features.split(5, 1)])
     gradients = (torch.autograd.grad(each, made.weight, pull)[0] for each in (whole, parts))
     assert error(whole, parts) < tolerance and error(*gradients) < tolerance
-    rounded = made.quantise(steps=4)
+    (output,), rounded = made.quantise(steps=4)
     counts = features[0].view(40, 4, 5, 3).numpy().astype(int)
-    sums = np.einsum("nyxc,kcyx->nk", counts, rounded.taps[0].weight)
+    sums = np.einsum("nyxc,kcyx->nk", counts, output.weight)
     assert error(torch.tensor(rounded.scores(sums[None], 4)), whole) < 0.02
 
 

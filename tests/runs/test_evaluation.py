@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from sffl_chip.errors import UserError
-from sffl_snn.cli.options import accuracy_line
-from sffl_snn.runs.evaluation import Evaluation
+from sffl_snn.cli.options import accuracy_lines
+from sffl_snn.inference.evaluation import Evaluation
 from tiny import tiny_data, train_tiny
 
 
@@ -24,7 +24,7 @@ def test_always_naming_the_large_class_shows_in_the_result():
     figures = result.to_dict()
     assert (figures["accuracy"], figures["balanced_accuracy"]) == (0.95, 0.5)
     assert figures["recall"] == {"a": 1, "c": 0}
-    assert "50.00%; lowest recall: c 0.0%, a 100.0%" in accuracy_line(figures)
+    assert "50.00%; lowest recall: c 0.0%, a 100.0%" in " ".join(accuracy_lines(figures))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -44,7 +44,9 @@ def run():
 
 def test_test_images_that_were_trained_on_are_counted(run):
     assert run.evaluate(tiny_data().test).seen_in_training == 0
-    assert "7 test images, of which 7 are also training" in accuracy_line(run.evaluate().to_dict())
+    assert (
+        "7 test images, of which 7 are also training" in accuracy_lines(run.evaluate().to_dict())[0]
+    )
 
 
 def test_a_result_past_the_memory_is_refused(run, monkeypatch):

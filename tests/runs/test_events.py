@@ -52,7 +52,7 @@ def saved(tmp_path_factory):
 )
 def test_pairs_of_equal_exposure_are_told_apart(shape, kernel):
     run = trained(pairs(shape))
-    assert run.circuit.layers[0].synapses.size == kernel
+    assert run.circuit.layers[0].connection.synapses.size == kernel
     assert run.steps == 12  # two for each frame
     assert run.evaluate(progress=False).accuracy >= 0.95
 

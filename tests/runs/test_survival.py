@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import sffl_snn
-from sffl_chip.circuit import load_circuit
+from sffl_chip.circuit import execute, load_circuit
 from sffl_chip.errors import UserError
 from sffl_snn.engine import make_engine
 from sffl_snn.learning.stage import Stage
@@ -128,7 +128,7 @@ def test_resuming_a_finished_run_changes_nothing_even_without_its_checkpoint(tmp
         (folder.WEIGHTS, lambda content: content[:-1] + bytes([content[-1] ^ 1]), "altered"),
         (
             folder.WEIGHTS,
-            lambda content: content.replace(b'"version":"2"', b'"version":"9"'),
+            lambda content: content.replace(b'"version":"3"', b'"version":"9"'),
             "Upgrade",
         ),
         (folder.RECIPE, lambda content: content.replace(b"steps = 6", b"steps = 7"), "altered"),
@@ -163,7 +163,10 @@ def test_files_of_every_released_format_give_the_same_scores(release):
     )
     assert [prediction.label for prediction in run.predict(images)] == saved["predictions"]
     for each in (run.circuit, circuit):
-        assert make_engine().trace(each, images, seed=0, trials=1).sums[0].tolist() == saved["sums"]
+        assert (
+            execute(each, images, trials=1, executor=make_engine()).sums[0].tolist()
+            == saved["sums"]
+        )
     assert len(run.metrics) == saved["updates"]
 
 
@@ -197,7 +200,7 @@ def test_an_edit_of_the_runs_own_recipe_cannot_resume(tmp_path, finished):
 def test_the_header_does_not_grow_with_the_metrics(tmp_path):
     run, sizes = train_tiny(), []
     for metrics in ([], run.metrics * 50):
-        folder.save(replace(run, metrics=metrics), tmp_path, 0)
+        folder.save(tmp_path, replace(run, metrics=metrics).pack(), 0)
         assert sffl_snn.load(tmp_path).metrics == metrics
         sizes.append(int.from_bytes((tmp_path / folder.WEIGHTS).read_bytes()[:8], "little"))
     assert sizes[1] - sizes[0] < 500

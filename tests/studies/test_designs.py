@@ -217,7 +217,7 @@ def test_paper_has_a_figure_for_each_finding(out):
     assert pick(values, "α = 0.5", column="network") == pick(values, "default", column="network")
     every, last = (network(out, values, "depth 4", test=f"{n} block") for n in ("every", "last"))
     assert same_kernels(every, last)
-    assert [len(run.trained.readout.taps) for run in (every, last)] == [4, 1]
+    assert [len(run.trained.graph.outputs) for run in (every, last)] == [4, 1]
     assert network(out, values, "backprop", test="last block").metrics[0]["stage"] == "backprop"
     total, *terms, _ = (
         np.array(pick(values, "default", "information", test=term)) for term in representation.TERMS

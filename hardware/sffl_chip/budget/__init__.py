@@ -1,6 +1,6 @@
 """Will it fit? A circuit's cores, memory and operations against a chip's limits."""
 
-from sffl_chip.budget.activity import Activity, SynapticEvents, synaptic_events
+from sffl_chip.budget.activity import Activity, ActivityMeter, SynapticEvents, synaptic_events
 from sffl_chip.budget.chips import LOIHI_1, LOIHI_2, Chip, load_chip
 from sffl_chip.budget.summary import Budget, estimate
 
@@ -8,6 +8,7 @@ __all__ = [
     "LOIHI_1",
     "LOIHI_2",
     "Activity",
+    "ActivityMeter",
     "Budget",
     "Chip",
     "SynapticEvents",

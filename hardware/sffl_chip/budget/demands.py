@@ -6,10 +6,11 @@ from math import log2, prod
 import numpy as np
 
 from sffl_chip.budget.activity import Activity, synaptic_events, taps_used
-from sffl_chip.circuit import Circuit, Graded, Layer
-from sffl_chip.circuit.network import STATE_LIMIT, STATE_SHIFT
-from sffl_chip.circuit.partial_sums import assign_parts
-from sffl_chip.circuit.ranges import PORT_LIMIT, WEIGHT_LIMIT, peak_current, weight_reach
+from sffl_chip.circuit import Circuit
+from sffl_chip.graph import INPUT, Graded, Layer
+from sffl_chip.graph.partial_sums import assign_parts
+from sffl_chip.graph.parts import STATE_LIMIT, STATE_SHIFT
+from sffl_chip.graph.ranges import PORT_LIMIT, WEIGHT_LIMIT, peak_current, peak_input, weight_reach
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,13 @@ def demands(circuit: Circuit, activity: Activity | None) -> tuple[Demand, ...]:
         return (*layers, readout)
     events, trials = synaptic_events(circuit, activity), circuit.trials
     for index, layer in enumerate(circuit.layers):
-        spikes = trials * float(activity.spikes[index])
-        multiplies = layer is circuit.layers[0] and isinstance(layer.input, Graded)
+        spikes = trials * float(np.sum(activity.spikes[index]))
+        graded = [c.source == INPUT and isinstance(c.signal, Graded) for c in layer.connections]
         layers[index] = replace(
             layers[index],
             spikes=spikes,
-            input_macs=trials * events.input_macs if multiplies else None,
-            synaptic_events=None if multiplies else trials * events.layers[index],
+            input_macs=trials * events.macs[index] if any(graded) else None,
+            synaptic_events=None if all(graded) else trials * events.layers[index],
             pooling_events=spikes * _pooling_fan_out(layer),
         )
     return (*layers, replace(readout, synaptic_events=trials * events.readout))
@@ -55,42 +56,45 @@ def demands(circuit: Circuit, activity: Activity | None) -> tuple[Demand, ...]:
 
 def signed_bits(values: np.ndarray | int) -> int:
     """The width of the two's complement integer that holds all the values."""
-    return max(int(np.max(values)), ~int(np.min(values))).bit_length() + 1
+    return max(int(np.max(values, initial=0)), ~int(np.min(values, initial=0))).bit_length() + 1
 
 
 def _layer_demand(layer: Layer, index: int) -> Demand:
-    out, channels = layer.weight.shape[:2]
-    taps = prod(int(used.sum()) for used in taps_used(layer))
-    current = peak_current(layer)
-    state = max(current, layer.threshold, 1) << STATE_SHIFT
+    weights = np.concatenate([each.synapses.weight.ravel() for each in layer.connections])
+    synapses = (
+        prod(each.synapses.weight.shape[:2]) * prod(int(used.sum()) for used in taps_used(each))
+        for each in layer.connections
+    )
+    state = max(peak_current(layer), layer.threshold, 1) << STATE_SHIFT
     return Demand(
         name=f"Layer {index + 1}",
-        neurons=layer.bias.size,
-        synapses=out * channels * taps,
-        weights=layer.weight.size,
-        clipped_weights=_clipped(layer.weight),
-        weight_bits=signed_bits(layer.weight),
-        input_bits=signed_bits(current),
+        neurons=prod(layer.shape),
+        synapses=sum(synapses),
+        weights=weights.size,
+        clipped_weights=_clipped(weights),
+        weight_bits=signed_bits(weights),
+        input_bits=signed_bits(peak_input(layer)),
         pooling_neurons=prod(layer.output_shape) if layer.pooling else 0,
-        bias_bits=signed_bits(layer.bias),
+        bias_bits=signed_bits(layer.neurons.bias),
         state_bits=signed_bits(state),
         headroom_bits=log2(STATE_LIMIT / state),
     )
 
 
 def _readout_demand(circuit: Circuit) -> Demand:
-    taps, classes = circuit.readout.taps, len(circuit.classes) * len(circuit.readout.bins)
-    weights = np.concatenate([tap.weight.ravel() for tap in taps])
-    parts, peak = 0, 0
-    for tap in taps:
-        source = circuit.layers[tap.layer].output
-        spread = tap.spread(source.shape).reshape(classes, -1)
-        parts += int(assign_parts(spread, source.limit).max()) + 1
-        peak = max(peak, source.limit * weight_reach(spread))
+    """Outputs without weights are read by the host, and ask nothing."""
+    weights, neurons, synapses, peak = np.zeros(0, np.int8), 0, 0, 0
+    for output in circuit.graph.outputs:
+        if output.weight is not None:
+            source = circuit.layers[output.layer].output
+            spread = output.spread(source.shape).reshape(len(output.weight), -1)
+            neurons += len(spread) * (int(assign_parts(spread, source.limit).max()) + 1)
+            peak = max(peak, source.limit * weight_reach(spread))
+            weights, synapses = np.append(weights, output.weight), synapses + spread.size
     return Demand(
         name="Readout",
-        neurons=classes * parts,
-        synapses=classes * sum(prod(circuit.layers[tap.layer].output_shape) for tap in taps),
+        neurons=neurons,
+        synapses=synapses,
         weights=weights.size,
         clipped_weights=_clipped(weights),
         weight_bits=signed_bits(weights),
@@ -104,5 +108,5 @@ def _clipped(weight: np.ndarray) -> int:
 
 def _pooling_fan_out(layer: Layer) -> float:
     """The pooling windows that hold a neuron, leaving the borders aside."""
-    pooling = layer.pools("or") or layer.pools("sum")
+    pooling = layer.pooling
     return pooling.area / prod(pooling.stride) if pooling else 0

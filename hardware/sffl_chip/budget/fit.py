@@ -6,8 +6,9 @@ from math import ceil
 
 from sffl_chip.budget.chips import Chip, Energy
 from sffl_chip.budget.demands import Demand
-from sffl_chip.circuit import Circuit, Layer
-from sffl_chip.circuit.network import Shape
+from sffl_chip.circuit import Circuit
+from sffl_chip.graph import Layer
+from sffl_chip.graph.parts import Shape
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def _needs(
     chip: Chip, circuit: Circuit, stages: Sequence[Demand], cores: int
 ) -> Iterator[tuple[str, int | None, str, int | None]]:
     yield "The circuit", cores, "cores", chip.cores
-    bits = max(layer.input.limit.bit_length() + layer.input.signed for layer in circuit.layers)
+    signals = (each.signal for layer in circuit.layers for each in layer.connections)
+    bits = max(signal.limit.bit_length() + signal.signed for signal in signals)
     yield "The graded input", bits, "bits a spike", chip.spike_bits
     for stage in stages:
         yield stage.name, stage.weight_bits, "weight bits", chip.weight_bits
@@ -53,15 +55,19 @@ def _needs(
         yield stage.name, stage.bias_bits, "bias bits", chip.bias_bits
         yield stage.name, stage.state_bits, "state bits", chip.state_bits
     for layer, stage in zip(circuit.layers, stages, strict=False):
-        memory = _bytes(layer.weight[0].size, stage.weight_bits) + chip.bytes_per_neuron
+        memory = _bytes(_fan_in(layer), stage.weight_bits) + chip.bytes_per_neuron
         yield stage.name, memory, "bytes on one core for a single neuron", chip.bytes_per_core
 
 
 def _layer_cores(chip: Chip, layer: Layer, weight_bits: int) -> int:
-    cores = _cores(chip, layer.shape, _bytes(layer.weight[0].size, weight_bits))
+    cores = _cores(chip, layer.shape, _bytes(_fan_in(layer), weight_bits))
     if layer.pooling:
         cores += _cores(chip, layer.output_shape, _bytes(layer.pooling.area, weight_bits))
     return cores
+
+
+def _fan_in(layer: Layer) -> int:
+    return sum(each.synapses.weight[0].size for each in layer.connections)
 
 
 def _cores(chip: Chip, shape: Shape, kernel_bytes: int) -> int:

@@ -9,8 +9,9 @@ from sffl_chip.budget.activity import Activity
 from sffl_chip.budget.chips import LOIHI_1, LOIHI_2, Chip
 from sffl_chip.budget.demands import Demand, demands
 from sffl_chip.budget.fit import Fit, fit_on
-from sffl_chip.circuit import Circuit, check_ranges, check_stock
+from sffl_chip.circuit import Circuit, check_ranges
 from sffl_chip.errors import UserError
+from sffl_chip.lava import check_stock
 
 ASSUMPTIONS = (
     "Cores are estimated from neurons and memory alone, with no compiler or chip: weights are "

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
+from sffl_chip.graph.parts import INPUT_LIMIT
 from sffl_chip.inputs.format import ImageShape, InputFormat
 
-INPUT_LIMIT = 31
 KNEE = 16  # levels past this grow by `Encoder.tail` times as much
 _PIXELS_AT_ONCE = 2**19
 _NUMBERS = "scale", "limit", "tail", "damping"

@@ -5,16 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from sffl_chip.circuit.network import DEAD, Circuit, Layer
-from sffl_chip.circuit.ranges import (
+from sffl_chip.circuit.whole import Circuit, check_ranges
+from sffl_chip.errors import UserError
+from sffl_chip.graph import Connection, Layer
+from sffl_chip.graph.parts import DEAD
+from sffl_chip.graph.ranges import (
     CURRENT_LIMIT,
     SUM_LIMIT,
     WEIGHT_LIMIT,
-    check_ranges,
+    kernel_reaches,
     peak_current,
+    peak_input,
     peak_sum,
 )
-from sffl_chip.errors import UserError
 
 Levels = float | Sequence[float]  # one for all layers, or one for each
 
@@ -46,7 +49,7 @@ def with_mismatch(
     layers = []
     for index, (layer, threshold_spread, weight_spread, dead_share) in enumerate(levels):
         for_thresholds, for_weights, for_dead = np.random.default_rng([chip_seed, index]).spawn(3)
-        if threshold_spread or dead_share:
+        if (threshold_spread or dead_share) and layer.neurons.threshold is not None:
             ideal = layer.neurons.own_threshold
             actual = np.rint(ideal * for_thresholds.normal(1, threshold_spread, layer.shape))
             died = (ideal == DEAD) | (for_dead.random(layer.shape) < dead_share)
@@ -54,10 +57,11 @@ def with_mismatch(
             neurons = replace(layer.neurons, thresholds=actual.astype(np.int32))
             layer = replace(layer, neurons=neurons)
         if weight_spread:
-            wanted = layer.weight * for_weights.normal(1, weight_spread, layer.weight.shape)
+            exact = (each.synapses.weight for each in layer.connections)
+            wanted = [each * for_weights.normal(1, weight_spread, each.shape) for each in exact]
             layer = _store(layer, wanted, spacing=1)
         layers.append(layer)
-    return replace(circuit, layers=tuple(layers))
+    return circuit.with_layers(layers)
 
 
 def with_weight_bits(circuit: Circuit, bits: int) -> Circuit:
@@ -66,26 +70,33 @@ def with_weight_bits(circuit: Circuit, bits: int) -> Circuit:
     if bits not in range(2, 9):
         raise UserError(f"The number of weight bits is {bits}; the limit is 2 to 8.")
     spacing = WEIGHT_LIMIT / (2 ** (bits - 1) - 1)
-    layers = (_store(layer, layer.weight, spacing) for layer in circuit.layers)
-    return replace(circuit, layers=tuple(layers))
+    return circuit.with_layers(
+        _store(layer, [each.synapses.weight for each in layer.connections], spacing)
+        for layer in circuit.layers
+    )
 
 
-def _store(layer: Layer, weight: np.ndarray, spacing: float) -> Layer:
-    """Round to int8 levels `spacing` apart. A kernel whose current could wrap shrinks to fit."""
+def _store(layer: Layer, weights: Sequence[np.ndarray], spacing: float) -> Layer:
+    """Round to int8 levels `spacing` apart. A kernel whose current could wrap shrinks to fit.
 
-    def holding(weight: np.ndarray) -> Layer:
-        return replace(layer, synapses=replace(layer.synapses, weight=weight))
+    The connections share the room that the layer has left.
+    """
+    growth = max(peak_current(layer), 1) / max(peak_input(layer), 1)
+    room = max(CURRENT_LIMIT - peak_current(layer), 0) / growth // len(weights)
 
-    def fitted(kernel: np.ndarray) -> np.ndarray:
+    def stored(connection: Connection, weight: np.ndarray) -> Connection:
+        signal, unit = connection.signal, 2.0**connection.synapses.shift
+        limit = min((np.ceil(peak_sum(connection) / unit) + room) * unit, SUM_LIMIT)
+        weight = weight.astype(float)
         while True:
-            levels = np.rint(np.rint(kernel / spacing) * spacing)
-            stored = levels.clip(-WEIGHT_LIMIT - 1, WEIGHT_LIMIT).astype(np.int8)
-            alone = holding(stored[None])
-            if peak_current(alone) <= CURRENT_LIMIT and peak_sum(alone) <= SUM_LIMIT:
-                return stored
-            kernel = kernel * 0.995
+            levels = np.rint(np.rint(weight / spacing) * spacing)
+            levels = levels.clip(-WEIGHT_LIMIT - 1, WEIGHT_LIMIT).astype(np.int8)
+            over = signal.limit * kernel_reaches(levels, signal.signed) > limit
+            if not over.any():
+                return replace(connection, synapses=replace(connection.synapses, weight=levels))
+            weight[over] *= 0.995
 
-    return holding(np.stack([fitted(kernel) for kernel in weight]))
+    return replace(layer, connections=tuple(map(stored, layer.connections, weights)))
 
 
 def _for_each_layer(circuit: Circuit, name: str, levels: Levels) -> np.ndarray:

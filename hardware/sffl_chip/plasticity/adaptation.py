@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from sffl_chip.circuit import Circuit, check_ranges
 from sffl_chip.errors import UserError
-from sffl_chip.plasticity.chain import Recorder, learn_batch, record_in_numpy
+from sffl_chip.graph import Executor
+from sffl_chip.plasticity.chain import check_chain, learn_batch
 from sffl_chip.plasticity.homeostasis import Setpoints
 from sffl_chip.plasticity.layer import PlasticLayer
 from sffl_chip.plasticity.readout import PlasticReadout
@@ -22,7 +23,7 @@ class Adaptation:
     """The layers learn from every image, and the readout from those that have labels.
 
     `setpoints` come from `measure_setpoints`. The default `rule` is homeostasis alone; give it a
-    `rate` to add the ED rule. `seed` is the noise's, and `record` may be a faster executor.
+    `rate` to add the ED rule. `seed` is the noise's, and `executor` may be faster than NumPy.
     """
 
     def __init__(
@@ -32,15 +33,16 @@ class Adaptation:
         rule: Rule = HOMEOSTASIS,
         *,
         seed: int = 0,
-        record: Recorder = record_in_numpy,
+        executor: Executor | None = None,
     ) -> None:
         check_ranges(circuit)
+        check_chain(circuit.graph)
         if len(setpoints) != len(circuit.layers):
             raise UserError(
                 f"There are setpoints for {len(setpoints)} layers, but the circuit has "
                 f"{len(circuit.layers)}."
             )
-        self._first, self._rule, self._seed, self._record = circuit, rule, seed, record
+        self._first, self._rule, self._seed, self._executor = circuit, rule, seed, executor
         pairs = zip(circuit.layers, setpoints, strict=True)
         self._chain = [PlasticLayer.of(*pair, rule) for pair in pairs]
         self._readout: PlasticReadout | None = None
@@ -49,8 +51,8 @@ class Adaptation:
     @property
     def circuit(self) -> Circuit:
         """As it is now: an ordinary circuit, to run or to save."""
-        readout = (self._readout or self._first).readout
-        return replace(self._first, layers=tuple(p.layer for p in self._chain), readout=readout)
+        read = self._readout.circuit if self._readout else self._first
+        return read.with_layers(plastic.layer for plastic in self._chain)
 
     def learn(self, images: np.ndarray, labels: ArrayLike | None = None) -> None:
         """The stream's next uint8 images [image, frame, channel, y, x], in chunks of any size.
@@ -79,7 +81,7 @@ class Adaptation:
 
     def _update(self, images: np.ndarray, labels: np.ndarray) -> None:
         inputs, steps = self._first.encoder(images), self._first.steps
-        self._chain, windows = learn_batch(self._chain, inputs, steps, self._seed, self._record)
+        self._chain, windows = learn_batch(self._chain, inputs, steps, self._seed, self._executor)
         self._seed = (self._seed + 1) % 2**64  # an image that comes again gets new noise
         if self._readout and (labels != NO_LABEL).any():
             self._readout.learn(windows, labels)

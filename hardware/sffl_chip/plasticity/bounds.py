@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sffl_chip.circuit import Layer
-from sffl_chip.circuit.network import DEAD
-from sffl_chip.circuit.ranges import (
+from sffl_chip.graph import Layer
+from sffl_chip.graph.parts import DEAD
+from sffl_chip.graph.ranges import (
     BIAS_LIMIT,
     CURRENT_LIMIT,
     PORT_LIMIT,
@@ -26,7 +26,8 @@ _NOISE_CURRENTS = ("phase", "membrane", "gaussian", "shared", "threshold")
 def reach_limit(layer: Layer) -> int:
     """For `kernel_reaches`. A layer whose current fits a chip's 16 bits goes on fitting them."""
     current = PORT_LIMIT if peak_current(layer) <= PORT_LIMIT else CURRENT_LIMIT
-    return min(current - layer.noise.peak << layer.synapses.shift, SUM_LIMIT) // layer.input.limit
+    room = current - layer.noise.peak << layer.connection.synapses.shift
+    return min(room, SUM_LIMIT) // layer.connection.signal.limit
 
 
 def bounded(synapses: np.ndarray, reach: int, signed: bool) -> np.ndarray:
@@ -45,8 +46,8 @@ def headroom_threshold(layer: Layer) -> int:
     """The threshold at which the layer, in coarser units, would use half of each range."""
     used = max(
         np.abs(layer.weight.astype(int)).max() / WEIGHT_LIMIT,
-        np.abs(layer.bias.astype(int)).max() / BIAS_LIMIT,
-        weight_reach(layer.weight, layer.input.signed) / max(reach_limit(layer), 1),
+        np.abs(layer.neurons.bias.astype(int)).max() / BIAS_LIMIT,
+        weight_reach(layer.weight, layer.connection.signal.signed) / max(reach_limit(layer), 1),
     )
     wanted = int(layer.threshold / max(_HEADROOM * used, 1))
     return max(wanted, min(layer.threshold, _SMALLEST_THRESHOLD))
@@ -65,10 +66,9 @@ def in_units_of(layer: Layer, threshold: int) -> Layer:
         own = np.where(own == DEAD, own, scaled(own))
     currents = scaled(np.array([getattr(layer.noise, name) for name in _NOISE_CURRENTS])).tolist()
     return replace(
-        layer,
-        synapses=replace(layer.synapses, weight=scaled(layer.weight)),
+        layer.with_weight(scaled(layer.weight)),
         neurons=replace(
-            layer.neurons, bias=scaled(layer.bias), threshold=threshold, thresholds=own
+            layer.neurons, bias=scaled(layer.neurons.bias), threshold=threshold, thresholds=own
         ),
         noise=replace(layer.noise, **dict(zip(_NOISE_CURRENTS, currents, strict=True))),
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sffl_chip.circuit.stream import DRAW_BITS, draw, neuron_table
+from sffl_chip.graph.hashing import DRAW_BITS, draw, neuron_table
 
 TRACE = 2**24  # a trace's value for a mean of one
 SHARE = 2**16  # a rate or a ratio of one

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sffl_chip.circuit import Layer
+from sffl_chip.graph import Layer
 from sffl_chip.plasticity.fixed import SHARE, TAG, TRACE, divide, product
 from sffl_chip.plasticity.wiring import inside, scatter, seen_by
 
@@ -18,7 +18,7 @@ def correlations(
     """
     out, channels = layer.weight.shape[:2]
     gated = scatter(layer.pooling, errors, layer.shape[1:]) * fired
-    seen = seen_by(layer.synapses, inputs).reshape(gated.size // out, -1)
+    seen = seen_by(layer.connection.synapses, inputs).reshape(gated.size // out, -1)
     raw = product(gated.reshape(-1, out).T, seen).reshape(out, -1, channels)
     by_position = gated.sum((0, 1), dtype=np.int64).reshape(-1, out)
     expected = product(by_position.T, inside(layer))[..., None] * divide(usual, TRACE // TAG)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sffl_chip.circuit import Layer
-from sffl_chip.circuit.ranges import BIAS_LIMIT, check_layer
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Graph, Layer
+from sffl_chip.graph.features import FORMAT_3, check_features
+from sffl_chip.graph.ranges import BIAS_LIMIT, check_layer
 from sffl_chip.plasticity import hebbian
 from sffl_chip.plasticity.bounds import bounded, headroom_threshold, in_units_of, reach_limit
 from sffl_chip.plasticity.fixed import (
@@ -25,6 +26,11 @@ from sffl_chip.plasticity.interneurons import MAX_COUNT, Interneurons
 from sffl_chip.plasticity.rule import Rule
 from sffl_chip.plasticity.wiring import count, gather, mean_current
 
+_UNLEARNT = {
+    "synapses.channels[]",
+    *(f"neurons.{name}" for name in ("current_leak", "current_leak[]", "current_bias[]", "wraps")),
+}
+
 
 class Windows(NamedTuple):
     """A layer's signals in the two trials of a batch: [trial, image, step, channel, y, x]."""
@@ -40,7 +46,7 @@ class Windows(NamedTuple):
         return Setpoints(rates, channel_means(count(self.inputs), steps))
 
 
-class State(NamedTuple):
+class Memory(NamedTuple):
     """All that learning changes, as int64 arrays."""
 
     updates: np.ndarray  # [1]: so far
@@ -56,10 +62,10 @@ class State(NamedTuple):
     def flat(self) -> np.ndarray:
         return np.concatenate([array.ravel() for array in self])
 
-    def filled(self, flat: np.ndarray) -> "State":
+    def filled(self, flat: np.ndarray) -> "Memory":
         """A state of these shapes, from what `flat` gave."""
         parts = np.split(flat.astype(np.int64), np.cumsum([array.size for array in self])[:-1])
-        return State(*(part.reshape(own.shape) for part, own in zip(parts, self, strict=True)))
+        return Memory(*(part.reshape(own.shape) for part, own in zip(parts, self, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +76,7 @@ class PlasticLayer:
     rule: Rule
     homeostasis: Homeostasis
     reach: int  # that no kernel may pass
-    state: State
+    state: Memory
 
     @classmethod
     def of(cls, layer: Layer, setpoints: Setpoints, rule: Rule) -> "PlasticLayer":
@@ -82,12 +88,14 @@ class PlasticLayer:
         def scaled(values: np.ndarray) -> np.ndarray:
             return divide(values * max(first.threshold, 1), max(layer.threshold, 1))
 
-        drive = layer.bias.astype(np.int64) * TAG + mean_current(layer, setpoints.inputs, TAG)
+        drive = layer.neurons.bias.astype(np.int64) * TAG + mean_current(
+            layer, setpoints.inputs, TAG
+        )
         synapses = scaled(layer.weight.reshape(out, -1).astype(np.int64) * TAG)
         reach = reach_limit(first)
-        state = State(
+        state = Memory(
             np.zeros(1, np.int64),
-            bounded(synapses, reach, layer.input.signed),
+            bounded(synapses, reach, layer.connection.signal.signed),
             np.zeros(layer.shape, np.int64),
             setpoints.inputs,
             np.zeros(channels, np.int64),
@@ -102,7 +110,7 @@ class PlasticLayer:
         """As it runs now. The bias cancels the mean input's current, whatever the weights."""
         first, state = self.first, self.state
         weight = divide(state.synapses, TAG).astype(np.int8).reshape(first.weight.shape)
-        layer = replace(first, synapses=replace(first.synapses, weight=weight))
+        layer = first.with_weight(weight)
         drive = self.homeostasis.drive + state.trims
         bias = divide(drive - mean_current(layer, state.inputs, TAG), TAG)
         bias = bias.clip(-BIAS_LIMIT, BIAS_LIMIT).astype(np.int16)
@@ -125,14 +133,14 @@ class PlasticLayer:
         synapses = round_at_random(state.synapses * (SHARE + growth[:, None]) + steps, key)
         state = state._replace(
             updates=state.updates + 1,
-            synapses=bounded(synapses, self.reach, self.first.input.signed),
+            synapses=bounded(synapses, self.reach, self.first.connection.signal.signed),
             inputs=follow(state.inputs, now.inputs, rule.memory(update)),
         )
         if speed := rule.annealed(rule.trimming, update):
             state = state._replace(trims=self.homeostasis.trimmed(state.trims, now.rates, speed))
         return replace(self, state=state)
 
-    def _compared(self, windows: Windows, update: int) -> tuple[State, np.ndarray]:
+    def _compared(self, windows: Windows, update: int) -> tuple[Memory, np.ndarray]:
         """The ED rule: the state with new traces, and each synapse's step out of SHARE."""
         layer, rule, state = self.layer, self.rule, self.state
         memory = min(rule.memory(update), update + 1)
@@ -158,10 +166,13 @@ def _largest_count(layer: Layer, rule: Rule) -> int:
 
 def _check(layer: Layer, setpoints: Setpoints, rule: Rule) -> None:
     check_layer(layer)
-    if layer.pools("max_current") and rule.rate:
+    check_features(Graph.chain([layer]), FORMAT_3 - _UNLEARNT, "plasticity")
+    if layer.neurons.threshold is None or layer.connection.synapses.shift < 0:
+        raise UserError("Plasticity needs neurons that fire, and sums that are not multiplied.")
+    if layer.connection.synapses.pooling and rule.rate:
         raise UserError("The ED rule cannot learn through max pooling of currents: give it rate=0.")
     given = setpoints.rates.shape, len(setpoints.inputs)
-    if given != (needed := (layer.shape, layer.input.shape[0])):
+    if given != (needed := (layer.shape, layer.connection.signal.shape[0])):
         raise UserError(f"The setpoints are for (neurons, input channels) = {given}, not {needed}.")
     if (largest := _largest_count(layer, rule)) > MAX_COUNT:
         raise UserError(

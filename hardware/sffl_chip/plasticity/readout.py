@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit, Readout, SpikeCounts
-from sffl_chip.circuit.network import grid_cells
-from sffl_chip.circuit.ranges import WEIGHT_LIMIT
+from sffl_chip.circuit import Circuit, Readout
 from sffl_chip.errors import UserError
+from sffl_chip.graph.outputs import reduced
+from sffl_chip.graph.ranges import WEIGHT_LIMIT
 from sffl_chip.plasticity.fixed import SHARE, TAG, divide, product
 from sffl_chip.plasticity.layer import Windows
 from sffl_chip.plasticity.rule import Rule
@@ -22,21 +22,30 @@ class PlasticReadout:
 
     def __init__(self, circuit: Circuit, rule: Rule) -> None:
         readout = circuit.readout
-        if isinstance(readout, SpikeCounts):
+        if not isinstance(readout, Readout):
             raise UserError(
                 "This circuit counts its last layer's spikes: it has no readout to fit."
             )
-        self.circuit, self.rule, self.updates = circuit, rule, 0
-        classes = len(circuit.classes)
-        by_bin = [tap.weight.reshape(len(readout.bins), classes, -1) for tap in readout.taps]
+        self._first, self.rule, self.updates = circuit, rule, 0
+        classes, self.bins = len(circuit.classes), len(circuit.graph.outputs[0].starts)
+        self.weights = [np.asarray(output.weight) for output in circuit.graph.outputs]
+        by_bin = [weight.reshape(self.bins, classes, -1) for weight in self.weights]
         weight = np.concatenate(by_bin, axis=-1).swapaxes(0, 1).reshape(classes, -1)
         self.synapses = weight.astype(np.int64) * TAG  # [class, feature]
         self.usual = np.zeros(self.synapses.shape[1])  # a running mean of each feature
         self.readout: Readout = readout
 
+    @property
+    def circuit(self) -> Circuit:
+        """With the readout as it is now."""
+        graph = self._first.graph
+        pairs = zip(graph.outputs, self.weights, strict=True)
+        graph = graph.reading(replace(output, weight=weight) for output, weight in pairs)
+        return replace(self._first, graph=graph, readout=self.readout)
+
     def learn(self, windows: Sequence[Windows], labels: np.ndarray) -> None:
         """From each layer's windows, and each image's class, or −1 if it has none."""
-        readout, steps, known = self.readout, self.circuit.steps, labels >= 0
+        readout, steps, known = self.readout, self._first.steps, labels >= 0
         features = self._features(windows)[:, known]
         before = divide(self.synapses, TAG)
         sums = product(features.reshape(-1, before.shape[1]), before.T)
@@ -62,31 +71,26 @@ class PlasticReadout:
         self.updates += 1
 
     def _features(self, windows: Sequence[Windows]) -> np.ndarray:
-        """[trial, image, bin · cell]: the spikes in each time bin and each cell of each tap."""
-        parts, lengths = [], self.circuit.bin_steps(0, self.circuit.steps)
-        for tap in self.readout.taps:
-            by_bin = np.split(np.asarray(windows[tap.layer].outputs), np.cumsum(lengths)[:-1], 2)
-            counts = np.stack([part.sum(2, dtype=np.int32) for part in by_bin], 2)
-            for axis in (-2, -1):
-                cells = grid_cells(counts.shape[axis], tap.weight.shape[axis])
-                members = np.eye(tap.weight.shape[axis], dtype=np.float32)[cells]
-                counts = (counts.swapaxes(axis, -1).astype(np.float32) @ members).swapaxes(axis, -1)
-            parts.append(counts.reshape(*counts.shape[:3], -1))
-        return np.concatenate(parts, axis=-1).reshape(*counts.shape[:2], -1)
+        """[trial, image, bin · cell]: the spikes in each time bin and each cell of each output."""
+        parts = []
+        for output in self._first.graph.outputs:
+            sent, cells = np.asarray(windows[output.layer].outputs), output.cells
+            counts = reduced(replace(output, grid=cells, weight=None), np.concatenate(sent))
+            parts.append(counts.reshape(*sent.shape[:2], self.bins, -1))
+        return np.concatenate(parts, axis=-1).reshape(*sent.shape[:2], -1).astype(np.float32)
 
     def _with_weights(self, weight: np.ndarray, before: np.ndarray) -> Readout:
         """Its bias cancels what the change does to the usual input's sums."""
-        readout, steps = self.readout, self.circuit.steps
-        shape = len(weight), len(readout.bins), -1
+        readout, steps = self.readout, self._first.steps
+        shape = len(weight), self.bins, -1
         by_bin = weight.reshape(shape).swapaxes(0, 1).astype(np.int8)
-        parts = np.split(by_bin, np.cumsum([tap.weight[0].size for tap in readout.taps])[:-1], -1)
-        taps = tuple(
-            replace(tap, weight=part.reshape(tap.weight.shape))
-            for tap, part in zip(readout.taps, parts, strict=True)
-        )
+        parts = np.split(by_bin, np.cumsum([each[0].size for each in self.weights])[:-1], -1)
+        self.weights = [
+            part.reshape(old.shape) for part, old in zip(parts, self.weights, strict=True)
+        ]
         moved = ((weight - before) * self.usual).reshape(shape).sum(2).T  # [bin, class]
         usual = readout.usual
         if usual is not None:
-            usual = usual + moved / self.circuit.bin_steps(0, steps)[:, None]
+            usual = usual + moved / self._first.bin_steps(0, steps)[:, None]
         bias = readout.bias - readout.scale / steps * moved.sum(0)
-        return replace(readout, taps=taps, bias=bias, usual=usual)
+        return replace(readout, bias=bias, usual=usual)

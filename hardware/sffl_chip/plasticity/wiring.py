@@ -5,8 +5,8 @@ from functools import reduce
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sffl_chip.circuit import Layer, Pooling, Synapses
-from sffl_chip.circuit.dynamics import pool
+from sffl_chip.graph import Layer, Pooling, Synapses
+from sffl_chip.graph.dynamics import pool
 from sffl_chip.plasticity.fixed import TRACE, divide, product
 
 
@@ -52,13 +52,13 @@ def scatter(pooling: Pooling | None, values: np.ndarray, size: tuple[int, ...]) 
 
 def inside(layer: Layer) -> np.ndarray:
     """[position, place in the kernel]: 1 where that place lies on the input, 0 on its padding."""
-    ones = np.ones((*layer.input.shape[1:], 1), np.int8)
-    return seen_by(layer.synapses, ones).reshape(-1, layer.weight[0, 0].size)
+    ones = np.ones((*layer.connection.signal.shape[1:], 1), np.int8)
+    return seen_by(layer.connection.synapses, ones).reshape(-1, layer.weight[0, 0].size)
 
 
 def mean_current(layer: Layer, input_means: np.ndarray, unit: int) -> np.ndarray:
     """[channel, y, x] in units of 1 / `unit`, if each input channel stood at its trace."""
     by_place = np.einsum("oiyx,i->oyx", layer.weight, input_means).reshape(len(layer.weight), -1)
-    by_place = divide(by_place, TRACE // unit << layer.synapses.shift)
-    current = product(by_place, inside(layer).T).reshape(layer.current_shape)
-    return pool(layer.pools("max_current"), current)
+    by_place = divide(by_place, int(TRACE // unit * 2.0**layer.connection.synapses.shift))
+    current = product(by_place, inside(layer).T).reshape(layer.connection.sum_shape)
+    return pool(layer.connection.synapses.pooling, current)

@@ -1,8 +1,8 @@
 """Runs each layer as one convolution over all steps, then one neuron kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
-from math import prod
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,68 +11,70 @@ import torch.nn.functional as F
 import triton
 from torch import Tensor
 
-from sffl_chip.circuit import Layer, Pooling
-from sffl_chip.circuit.network import FULL_LEAK
-from sffl_chip.circuit.stream import neuron_table, step_keys
-from sffl_chip.errors import UserError
-from sffl_snn.engine.base import Engine, Response, output_type
+from sffl_chip.graph import Graph, Layer, Pooling, State, Stimulus
+from sffl_chip.graph.features import features
+from sffl_chip.graph.hashing import neuron_table, step_keys
+from sffl_chip.graph.parts import FULL_LEAK
 from sffl_snn.engine.cuda.kernels import convolve, fire
-from sffl_snn.engine.stream import as_bits, transmit
+from sffl_snn.engine.draws import as_bits, transmit
+from sffl_snn.engine.modules import ModuleEngine
+from sffl_snn.engine.tensors import Signals, largest_signal
 
-_UPDATES_AT_ONCE = 2**28  # neurons · steps · windows: about 1.5 GB
 _INDEX_LIMIT = 2**31 - 1
 _POOLS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int]] = {
     "or": (torch.bitwise_or, 0),
     "sum": (torch.add, 0),
-    "max_current": (torch.maximum, -(2**31)),
+    "max": (torch.maximum, -(2**31)),
+}
+_IN_KERNELS = {
+    *(f"synapses.{name}" for name in ("stride", "padding", "shift", "channels[]")),
+    *(f"pooling.{name}" for name in ("kind=max", "kind=or", "kind=sum", "padding")),
+    *(f"neurons.{name}" for name in ("threshold", "thresholds[]", "leak")),
+    *(f"neurons.reset={name}" for name in ("subtract", "subtract_delayed")),
+    *(f"noise.{name}" for name in ("phase", "membrane", "gaussian", "shared", "threshold")),
+    *(f"noise.{name}" for name in ("failure", "delay", "quantum", "dropout")),
 }
 
 
-class CudaEngine(Engine):
-    """Under TRITON_INTERPRET=1 it also runs on a CPU, slowly, which is how its logic is tested."""
+class CudaEngine(ModuleEngine):
+    """Its kernels run whole windows of a chain, and the torch modules run all else.
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    Under TRITON_INTERPRET=1 it also runs on a CPU, slowly, which is how its logic is tested.
+    """
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
         self._loaded: WeakKeyDictionary[Layer, _DeviceLayer] = WeakKeyDictionary()
 
-    def _run(
-        self,
-        layers: Sequence[Layer],
-        shown: np.ndarray,
-        keys: np.ndarray,
-        edges: np.ndarray,
-        record: bool,
-    ) -> Response:
-        steps = int(edges[-1])
-        updates = steps * max(shown[0, 0].size, *(prod(layer.current_shape) for layer in layers))
-        if updates > _INDEX_LIMIT:
-            raise UserError(
-                f"A window has {updates:,} neuron updates in one layer; the limit on a GPU is "
-                f"{_INDEX_LIMIT:,}. Use fewer steps or smaller images."
-            )
-        for layer in layers:
+    def _signals(
+        self, graph: Graph, stimulus: Stimulus, state: State | None
+    ) -> tuple[Any, Signals]:
+        layers, steps = graph.layers, stimulus.steps
+        used = {name for index in range(len(layers)) for name in features(graph, index)}
+        if (
+            state
+            or used - _IN_KERNELS
+            or any(output.quantity == "potential" for output in graph.outputs)
+            or len(stimulus.keys) * steps * largest_signal(graph) > _INDEX_LIMIT
+        ):
+            return super()._signals(graph, stimulus, state)
+        signal = torch.tensor(stimulus.frames, device=self.device).movedim(2, -1).contiguous()
+        hashes = np.stack([step_keys(stimulus.keys, index, steps) for index in range(len(layers))])
+        signals: Signals = {}
+        for index, (layer, keys) in enumerate(
+            zip(layers, as_bits(hashes).to(self.device), strict=True)
+        ):
             if layer not in self._loaded:
                 self._loaded[layer] = _DeviceLayer(layer, self.device)
-        response = Response.zeros(layers, len(keys), edges, record, self.device)
-        counts = [each.unflatten(0, (len(keys), -1)) for each in response.counts]
-        inputs = torch.as_tensor(shown, device=self.device).movedim(2, -1).contiguous()
-        stream = np.stack([step_keys(keys, index, steps) for index in range(len(layers))])
-        layer_keys = as_bits(stream).to(self.device)
-        chunk = max(1, _UPDATES_AT_ONCE // updates)
-        for start in range(0, len(keys), chunk):
-            part = slice(start, start + chunk)
-            signal = inputs[part]
-            for index, layer in enumerate(layers):
-                loaded, now = self._loaded[layer], layer_keys[index, part]
-                spikes = loaded.fire(loaded.convolve(signal), now, response.fired[index][part])
-                outputs = loaded.send(spikes, now)
-                for own, during in enumerate(outputs.split(np.diff(edges).tolist(), 1)):
-                    counts[index][part, own] = during.sum(1, dtype=torch.int16).movedim(-1, 1)
-                if record:
-                    response.spikes[index][part] = spikes.movedim(-1, 2)
-                    response.outputs[index][part] = outputs.movedim(-1, 2)
-                signal = outputs.view(torch.int8)
-        return response
+            loaded = self._loaded[layer]
+            spikes = loaded.fire(loaded.convolve(signal), keys)
+            sent = loaded.send(spikes, keys)
+            signals[index, "spikes"], signals[index, "sent"] = (
+                spikes.movedim(-1, 2),
+                sent.movedim(-1, 2),
+            )
+            signal = sent.view(torch.int8)
+        return None, signals
 
 
 class _DeviceLayer:
@@ -83,15 +85,15 @@ class _DeviceLayer:
             return torch.as_tensor(array, device=device).movedim(-3, -1).contiguous()
 
         self.layer, self.noise = layer, layer.noise
-        self.weight, self.bias = channels_last(layer.weight), channels_last(layer.bias).int()
-        self.thresholds = torch.full_like(self.bias, layer.threshold)
-        if layer.neurons.thresholds is not None:
-            self.thresholds = channels_last(layer.neurons.thresholds).int()
+        self.synapses = layer.connection.synapses
+        self.weight = channels_last(self.synapses.ungrouped(layer.connection.signal.shape[0]))
+        self.bias = channels_last(layer.neurons.bias).int()
+        self.thresholds = channels_last(np.full(layer.shape, layer.neurons.own_threshold, np.int32))
         self.table = channels_last(as_bits(neuron_table(layer.shape)))
-        self.sent_table = channels_last(as_bits(neuron_table(layer.sent_shape)))
+        self.sent_table = channels_last(as_bits(neuron_table(layer.transmitted_shape)))
 
     def convolve(self, signal: Tensor) -> Tensor:
-        synapses, (out, height, width) = self.layer.synapses, self.layer.current_shape
+        synapses, (out, height, width) = self.synapses, self.layer.connection.sum_shape
         currents = signal.new_empty((*signal.shape[:2], height, width, out), dtype=torch.int32)
         places, columns, channels = currents.numel() // out, 128 if out > 64 else 64, signal.size(4)
         depth = next(depth for depth in (128, 64, 32) if channels % depth == 0 or depth == 32)
@@ -100,13 +102,13 @@ class _DeviceLayer:
         shape = (*signal.shape[2:], height, width, out, *geometry, 128, columns, depth)
         convolve[grid](signal, self.weight, currents, places, *shape, num_warps=8)
         if synapses.shift:
-            currents >>= synapses.shift
-        return _pool(self.layer.pools("max_current"), currents)
+            currents = currents >> max(synapses.shift, 0) << max(-synapses.shift, 0)
+        return _pool(synapses.pooling, currents)
 
-    def fire(self, currents: Tensor, keys: Tensor, fired: Tensor) -> Tensor:
+    def fire(self, currents: Tensor, keys: Tensor) -> Tensor:
         (windows, frames), steps, noise = currents.shape[:2], keys.shape[-1], self.noise
         spikes = currents.new_empty((windows, steps, *self.bias.shape), dtype=torch.bool)
-        arrays = currents, self.bias, self.thresholds, self.table, keys, spikes, fired
+        arrays = currents, self.bias, self.thresholds, self.table, keys, spikes
         levels = noise.phase, noise.membrane, noise.shared, noise.threshold, noise.gaussian
         kept, kinds = (
             FULL_LEAK - self.layer.neurons.leak,
@@ -129,7 +131,7 @@ class _DeviceLayer:
                     self.noise, self.sent_table, keys[..., step], outputs[:, step], late
                 )
         summed = _pool(self.layer.pools("sum"), outputs.view(torch.uint8))
-        return summed.view(output_type(self.layer))
+        return summed if self.layer.pools("sum") else outputs
 
 
 def _pool(pooling: Pooling | None, values: Tensor) -> Tensor:

@@ -3,21 +3,21 @@
 import triton
 import triton.language as tl
 
-from sffl_chip.circuit import network, stream
+from sffl_chip.graph import hashing, parts
 
-_FIRST, _SECOND = map(tl.constexpr, stream.MULTIPLIERS)
-_DRAW_BITS = tl.constexpr(stream.DRAW_BITS)
-_SOURCES = tl.constexpr(len(stream.Source))
+_FIRST, _SECOND = map(tl.constexpr, hashing.MULTIPLIERS)
+_DRAW_BITS = tl.constexpr(hashing.DRAW_BITS)
+_SOURCES = tl.constexpr(len(hashing.Source))
 _GOLDEN, _BELL_CENTRE, _BELL_BITS = map(
-    tl.constexpr, (stream.GOLDEN, stream.BELL_CENTRE, stream.BELL_BITS)
+    tl.constexpr, (hashing.GOLDEN, hashing.BELL_CENTRE, hashing.BELL_BITS)
 )
 _PHASE, _MEMBRANE, _GAUSSIAN, _SHARED, _THRESHOLD = (
-    tl.constexpr(int(stream.Source[name]))
+    tl.constexpr(int(hashing.Source[name]))
     for name in ("PHASE", "MEMBRANE", "GAUSSIAN", "SHARED", "THRESHOLD")
 )
-_FULL_LEAK = tl.constexpr(network.FULL_LEAK)
-_SHIFT = tl.constexpr(network.STATE_SHIFT)
-_LIMIT = tl.constexpr(network.STATE_LIMIT)
+_FULL_LEAK = tl.constexpr(parts.FULL_LEAK)
+_SHIFT = tl.constexpr(parts.STATE_SHIFT)
+_LIMIT = tl.constexpr(parts.STATE_LIMIT)
 
 
 @triton.jit(do_not_specialize=["places"])
@@ -106,7 +106,6 @@ def fire(
     table: tl.tensor,
     keys: tl.tensor,  # int32 [window, source, step]
     spikes: tl.tensor,  # bool [window, step, neuron]
-    fired: tl.tensor,  # int64 [window], added to
     steps: tl.tensor,
     frames: tl.tensor,
     kept: tl.tensor,
@@ -127,7 +126,7 @@ def fire(
     real = neuron < NEURONS
     own_bias, own_table = tl.load(bias + neuron, real, 0), tl.load(table + neuron, real, 0)
     own_threshold = tl.load(thresholds + neuron, real, 0)
-    potential, count = tl.zeros((BLOCK,), tl.int32), tl.zeros((BLOCK,), tl.int32)
+    potential = tl.zeros((BLOCK,), tl.int32)
     keys += window * _SOURCES * steps
     for step in range(steps):
         frame = window * frames + step * frames // steps
@@ -157,6 +156,4 @@ def fire(
             potential = tl.where(potential < 0, -size, size)
         if RESET == "subtract_delayed":
             potential -= tl.where(spike, own_threshold << _SHIFT, 0)
-        count += spike.to(tl.int32)
         tl.store(spikes + (window * steps + step) * NEURONS + neuron, spike, real)
-    tl.atomic_add(fired + window, tl.sum(count).to(tl.int64))

@@ -7,9 +7,9 @@ from functools import partial
 from sffl_chip.circuit import Circuit
 from sffl_chip.plasticity import HOMEOSTASIS, Adaptation, Rule, measure_setpoints
 from sffl_snn.data import Data, Split
-from sffl_snn.learning.plastic import compared_steps, record_on
+from sffl_snn.learning.plastic import compared_steps
 from sffl_snn.recipes import Recipe
-from sffl_snn.runs.deployed import load
+from sffl_snn.runs.loading import load
 from sffl_snn.runs.run import Run
 from sffl_snn.seeds import derive, generator
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
@@ -47,16 +47,18 @@ def design(recipe: Recipe) -> Design:
 
 
 def measure(run: Run, data: Data, rule: Rule | None, labelled: bool = False) -> Iterator[Reading]:
-    seed, record = run.recipe.seed, partial(record_on, run.engine)
+    seed, engine = run.recipe.seed, run.network.engine
     ideal = run.with_settings({"test.mismatch.thresholds": 0, "test.mismatch.chip_seed": seed})
     # Setpoints and stream are different images, where there are enough.
     order = generator(seed, "adaptation").permutation(len(data.train))
     stream = data.train.take(order[:IMAGES])
     familiar = data.train.images[order[-IMAGES:]]
-    setpoints = measure_setpoints(ideal.circuit, familiar, seed=seed, record=record) if rule else []
+    setpoints = (
+        measure_setpoints(ideal.circuit, familiar, seed=seed, executor=engine) if rule else []
+    )
 
     def accuracy(circuit: Circuit, test: Split) -> float:
-        deployed = load(circuit, device=str(run.engine.device))
+        deployed = load(circuit, device=str(engine.device))
         return deployed.evaluate(test, seed=seed, progress=False).accuracy
 
     clean = accuracy(ideal.circuit, data.test)
@@ -74,7 +76,9 @@ def measure(run: Run, data: Data, rule: Rule | None, labelled: bool = False) -> 
             own = replace(
                 rule, steps=compared_steps(run.network, len(circuit.layers) - 1, data.shape[0])
             )
-            adaptation = Adaptation(circuit, setpoints, own, seed=derive(seed, name), record=record)
+            adaptation = Adaptation(
+                circuit, setpoints, own, seed=derive(seed, name), executor=engine
+            )
             adaptation.learn(seen.images, seen.labels if labelled else None)
             values["accuracy"] = accuracy(adaptation.circuit, test)
             if clean - before >= _LEAST_LOSS:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sffl_chip.circuit.ranges import MAX_STEPS
+from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_snn.data import Data
 from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import torch
 
+from sffl_chip.graph import Output
+from sffl_chip.graph.outputs import cell_sums
 from sffl_snn.analysis import noise_correlations, shuffle_trials
 from sffl_snn.data import Data
-from sffl_snn.engine.readout import readout_sums
+from sffl_snn.model.events import Timing
 from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.seeds import derive
@@ -68,16 +69,18 @@ def fitted_on_trials(score: str) -> dict[str, object]:
 
 def measure(run: Run, data: Data) -> Iterator[Reading]:
     run, seed, readout = run.with_settings(trials=TRIALS), run.recipe.seed, run.trained.readout
+    timing, weighted = Timing.of(run.trained), run.trained.graph.outputs
+    bins = timing.bins if timing else (0,)
     sums: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     centres: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     for start in range(0, len(data.test), _BATCH):
-        intact = run.counts(data.test.images[start : start + _BATCH], seed=seed, bins=readout.bins)
+        intact = run.counts(data.test.images[start : start + _BATCH], seed=seed, bins=bins)
         shuffled = [
             shuffle_trials(counts, derive(seed, "shuffle", start, block))
             for block, counts in enumerate(intact)
         ]
         for test, blocks in zip(sums, (intact, shuffled), strict=True):
-            sums[test].append(readout_sums(readout, [torch.from_numpy(each) for each in blocks]))
+            sums[test].append(sum(_weighted(each, blocks[each.layer]) for each in weighted))
             y, x = (side // 2 for side in blocks[-1].shape[-2:])
             centres[test].append(blocks[-1][..., [y], :][..., [x]])
     for test in sums:
@@ -91,3 +94,10 @@ def measure(run: Run, data: Data) -> Iterator[Reading]:
         if (pairs := noise_correlations(np.concatenate(centres[test], axis=1))).count():
             values["noise_correlation"] = pairs.mean()
         yield Reading(test, None, values)
+
+
+def _weighted(output: Output, counts: np.ndarray) -> np.ndarray:
+    """The readout's sums [trial, image, class] from a block's counts, whole or not."""
+    cells = cell_sums(counts, output.cells).reshape(*counts.shape[:2], len(output.starts), -1)
+    weight = np.asarray(output.weight, float).reshape(len(output.starts), -1, cells.shape[-1])
+    return np.tensordot(cells, weight, ((2, 3), (0, 2)))

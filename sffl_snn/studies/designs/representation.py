@@ -7,7 +7,7 @@ import torch
 
 from sffl_snn.analysis import ed_terms, information_breakdown, linear_probe
 from sffl_snn.data import Data, Split
-from sffl_snn.engine.readout import cell_sums
+from sffl_snn.engine.tensors import cell_sums
 from sffl_snn.learning.local import block_projection
 from sffl_snn.recipes.schema import of_block
 from sffl_snn.runs.run import Run

@@ -1,0 +1,219 @@
+"""One layer on a chunk of windows: its sources in the form that the kernels read, and the calls."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sffl_chip.fused import kernels
+from sffl_chip.fused.neurons import Chunk
+from sffl_chip.fused.plan import (
+    LANES,
+    Detail,
+    Mode,
+    Synapse,
+    aligned,
+    aligned_empty,
+    noise_table,
+    plan_cells,
+    plan_synapse,
+)
+from sffl_chip.graph import INPUT, Layer, dynamics
+from sffl_chip.graph.hashing import Source
+from sffl_chip.graph.noise import shared_current
+from sffl_chip.graph.stimulus import frame_of_step
+
+_NO_STATE = np.empty((0, 0), np.int32)
+
+
+class Fired(NamedTuple):
+    """What a layer did. All but the potentials are bits, uint8 [window, y, x, step, byte]."""
+
+    spikes: np.ndarray
+    transmitted: np.ndarray  # after OR pooling and transmission noise
+    sent: np.ndarray  # the spikes of a pooled sum stay apart, as further channels
+    reached: np.ndarray  # int32 [window, y, x, step, channel], if asked for
+
+
+class Carried(NamedTuple):
+    """What a layer keeps between calls. The kernels change it in place."""
+
+    neurons: np.ndarray  # `Chunk.carried`
+    late: np.ndarray  # uint8 [window, y, x, byte]: delayed spikes
+    own: np.ndarray  # its latest spikes, as far back as its `loop` reaches
+
+
+class FusedLayer:
+    """A single connection is fused with the neurons. Several are summed into a buffer first."""
+
+    def __init__(self, layer: Layer, index: int) -> None:
+        own = [each for each in layer.connections if each.source == index]
+        looped = len(own) == 1 and not own[0].synapses.pooling
+        self.shape, self.noise, self.pooling = layer.shape, layer.noise, layer.pooling
+        self.transmitted_shape = layer.transmitted_shape
+        self.loop = plan_synapse(own[0], recurrent=True) if looped else None  # within one kernel
+        others = (each for each in layer.connections if not (looped and each is own[0]))
+        first, *rest = self.synapses = [plan_synapse(each) for each in others] or [self.loop]
+        assert first is not None
+        connection = first.connection
+        apart = connection.synapses.pooling or (first.mode == Mode.VALUES and connection.dense)
+        self.fused = not (rest or looped or apart)
+        if lead := first if self.fused else self.loop:
+            self.lanes, self.channels = lead.lanes, lead.channels
+        else:
+            self.lanes = self.channels = -(-layer.shape[0] // LANES) * LANES
+        self.cells, self.detail = plan_cells(layer, self.lanes, self.channels)
+        if first is self.loop:
+            self.synapses = []
+
+    def at_rest(self, windows: int) -> Carried:
+        size, delay = self.channels // 8, self.loop.connection.delay if self.loop else 0
+        return Carried(
+            np.zeros((windows, 3 * self.cells.bias.size), np.int32),
+            np.zeros((windows, *self.transmitted_shape[1:], size), np.uint8),
+            np.zeros((windows, *self.shape[1:], delay, size), np.uint8),
+        )
+
+    def silence(self, windows: int, steps: int) -> Fired:
+        spikes = np.zeros((windows, *self.shape[1:], steps, self.channels // 8), np.uint8)
+        transmitted = self._pooled(spikes)
+        return Fired(spikes, transmitted, self._apart(transmitted), _NO_STATE)
+
+    def run(
+        self,
+        sources: Sequence[np.ndarray],
+        keys: np.ndarray,
+        begins: bool,
+        carried: Carried | None,
+        potentials: bool,
+    ) -> Fired:
+        """`sources` are bits, or the host's frames, for each of `synapses`."""
+        (windows, _, steps), (_, height, width), noise = keys.shape, self.shape, self.noise
+        if not carried and (self.loop or noise.failure or noise.delay):
+            carried = self.at_rest(windows)
+        delay, places = carried.own.shape[3] if carried else 0, (windows, height, width)
+        chunk = Chunk(
+            keys,
+            shared_current(noise, keys[:, Source.SHARED]) if noise.shared else _NO_STATE,
+            aligned_empty((*places, delay + steps, self.channels // 8), np.uint8),
+            carried.neurons if carried else _NO_STATE,
+            np.empty((windows * potentials, height, width, steps, self.channels), np.int32),
+            begins,
+        )
+        detail, spikes = int(Detail.FULL if potentials else self.detail), chunk.spikes
+        if self.fused:
+            self._connect(self.synapses[0], sources[0], chunk, detail)
+        elif self.loop and carried:
+            spikes[:, :, :, :delay] = carried.own
+            sums = aligned_empty((1, 1, 1, width, self.lanes), np.int32)
+            arguments = self._currents(sources, chunk), *_lists(self.loop, spikes, 1), sums
+            kernels.recurrent_kernel(self.lanes)(self.loop.wiring, *arguments, self.cells, chunk)
+            carried.own[:], spikes = (
+                spikes[:, :, :, steps:],
+                aligned(spikes[:, :, :, delay:], np.uint8),
+            )
+        else:
+            kernels.neuron_kernel(detail)(self.cells, chunk, self._currents(sources, chunk))
+        transmitted = self._pooled(spikes)
+        if carried and (noise.failure or noise.delay):
+            transmitted = transmitted.copy()
+            table = noise_table(self.transmitted_shape, self.channels, self.channels)
+            kernels.transmit(table, keys, noise.failure, noise.delay, transmitted, carried.late)
+        return Fired(spikes, transmitted, self._apart(transmitted), chunk.reached)
+
+    def _connect(
+        self, synapse: Synapse, source: np.ndarray, chunk: Chunk, detail: int | None = None
+    ) -> np.ndarray:
+        """Its sums, [window, y, frame, x, channel]. With `detail`, the neurons fire on them."""
+        (windows, _, steps), (_, height, width) = chunk.keys.shape, synapse.connection.sum_shape
+        mode, source = synapse.mode, _readable(synapse, source, steps)
+        frames = steps if mode == Mode.SPIKES else source.shape[2]
+        whole = (windows, height, frames, width, synapse.channels)
+        shape = whole if detail is None else (1, 1, frames, width, synapse.lanes)
+        sums = filled = aligned_empty(shape, synapse.dtype)
+        if mode == Mode.VALUES and synapse.connection.dense:  # so that windows share weights too
+            source = source.reshape(1, 1, -1, *source.shape[3:])
+            filled = sums.reshape(1, 1, -1, 1, synapse.channels)
+        lanes = synapse.lanes if mode == Mode.SPIKES else LANES
+        connect = kernels.connection_kernel(int(mode), lanes, detail or 0)
+        cells = None if detail is None else self.cells
+        connect(synapse.wiring, source, *_lists(synapse, source, steps), filled, cells, chunk)
+        return sums
+
+    def _currents(self, sources: Sequence[np.ndarray], chunk: Chunk) -> np.ndarray:
+        """int32 [window, y, frame, x, channel], with one frame or one for each step."""
+        (windows, _, steps), (out, height, width) = chunk.keys.shape, self.shape
+        parts = []
+        for synapse, source in zip(self.synapses, sources, strict=True):
+            sums, shift = self._connect(synapse, source, chunk)[..., :out], synapse.wiring.shift
+            if pooling := synapse.connection.synapses.pooling:
+                by_frame = sums.transpose(0, 2, 4, 1, 3).astype(np.int32, copy=False)
+                sums = dynamics.pool(pooling, by_frame).transpose(0, 3, 1, 4, 2)
+            if sums.shape[2] not in (1, steps):
+                sums = sums[:, :, frame_of_step(sums.shape[2], steps)]
+            if shift:
+                sums = sums >> shift if shift > 0 else sums.astype(np.int32) << -shift
+            parts.append(sums)
+        frames = max((part.shape[2] for part in parts), default=1)
+        currents = np.zeros((windows, height, frames, width, self.channels), np.int32)
+        for part in parts:
+            currents[..., :out] += part
+        return currents
+
+    def _pooled(self, spikes: np.ndarray) -> np.ndarray:
+        if not self.pooling or self.pooling.kind != "or":
+            return spikes
+        pooled = aligned_empty(
+            (len(spikes), *self.transmitted_shape[1:], *spikes.shape[3:]), np.uint8
+        )
+        words = (each.reshape(*each.shape[:3], -1).view(np.uint32) for each in (spikes, pooled))
+        geometry = *self.pooling.size, *self.pooling.stride, *self.pooling.padding
+        kernels.pool(tuple(map(int, geometry)), *words)
+        return pooled
+
+    def _apart(self, bits: np.ndarray) -> np.ndarray:
+        if not self.pooling or self.pooling.kind != "sum":
+            return bits
+        used = bits[..., : -(-self.shape[0] // 8)].transpose(0, 3, 4, 1, 2)
+        members = dynamics.patches(self.pooling, used).transpose(0, 3, 4, 1, 5, 6, 2)
+        return members.copy().reshape(*members.shape[:4], -1)
+
+
+def _readable(synapse: Synapse, source: np.ndarray, steps: int) -> np.ndarray:
+    """As its `Mode` reads it, from bits or from the host's int8 [window, frame, channel, y, x]."""
+    connection, mode = synapse.connection, synapse.mode
+    if synapse.routes is not None:
+        routed = np.empty((*source.shape[:-1], synapse.routes.shape[1]), np.uint8)
+        flat = (each.reshape(-1, each.shape[-1]) for each in (source, routed))
+        kernels.route(synapse.routes, *flat)
+        return routed
+    if connection.source != INPUT:
+        return source
+    windows, frames = source.shape[:2]
+    if mode == Mode.SPIKES:
+        bits = np.packbits(source.reshape(windows, frames, -1), axis=-1, bitorder="little")
+        return bits.take(frame_of_step(frames, steps), axis=1)[:, None, None]
+    if connection.dense:
+        source = source.reshape(
+            windows, frames, *((1, 1, -1) if mode == Mode.EVENTS else (-1, 1, 1))
+        )
+    sets = source[None] if synapse.seen is None else np.moveaxis(source[:, :, synapse.seen], 2, 0)
+    if mode == Mode.EVENTS:
+        return aligned(sets, np.int8)
+    (top, left), (channels, height, width) = connection.synapses.padding, sets.shape[3:]
+    padded = aligned_empty(
+        (*sets.shape[:3], height + 2 * top, width + 2 * left, channels), np.int16
+    )
+    padded.fill(0)
+    padded[..., top : top + height, left : left + width, :] = sets.transpose(0, 1, 2, 4, 5, 3)
+    return padded
+
+
+def _lists(synapse: Synapse, source: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Room for the longest list of spikes or events, and for its marks."""
+    if synapse.mode == Mode.SPIKES:
+        width, (_, _, rows, inputs, _) = source.shape[2], synapse.wiring.weight.shape
+        events = np.empty(steps * width * rows * inputs + 8, np.uint32)
+        return events, np.empty((steps, width + 1), np.uint32)
+    events = np.empty(source[0, 0].size * (synapse.mode == Mode.EVENTS) + 8, np.uint64)
+    return events, np.empty((1, source.shape[4] + 1), np.uint32)

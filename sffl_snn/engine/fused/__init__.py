@@ -1,1 +1,0 @@
-"""The event-driven CPU engine."""

@@ -1,0 +1,1 @@
+"""Using a finished network: testing, predicting, recording, and simulating it in Lava."""
