@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import stdtrit
 
 from sffl_chip.errors import UserError
 from sffl_snn.analysis.arrays import with_axes
@@ -24,5 +24,5 @@ def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
     mean, seeds = float(values.mean()), len(values)
     if seeds == 1:
         return Interval(mean, np.nan, np.nan)
-    reach = float(stats.t.ppf((1 + level) / 2, seeds - 1) * stats.sem(values))
+    reach = float(stdtrit(seeds - 1, (1 + level) / 2) * values.std(ddof=1) / seeds**0.5)
     return Interval(mean, mean - reach, mean + reach)

@@ -32,8 +32,8 @@ class EdSplit(NamedTuple):
 def ed_terms(counts: ArrayLike, projection: ArrayLike | None = None) -> EdTerms:
     """The two terms of the loss. A silent image has an ED of 0."""
     vectors = _vectors(with_axes(counts, COUNTS), projection)
-    ed_c = np.mean([_ed(_moments(image)) for image in vectors])
-    return EdTerms(float(ed_c), _ed(_moments(vectors.mean(axis=1))))
+    means = vectors.mean(axis=1)
+    return EdTerms(float(np.mean([_ed(image, image) for image in vectors])), _ed(means, means))
 
 
 def split_ed_c(counts: ArrayLike, projection: ArrayLike | None = None) -> EdSplit:
@@ -41,17 +41,15 @@ def split_ed_c(counts: ArrayLike, projection: ArrayLike | None = None) -> EdSpli
     vectors = _vectors(with_axes(counts, COUNTS, trial=2), projection)
     parts = []
     for image in vectors:
-        samples = image.reshape(-1, image.shape[-1])
-        across_trials = (image.sum(axis=0) - image).reshape(samples.shape).T @ samples
-        position = _ed(across_trials)
-        parts.append((position, _ed(_moments(samples)) - position))
+        position = _ed(image.sum(axis=0) - image, image)
+        parts.append((position, _ed(image, image) - position))
     return EdSplit(*np.mean(parts, axis=0).tolist())
 
 
 def eigenspectrum(counts: ArrayLike, projection: ArrayLike | None = None) -> np.ndarray:
     """The eigenvalues of ED_d's matrix, largest first: [k]."""
-    vectors = _vectors(with_axes(counts, COUNTS), projection)
-    return np.linalg.eigvalsh(_moments(vectors.mean(axis=1)))[::-1].clip(min=0)
+    means = np.concatenate(_vectors(with_axes(counts, COUNTS), projection).mean(axis=1))
+    return np.linalg.eigvalsh(means.T @ means / len(means))[::-1].clip(min=0)
 
 
 def kernel_orthogonality(weight: ArrayLike) -> float:
@@ -65,8 +63,8 @@ def kernel_orthogonality(weight: ArrayLike) -> float:
     if len(kernels) < 2:
         return 0.0
     kernels /= np.linalg.norm(kernels, axis=1, keepdims=True)
-    cosines = (kernels @ kernels.T)[np.triu_indices(len(kernels), 1)]
-    return float(1 - np.abs(cosines).mean())
+    cosines = np.abs(kernels @ kernels.T)
+    return float(1 - (cosines.sum() - cosines.trace()) / (cosines.size - len(kernels)))
 
 
 def _vectors(counts: np.ndarray, projection: ArrayLike | None) -> np.ndarray:
@@ -84,11 +82,8 @@ def _vectors(counts: np.ndarray, projection: ArrayLike | None) -> np.ndarray:
     return vectors @ projection.T
 
 
-def _moments(vectors: np.ndarray) -> np.ndarray:
-    """M [k, k] of vectors [..., k]."""
-    samples = vectors.reshape(-1, vectors.shape[-1])
-    return samples.T @ samples / len(samples)
-
-
-def _ed(moments: np.ndarray) -> float:
-    return float(moments.trace() ** 2 / np.vdot(moments, moments)) if moments.any() else 0.0
+def _ed(left: np.ndarray, right: np.ndarray) -> float:
+    """Of M = Σ left · rightᵀ over vectors [..., k], through the smaller of two matrices."""
+    a, b = (each.reshape(-1, each.shape[-1]) for each in (left, right))
+    squares = np.vdot(a @ a.T, b @ b.T) if len(a) < a.shape[1] else np.square(a.T @ b).sum()
+    return float(np.vdot(a, b) ** 2 / squares) if squares else 0.0

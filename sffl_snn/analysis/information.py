@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
 from sffl_chip.errors import UserError
 from sffl_snn.analysis.arrays import labels_for, with_axes
@@ -66,5 +65,6 @@ def information_breakdown(
 
 def _bits(likelihoods: np.ndarray, priors: np.ndarray, true: int) -> float:
     """E[log₂ p(r | true class) / p(r)], summed over the last axis of [class, draw, variable]."""
-    mixture = logsumexp(likelihoods + np.log(priors)[:, None, None], axis=0)
-    return (likelihoods[true] - mixture).mean(axis=0).sum() / np.log(2)
+    relative = (likelihoods - likelihoods.max(axis=0)).astype(np.float32)
+    mixture = np.tensordot(priors.astype(np.float32), np.exp(relative.clip(min=-50)), 1)
+    return (relative[true] - np.log(mixture)).mean(axis=0, dtype=float).sum() / np.log(2)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.linear_model import RidgeClassifierCV
 
 from sffl_chip.errors import UserError
 from sffl_snn.analysis.arrays import COUNTS, labels_for, with_axes
@@ -22,6 +21,8 @@ def linear_probe(
 
     Leaving one training image out at a time chooses the penalty, so there is nothing to tune.
     """
+    from sklearn.linear_model import RidgeClassifierCV  # slow to import
+
     train, test = with_axes(train_counts, COUNTS), with_axes(test_counts, COUNTS)
     if train.shape[2:] != test.shape[2:]:
         raise UserError(

@@ -54,9 +54,13 @@ def spike_time_jitter(spikes: ArrayLike, nth: int = 1) -> np.ma.MaskedArray:
     """
     if nth < 1:
         raise UserError(f"The spike to time is number {nth}; the first is 1.")
-    reached = with_axes(spikes, SPIKES, trial=2).cumsum(axis=2, dtype=np.int16) >= nth
-    steps = reached.argmax(axis=2)  # 0 in the trials left out, which adds nothing to the sums
-    return _deviation(reached[:, :, -1].sum(axis=0), steps.sum(axis=0), (steps**2).sum(axis=0))
+    spikes = with_axes(spikes, SPIKES, trial=2)
+    counts, steps = np.zeros((2, *spikes[:, :, 0].shape), np.int16)
+    for step in range(spikes.shape[2]):
+        counts += spikes[:, :, step] != 0
+        steps += counts < nth
+    steps = steps.astype(int) * (counts >= nth)  # the trials left out add nothing
+    return _deviation((counts >= nth).sum(axis=0), steps.sum(axis=0), (steps**2).sum(axis=0))
 
 
 def _deviation(number: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ma.MaskedArray:

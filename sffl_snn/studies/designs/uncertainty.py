@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 from scipy.special import entr, softmax
-from sklearn.metrics import roc_auc_score
 
 from sffl_snn.analysis import expected_calibration_error, reliability_curve
 from sffl_snn.data import Data, Split
@@ -45,6 +44,8 @@ def design(recipe: Recipe, foreign: np.ndarray | None = None) -> Design:
 
 
 def measure(run: Run, data: Data, foreign: np.ndarray | None) -> Iterator[Reading]:
+    from sklearn.metrics import roc_auc_score  # slow to import
+
     labels = data.test.labels
     foreign = scrambled(data.test.images) if foreign is None else foreign
     own, other = (
