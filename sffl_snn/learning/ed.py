@@ -6,6 +6,7 @@ from torch import Tensor
 
 from sffl_chip.errors import UserError
 from sffl_snn.model.blocks import Total, alone
+from sffl_snn.model.gradients import trial_moments
 
 _TINY = 1e-12
 
@@ -36,14 +37,11 @@ def trial_ed_terms(
     share, which is the covariance of one trial with another: from 1 to k. With a single trial it
     is the ED of the covariance. `total` sums over the processes that share the batch.
     """
-    vectors = _vectors(counts, projection).flatten(1, 2)  # [trial, image and position, k]
+    vectors = _vectors(counts, projection, short=True).flatten(1, 2)  # [trial, place, k]
     trials, places, _ = vectors.shape
-    mean = total(vectors.detach().sum((0, 1))) / total(vectors.new_tensor(trials * places))
-    centred = (vectors - mean).unbind()  # the mean needs no gradient, as the sum of these is 0
-    power = total(torch.stack([each.square().sum() for each in centred]).sum()) / trials
-    partners = centred[1:] + centred[:1] if trials > 2 else centred[-1:]
-    products = torch.stack([a.T @ b for a, b in zip(centred, partners, strict=False)]).mean(0)
-    shared = total(products + products.T) / 2
+    sums = vectors.detach().sum(1).sum(0, dtype=torch.promote_types(vectors.dtype, torch.float32))
+    mean = total(sums) / total(sums.new_tensor(trials * places))
+    shared, power = map(total, trial_moments(vectors, mean))
     ed_c = 2 - shared.trace() / power.clamp(min=_TINY)
     return ed_c, effective_dimensionality(shared).clamp(min=1)
 
@@ -101,13 +99,14 @@ def orthonormal_projection(channels: int, k: int, generator: torch.Generator) ->
     return torch.linalg.qr(basis).Q.T.float()
 
 
-def _vectors(counts: Tensor, projection: Tensor | None) -> Tensor:
-    """[trial, image, position, k], in floats."""
+def _vectors(counts: Tensor, projection: Tensor | None, short: bool = False) -> Tensor:
+    """[trial, image, position, k], in floats of 32 bits or more. With `short`, bfloat16 stays."""
     counts = torch.as_tensor(counts)
     if counts.ndim < 3:
         raise UserError(f"Counts are [trial, image, channel, ...], not {tuple(counts.shape)}.")
     vectors = counts.movedim(2, -1).reshape(*counts.shape[:2], -1, counts.shape[2])
-    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+    if not (short and vectors.dtype == torch.bfloat16):
+        vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
     return vectors if projection is None else vectors @ torch.as_tensor(projection).to(vectors).T
 
 

@@ -59,7 +59,7 @@ class BlockStage(Stage):
         projection = block_projection(self.recipe, index)
         self.projection = None if projection is None else projection.to(network.engine.device)
         rates = self.rate_groups(range(index, index + 1))
-        self.optimiser = torch.optim.AdamW(rates, weight_decay=learning.weight_decay)
+        self.optimiser = torch.optim.AdamW(rates, weight_decay=learning.weight_decay, fused=True)
 
     def begin(self) -> None:
         self.calibrate(self.index)
@@ -111,9 +111,11 @@ class BlockStage(Stage):
         (*_, counts), chosen = self.batch(
             self.name, number, learning.batch, learning.trials, learner, steps=self.steps
         )
-        terms = [self._terms(group, chosen) for group in counts.chunk(self.groups, 2)]
+        # Channels are last in memory, and so their gradients are when they are joined again.
+        groups = counts.movedim(2, -1).chunk(self.groups, -1)
+        terms = [self._terms(each.movedim(-1, 2), chosen) for each in groups]
         loss, ed_c, ed_d = torch.stack(terms).mean(0)
-        rate = counts.detach().mean() / self.steps
+        rate = counts.detach().mean().float() / self.steps
         return loss, {"loss": loss.detach(), "ed_c": ed_c, "ed_d": ed_d * self.groups, "rate": rate}
 
     def _terms(self, counts: Tensor, chosen: Tensor) -> Tensor:
@@ -132,7 +134,9 @@ class BlockStage(Stage):
             ed_c, ed_d = trial_ed_terms(counts, self.projection, total=ranks.total)
             weight = _CONSISTENCY * self.steps**0.5  # a longer window leaves less noise to weigh
             loss = alpha * weight * ed_c.log() - (1 - alpha) * ed_d.log()
-        return torch.stack([_checked(self.custom(counts)) if self.custom else loss, ed_c, ed_d])
+        return torch.stack(
+            [_checked(self.custom(counts.float())) if self.custom else loss, ed_c, ed_d]
+        )
 
     def _window(self) -> int:
         """The noise is strongest in one step, but that samples a rate only after a random phase."""

@@ -11,6 +11,7 @@ from sffl_chip.graph.layers import pool_padding
 from sffl_chip.graph.parts import Pair, Signal
 from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 from sffl_snn.model.neuron import noisy_window
+from sffl_snn.model.products import fast_float
 from sffl_snn.model.quantise import FloatLayer
 from sffl_snn.model.response import WINDOWS, Response
 
@@ -87,7 +88,9 @@ class Block(nn.Module):
             self.variance.lerp_(variance.detach(), self.momentum)
         normal = centred * inverse_spread(variance, self.floor)[:, None, None]
         if self.sources is not None:
-            normal = normal.movedim(1, -1)[..., self.sources.flatten()].movedim(-1, 1)
+            normal = normal.movedim(1, -1)
+            seen = normal.flatten(0, 2).index_select(1, self.sources.flatten())
+            normal = seen.unflatten(0, normal.shape[:3]).movedim(-1, 1)
         spatial = self.spatial(normal)
         return spatial if self.pointwise is None else self.pointwise(spatial)
 
@@ -115,8 +118,8 @@ class Block(nn.Module):
         return [pool_padding(size, self.pool) for size in shape[-2:]]
 
     def _channel_mean(self, values: Tensor, squared: bool = False) -> Tensor:
-        places = values.movedim(1, -1).flatten(0, 2).to(self.mean.dtype)  # even under autocast
-        sums = sum_of_squares(places) if squared else places.sum(0)
+        places = values.movedim(1, -1).flatten(0, 2)
+        sums = sum_of_squares(places) if squared else places.sum(0, dtype=self.mean.dtype)
         totals = self.total(F.pad(sums, (0, 1), value=len(places)))
         return totals[:-1] / totals[-1]
 
@@ -198,7 +201,7 @@ class NeuronBlock(Block):
             power = self._channel_mean(measured, squared=True)
             self.power.lerp_(power.detach(), self.momentum)
         current = self.max_pool(current) if pooled else current
-        return (current * self.gains(power)[:, None, None]).add_(self.offset)
+        return (current * self.gains(power).to(current.dtype)[:, None, None]).add_(self.offset)
 
     @torch.no_grad()
     def folded(self, taken: Signal) -> FloatLayer:
@@ -241,7 +244,9 @@ class SpikingBlock(NeuronBlock):
         gradient of a smooth firing rate.
         """
         if counts is not None:
-            drive = self.drive(inputs.flatten(0, 1), pooled=True).unflatten(0, inputs.shape[:2])
+            # The drive only gives the slope, for which a short float will do.
+            with torch.autocast("cpu", enabled=fast_float(inputs.device) == torch.bfloat16):
+                drive = self.drive(inputs.flatten(0, 1), pooled=True).unflatten(0, inputs.shape[:2])
             return with_rate_gradient(counts, drive, steps or self.steps)
         if inputs.ndim == 4:
             drives = self.drive(inputs).expand(self.steps, -1, -1, -1, -1)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sffl_snn.model.products import pieces
+
 _SHARPNESS = 5.0  # of the softplus that stands in for the firing rate
 
 
@@ -16,6 +18,14 @@ def with_rate_gradient(counts: Tensor, drive: Tensor, steps: int) -> Tensor:
 def sum_of_squares(values: Tensor) -> Tensor:
     """[channel] from [place, channel]."""
     return _SumOfSquares.apply(values)
+
+
+def trial_moments(vectors: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+    """Sums over places, for vectors [trial, place, k] less their `mean`, whose type they get.
+
+    They are the symmetric products [k, k] of each trial with the next, and one trial's squares.
+    """
+    return _TrialMoments.apply(vectors, mean)
 
 
 class _RateGradient(torch.autograd.Function):
@@ -38,13 +48,34 @@ class _SumOfSquares(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
         context.save_for_backward(values)
-        return torch.stack([part.square().sum(0) for part in values.split(_piece(values))]).sum(0)
+        dtype = torch.promote_types(values.dtype, torch.float32)
+        return torch.stack([values[each].to(dtype).square().sum(0) for each in pieces(values)]).sum(
+            0
+        )
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
-        return context.saved_tensors[0] * (2 * gradient)
+        (values,) = context.saved_tensors
+        return values * (2 * gradient).to(values.dtype)
 
 
-def _piece(matrix: Tensor) -> int:
-    """How many of its rows to take at once."""
-    return max(1, 2**18 // matrix.shape[1]) if matrix.is_cpu else len(matrix)
+class _TrialMoments(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, vectors: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+        centred, trials = vectors - mean.to(vectors.dtype), len(vectors)
+        context.save_for_backward(centred)
+        pairs = range(trials if trials > 2 else 1)
+        products = sum((centred[a].T @ centred[(a + 1) % trials]).to(mean.dtype) for a in pairs)
+        power = sum_of_squares(centred.flatten(0, 1)).sum() / trials
+        return (products + products.T) / (2 * len(pairs)), power
+
+    @staticmethod
+    def backward(context: Any, of_shared: Tensor, of_power: Tensor) -> Any:  # type: ignore[override]
+        (centred,) = context.saved_tensors
+        trials = len(centred)
+        result = centred * (2 * of_power / trials)
+        pull = ((of_shared + of_shared.T) / trials).to(centred.dtype)
+        for a, own in enumerate(result):
+            before, after = centred[a - 1], centred[(a + 1) % trials]
+            own.addmm_((before + after) / 2 if trials > 2 else after, pull)
+        return result, None

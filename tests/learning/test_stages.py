@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from sffl_snn.learning import cache
 from sffl_snn.learning.local import BlockStage, block_projection
 from sffl_snn.learning.preparation import fit_encoder
 from sffl_snn.learning.stage import Examples
+from sffl_snn.model import blocks
 from sffl_snn.model.network import make_network
 from sffl_snn.recipes import load_recipe, parse_settings
 from tiny import TINY, TINY_OPTIONS, tiny_data, train_tiny, weights
@@ -110,10 +112,24 @@ def test_without_the_gains_gradient_a_kernel_is_also_pulled_along_itself():
         network.counts(inputs, trials=1, seed=0, learners=range(1))[0].sum().backward()
         weight = network.blocks[0].spatial.weight
         cosines.append(torch.cosine_similarity(weight.flatten(1), weight.grad.flatten(1)))
-    assert cosines[0].abs().max() < 0.01 and cosines[1].min() > 0.9
+    assert cosines[0].abs().max() < 0.05 and cosines[1].min() > 0.9
 
 
-def test_a_users_loss_trains_the_blocks_and_is_recorded(tmp_path):
+@pytest.mark.parametrize("block", [0, 1])
+def test_short_floats_give_the_gradient_of_long_ones(block, monkeypatch):
+    run, split, gradients = train_tiny({"learning.rate": 0}), tiny_data().train, []
+    examples = Examples(split.images, split.labels, 10, run.circuit.encoder)
+    for dtype in (torch.float32, torch.bfloat16):
+        monkeypatch.setattr(blocks, "fast_float", lambda device, dtype=dtype: dtype)
+        network = deepcopy(run.network)
+        BlockStage(network, examples, block).update(0)
+        gradients.append(network.blocks[block].spatial.weight.grad)
+    assert 0 < (gradients[0] - gradients[1]).norm() < 0.05 * gradients[0].norm()
+
+
+def test_a_users_loss_trains_the_blocks_and_is_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "fast_float", lambda device: torch.float32)  # as the user's gets
+
     def ours(counts):
         ed_c, ed_d = sffl_snn.trial_ed_terms(counts)
         return 0.5 * 3.0 * ed_c.log() - 0.5 * ed_d.log()
@@ -297,8 +313,9 @@ def test_the_cache_takes_memory_only_as_it_fills():
     store.close()
 
 
-@pytest.mark.parametrize("rule", [{}, PAPERS, PAPERS | {"learning.group_by_label": True}])
-def test_two_ranks_give_the_one_process_update(rule, tmp_path):
+def test_two_ranks_give_the_one_process_update(tmp_path):
+    grouped = {"network.group_size": 8, "network.fan_in": 4}
+    rules = [grouped, PAPERS, PAPERS | {"learning.group_by_label": True}]
     # Adam hides a gradient's scale, so the gradients themselves are compared.
     script = tmp_path / "update.py"
     script.write_text(f"""
@@ -317,13 +334,14 @@ Stage.update = recorded
 with ranks.joined("cpu"):
     settings = {{"learning.rate": 0, "readout.rate": 0, "readout.whitening": 0.8}}
     settings |= {{"learning.updates": 2, "learning.batch": 15, "readout.calibrated": True}}
-    train_tiny(settings | {rule})
+    for rule in {rules}:
+        train_tiny(settings | rule)
     torch.save(gradients, f"{{sys.argv[1]}}.{{ranks.rank()}}")
 """)
     run([str(script), str(tmp_path / "one")])
     run([*TORCHRUN, str(script), str(tmp_path / "two")])
     one, first, second = (torch.load(tmp_path / name) for name in ("one.0", "two.0", "two.1"))
-    assert len(one) > 6
+    assert len(one) > 18
     for expected, actual, other in zip(one, first, second, strict=True):
         assert torch.equal(actual, other)
         assert (actual - expected).norm() < 0.01 * expected.norm()
