@@ -138,7 +138,7 @@ def read_files(path: Path) -> Files:
 
 def _saved(run: Run, data: Data) -> Files:
     with tempfile.TemporaryDirectory() as path:
-        folder.save(run, Path(path), data.checksum())
+        folder.save(Path(path), run.pack(), data.checksum())
         Path(path, folder.RECIPE).write_text(recipe_text(run.recipe))
         return read_files(Path(path))
 
