@@ -12,7 +12,7 @@ from numba import int16, int32, njit
 
 from sffl_chip.fused.lanes import as_integer, count_bits, item, load, store, where, zeros
 from sffl_chip.fused.neurons import draw
-from sffl_chip.fused.plan import BUNDLES, LANES, plan_synapse
+from sffl_chip.fused.plan import BUNDLES, LANES, plan_summing
 from sffl_snn.bench.workload import Figures, Workload
 
 _L1_BYTES = 2**14
@@ -65,7 +65,7 @@ def measure_limit(workload: Workload) -> Figures:
         work = partial(neuron_updater(lanes), table, keys, 100, 1000)
         return lanes * len(keys) / workload.time(work, share=0.2)
 
-    groups = [plan_synapse(layer.connection).wiring.weight[0] for layer in circuit.layers[1:]]
+    groups = [plan_summing(layer.connection).wiring.weight[0] for layer in circuit.layers[1:]]
     by_layer = [additions(group, group.shape[-1]) for group in groups]
     small = torch.zeros(_L1_BYTES // 2, dtype=torch.int16).numpy()  # torch aligns to cache lines
     in_l1 = max(additions(small, lanes // 2) for lanes in BUNDLES)

@@ -49,7 +49,8 @@ class PeerLayer(nn.Module):
         pooling = layer.pooling or Pooling("or", (1, 1), (1, 1))
         self.pool = nn.MaxPool2d(pooling.size, pooling.stride, pooling.padding)
         seen = layer.connection.synapses.channels
-        self.groups, self.seen = (1, slice(None)) if seen is None else (len(seen), seen.ravel())
+        self.groups = 1 if seen is None else len(seen)
+        self.seen: Any = slice(None) if seen is None else seen.ravel()
         for name, array in (("weight", layer.weight), ("bias", layer.neurons.bias[None])):
             self.register_buffer(name, torch.tensor(array).float().clone(memory_format=layout))
 

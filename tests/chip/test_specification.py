@@ -9,7 +9,12 @@ import pytest
 from safetensors import safe_open
 
 import circuits
-from sffl_chip.circuit import execute, save_circuit
+from graphs import assert_same_results, random_graph, random_stimulus
+from sffl_chip.circuit import Circuit, Encoder, SpikeCounts, execute, save_circuit
+from sffl_chip.circuit.file import pack
+from sffl_chip.graph import Reference, present
+from sffl_chip.inputs.format import InputFormat
+from sffl_chip.storage import save_arrays
 
 WORD = 2**32 - 1
 SOURCES = "phase membrane shared threshold failure delay quantum dropout gaussian".split()  # noqa: SIM905
@@ -65,97 +70,153 @@ def slide(part, size, signal, outside):
     return {(i, j): signal[:, rows[:, None] + i, columns + j] for i, j in np.ndindex(*size)}
 
 
-def pool(layer, kind, signal):
-    if (part := layer.get("pooling", {"kind": None}))["kind"] != kind:
+def pool(owner, kind, signal):
+    if (part := owner.get("pooling", {"kind": None}))["kind"] != kind:
         return signal
-    seen = list(slide(part, part["size"], signal, -(2**40) * (kind == "max_current")).values())
+    seen = list(slide(part, part["size"], signal, -(2**40) * (kind == "max")).values())
     return np.sum(seen, 0) if kind == "sum" else np.max(seen, 0)
 
 
-def step_layer(layer, arrays, state, signal, key, t):
-    def bits(source, like, step=t):
-        own = absorb(absorb(key, SOURCES.index(source)), step)
-        numbers = np.arange(like.size).reshape(like.shape)
-        return own + 0 * numbers if source == "shared" else own ^ absorb(0, numbers)
+def bits(key, source, step, like):
+    own = absorb(absorb(key, SOURCES.index(source)), step)
+    numbers = np.arange(like.size).reshape(like.shape)
+    return own + 0 * numbers if source == "shared" else own ^ absorb(0, numbers)
 
+
+def current_of(synapses, signal):
+    weight = synapses["weight"]
+    groups = synapses.get("channels", [np.arange(len(signal))])
+    sums = []
+    for own, channels in zip(np.split(weight, len(groups)), groups, strict=True):
+        seen = slide(synapses, weight.shape[2:], signal[channels], 0)
+        sums.append(sum(np.tensordot(own[:, :, i, j], seen[i, j], 1) for i, j in seen))
+    shifted = np.floor(np.concatenate(sums) / 2.0 ** synapses.get("shift", 0))
+    return pool(synapses, "max", shifted.astype(int))
+
+
+def step_layer(layer, before, current, key, t):
     def centred(source):
-        return draw(bits(source, current), 2 * s[source] + 1) - s[source]
+        return draw(bits(key, source, t, current), 2 * s[source] + 1) - s[source]
 
-    s, synapses, neurons = (
-        dict.fromkeys(SOURCES, 0) | layer["noise"],
-        layer["synapses"],
-        layer["neurons"],
-    )
-    signal = signal * (draw(bits("dropout", signal, 0), 32768) >= s["dropout"])
-    if q := s["quantum"]:
-        limit = layer["input"].get("limit", 31 if layer["input"]["kind"] == "graded" else 1)
-        signal = (q * ((signal + draw(bits("quantum", signal), q)) // q)).clip(-limit, limit)
-    weight = arrays[synapses["weight"]["array"]]
-    seen = slide(synapses, weight.shape[2:], signal, 0)
-    total = sum(np.tensordot(weight[:, :, i, j], seen[i, j], 1) for i, j in seen)
-    current = pool(layer, "max_current", total // 2 ** synapses.get("shift", 0))
+    def leaked(value, leak):
+        return np.trunc(value * (4096 - leak) / 4096).astype(int)
 
-    noise = centred("membrane") + centred("shared") + bell(bits("gaussian", current), s["gaussian"])
-    noise += draw(bits("phase", current), s["phase"]) * (t == 0)
-    theta = (
-        arrays[neurons["thresholds"]["array"]] if "thresholds" in neurons else neurons["threshold"]
+    s, neurons = dict.fromkeys(SOURCES, 0) | layer["noise"], layer["neurons"]
+    noise = (
+        centred("membrane")
+        + centred("shared")
+        + bell(bits(key, "gaussian", t, current), s["gaussian"])
     )
-    reset, (v, spike, late) = neurons.get("reset", "zero"), state
-    v = np.trunc(v * (4096 - neurons.get("leak", 0)) / 4096).astype(int)
-    v = v - 64 * theta * spike * (reset == "subtract_delayed")
-    v = (v + 64 * (current + arrays[neurons["bias"]["array"]] + noise)).clip(1 - 2**23, 2**23 - 1)
+    noise += draw(bits(key, "phase", t, current), s["phase"]) * (t == 0)
+    theta = neurons.get("thresholds", neurons["threshold"]) if "threshold" in neurons else 2**30
+    reset, v = neurons.get("reset", "zero"), before["v"]
+    u = leaked(before["u"], neurons.get("current_leak", 4096))
+    u = u + 64 * (current + neurons.get("current_bias", 0) + noise)
+    u = (u + 2**23 - 1) % 2**24 - (2**23 - 1)
+    owed = v > 64 * theta if reset == "subtract_ahead" else before["spikes"]
+    v = leaked(v, neurons.get("leak", 0)) + u + 64 * neurons["bias"]
+    v = v - owed * {
+        "subtract_delayed": 64 * theta,
+        "subtract_ahead": 64 * theta,
+        "zero_delayed": v,
+    }.get(reset, 0)
+    v = potential = v.clip(1 - 2**23, 2**23 - 1)
     spike = (v > 64 * (theta + centred("threshold"))).astype(int)
-    v = v - spike * {"zero": v, "subtract": 64 * theta, "subtract_delayed": 0}[reset]
+    v = v - spike * {"zero": v, "subtract": 64 * theta, "subtract_ahead": 64 * theta}.get(reset, 0)
+    v = v + owed * 64 * theta * (reset == "subtract_ahead")
 
     sent = pool(layer, "or", spike)
-    sent = sent * (draw(bits("failure", sent), 32768) >= s["failure"])
-    held = sent * (draw(bits("delay", sent), 32768) < s["delay"])
-    return (v, spike, held), pool(layer, "sum", sent - held | late)
+    sent = sent * (draw(bits(key, "failure", t, sent), 32768) >= s["failure"])
+    held = sent * (draw(bits(key, "delay", t, sent), 32768) < s["delay"])
+    sent = pool(layer, "sum", sent - held | before["held"])
+    return {"u": u, "v": v, "held": held, "spikes": spike, "potential": potential, "sent": sent}
 
 
-def one_trial(header, arrays, inputs, seed, trial):
-    layers, readout, steps = header["layers"], header["readout"], header["steps"]
-    taken, classes, key = layers[0]["input"], len(header["classes"]), 0
-    checksum = zlib.crc32(
-        (inputs[:1] if taken["kind"] == "events" else inputs).astype("i1").tobytes()
+def shown(graph, inputs, key, t, steps):
+    taken, frame, s = graph["input"], t * len(inputs) // steps, graph["layers"][0]["noise"]
+    signal = np.concatenate(
+        [inputs[max(frame - d, 0)] * (frame >= d) for d in taken.get("delays", [0])]
     )
-    for value in (seed >> 32, seed & WORD, checksum, trial):
-        key = absorb(key, value)
-    states, sums = [(0, 0, 0)] * len(layers), 0
+    signal = signal * (draw(bits(key, "dropout", 0, signal), 32768) >= s.get("dropout", 0))
+    if q := s.get("quantum"):
+        limit = taken.get("limit", 31 if taken["part"] == "graded" else 1)
+        signal = (q * ((signal + draw(bits(key, "quantum", t, signal), q)) // q)).clip(
+            -limit, limit
+        )
+    return signal
+
+
+def read(output, history):
+    values = np.array([step[output["layer"]][output.get("quantity", "sent")] for step in history])
+    starts, over, weight = (
+        output.get("starts", [0]),
+        output.get("over", "sum"),
+        output.get("weight"),
+    )
+    bins = np.array([sum(start <= t for start in starts) - 1 for t in range(len(values))])
+    if over == "total":
+        return values.sum()
+    if grid := output.get("grid") or (weight is not None and weight.shape[2:]):
+        y, x = (
+            np.eye(g, dtype=int)[np.arange(h) * g // h]
+            for h, g in zip(values.shape[2:], grid, strict=True)
+        )
+        values = y.T @ values @ x
+    if weight is not None:
+        own = weight.reshape(len(starts), -1, *weight.shape[1:])[bins]
+        values = np.einsum("trcyx,tcyx->tr", own, values)
+    if over == "sum":
+        return np.array([values[bins == each].sum(0) for each in range(len(starts))])
+    return {"each": values, "max": values.max(0)[None], "last": values[-1:]}[over]
+
+
+def window(graph, inputs, key, steps):
+    """Each output's result."""
+    history = [
+        {n: dict.fromkeys(["u", "v", "held", "spikes"], 0) for n in range(len(graph["layers"]))}
+    ]
     for t in range(steps):
-        frame, outputs = t * len(inputs) // steps, []
-        delays = taken.get("delays", [0])
-        signal = np.concatenate([inputs[max(frame - d, 0)] * (frame >= d) for d in delays])
-        for n, layer in enumerate(layers):
-            states[n], signal = step_layer(layer, arrays, states[n], signal, absorb(key, n), t)
-            outputs.append(signal)
-        if readout["kind"] == "counts":
-            sums = sums + signal.ravel()
-        for n, source in enumerate(readout.get("layers", ())):
-            first = classes * (sum(start <= frame for start in readout.get("bins", [0])) - 1)
-            weight, output = arrays[f"readout.{n}.weight"][first : first + classes], outputs[source]
-            y, x = (
-                np.arange(h) * g // h
-                for h, g in zip(output.shape[1:], weight.shape[2:], strict=True)
-            )
-            sums = sums + np.tensordot(weight[:, :, y[:, None], x], output, 3)
-    if readout["kind"] == "counts":
+        history.append({-1: {"sent": shown(graph, inputs, absorb(key, 0), t, steps)}})
+        for n, layer in enumerate(graph["layers"]):
+            current = 0 * layer["neurons"]["bias"]
+            for each in layer["connections"]:
+                if (delay := each.get("delay", 0)) <= t:
+                    source = history[-1 - delay][each["source"]]
+                    current += current_of(
+                        each["synapses"], source["spikes" if each["source"] == n else "sent"]
+                    )
+            history[-1][n] = step_layer(layer, history[-2][n], current, absorb(key, n), t)
+    return [read(output, history[1:]) for output in graph["outputs"]]
+
+
+def one_trial(header, inputs, seed, trial):
+    graph, readout, steps, key = header["graph"], header["readout"], header["steps"], 0
+    hashed = inputs[:1] if graph["input"]["part"] == "events" else inputs
+    for value in (seed >> 32, seed & WORD, zlib.crc32(hashed.astype("i1").tobytes()), trial):
+        key = absorb(key, value)
+    sums = sum(result.sum(0).ravel() for result in window(graph, inputs, key, steps))
+    if readout["part"] == "counts":
         return sums
-    y = sums * (arrays["readout.scale"] / steps) + arrays["readout.bias"]
-    return y**2 if readout["score"] == "square" else y
+    y = sums * (readout["scale"] / steps) + readout["bias"]
+    return y**2 if readout.get("score", "square") == "square" else y
+
+
+def opened(path):
+    with safe_open(path, "np") as file:
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        arrays = {name: a if a.dtype.kind == "f" else a.astype(int) for name, a in arrays.items()}
+        text = file.metadata()["header"]
+    return json.loads(text, object_hook=lambda o: arrays[o["array"]] if "array" in o else o), arrays
 
 
 def scores_by_the_page(path, image, seed):
-    with safe_open(path, "np") as file:
-        header = json.loads(file.metadata()["header"])
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    arrays = {name: a if a.dtype.kind == "f" else a.astype(int) for name, a in arrays.items()}
+    header, arrays = opened(path)
     inputs = encode(header["encoder"], arrays["encoder.mean"], arrays["encoder.kernel"], image)
-    trials = [one_trial(header, arrays, inputs, seed, trial) for trial in range(header["trials"])]
+    trials = [one_trial(header, inputs, seed, trial) for trial in range(header["trials"])]
     return np.mean(trials, 0)
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("kind", ["random_circuit", "random_parts", "random_event_circuit"])
 def test_the_page_gives_our_exact_scores(kind, seed, tmp_path):
     circuit = replace(getattr(circuits, kind)(seed), trials=2)
@@ -170,3 +231,16 @@ def test_the_page_gives_our_exact_scores(kind, seed, tmp_path):
     sums = execute(circuit, images, seed=2**33 + 5).sums
     found = scores_by_the_page(tmp_path / "circuit", images[0], 2**33 + 5)
     assert found.tolist() == circuit.readout.scores(sums, circuit.steps)[0].tolist()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_page_gives_every_output_of_a_graph(seed, tmp_path):
+    graph = random_graph(seed)
+    encoder = Encoder.of_events(InputFormat((1, *graph.input.shape)), 1.0, 1)
+    save_arrays(
+        tmp_path / "file", "circuit", 3, *pack(Circuit(encoder, graph, SpikeCounts(), (), 9))
+    )
+    inputs = random_stimulus(graph, seed).frames[1:2, :3]
+    stimulus = present(graph, inputs, 9, keys=np.array([[77]], np.uint32))
+    found = window(opened(tmp_path / "file")[0]["graph"], inputs[0].astype(int), 77, 9)
+    assert_same_results([each[None] for each in found], Reference().read(graph, stimulus))

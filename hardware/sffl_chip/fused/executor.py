@@ -84,7 +84,7 @@ class _Windows:
         fired: dict[int, Fired] = {}
         for stage in self.stages:
             layer = self.layers[stage.start]
-            if len(stage) == 1 and all(s.connection.source < stage.start for s in layer.synapses):
+            if len(stage) == 1 and all(s.connection.source < stage.start for s in layer.summings):
                 fired[stage.start] = self._layer(stage.start, stimulus, fired, keys, first)
             else:
                 fired |= self._cycle(stage, stimulus, fired, keys, first)
@@ -129,8 +129,8 @@ class _Windows:
         self, index: int, stimulus: Stimulus, fired: dict, keys: list[np.ndarray], first: int
     ) -> Fired:
         layer, sources = self.layers[index], []
-        for number, synapse in enumerate(layer.synapses):
-            source, delay = synapse.connection.source, synapse.connection.delay
+        for number, summing in enumerate(layer.summings):
+            source, delay = summing.connection.source, summing.connection.delay
             if source == INPUT:
                 signal, axis = stimulus.by_step() if delay else stimulus.frames, 1
             else:

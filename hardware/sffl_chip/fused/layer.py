@@ -11,12 +11,12 @@ from sffl_chip.fused.plan import (
     LANES,
     Detail,
     Mode,
-    Synapse,
+    Summing,
     aligned,
     aligned_empty,
     noise_table,
     plan_cells,
-    plan_synapse,
+    plan_summing,
 )
 from sffl_chip.graph import INPUT, Layer, dynamics
 from sffl_chip.graph.hashing import Source
@@ -51,20 +51,15 @@ class FusedLayer:
         looped = len(own) == 1 and not own[0].synapses.pooling
         self.shape, self.noise, self.pooling = layer.shape, layer.noise, layer.pooling
         self.transmitted_shape = layer.transmitted_shape
-        self.loop = plan_synapse(own[0], recurrent=True) if looped else None  # within one kernel
+        self.loop = plan_summing(own[0], recurrent=True) if looped else None  # within one kernel
         others = (each for each in layer.connections if not (looped and each is own[0]))
-        first, *rest = self.synapses = [plan_synapse(each) for each in others] or [self.loop]
-        assert first is not None
-        connection = first.connection
-        apart = connection.synapses.pooling or (first.mode == Mode.VALUES and connection.dense)
-        self.fused = not (rest or looped or apart)
-        if lead := first if self.fused else self.loop:
+        self.summings = [plan_summing(each) for each in others]
+        self.fused = len(self.summings) == 1 and not looped and self.summings[0].fuses
+        if lead := self.summings[0] if self.fused else self.loop:
             self.lanes, self.channels = lead.lanes, lead.channels
         else:
             self.lanes = self.channels = -(-layer.shape[0] // LANES) * LANES
         self.cells, self.detail = plan_cells(layer, self.lanes, self.channels)
-        if first is self.loop:
-            self.synapses = []
 
     def at_rest(self, windows: int) -> Carried:
         size, delay = self.channels // 8, self.loop.connection.delay if self.loop else 0
@@ -87,7 +82,7 @@ class FusedLayer:
         carried: Carried | None,
         potentials: bool,
     ) -> Fired:
-        """`sources` are bits, or the host's frames, for each of `synapses`."""
+        """`sources` are bits, or the host's frames, for each of `summings`."""
         (windows, _, steps), (_, height, width), noise = keys.shape, self.shape, self.noise
         if not carried and (self.loop or noise.failure or noise.delay):
             carried = self.at_rest(windows)
@@ -102,7 +97,7 @@ class FusedLayer:
         )
         detail, spikes = int(Detail.FULL if potentials else self.detail), chunk.spikes
         if self.fused:
-            self._connect(self.synapses[0], sources[0], chunk, detail)
+            self._connect(self.summings[0], sources[0], chunk, detail)
         elif self.loop and carried:
             spikes[:, :, :, :delay] = carried.own
             sums = aligned_empty((1, 1, 1, width, self.lanes), np.int32)
@@ -122,31 +117,31 @@ class FusedLayer:
         return Fired(spikes, transmitted, self._apart(transmitted), chunk.reached)
 
     def _connect(
-        self, synapse: Synapse, source: np.ndarray, chunk: Chunk, detail: int | None = None
+        self, summing: Summing, source: np.ndarray, chunk: Chunk, detail: int | None = None
     ) -> np.ndarray:
         """Its sums, [window, y, frame, x, channel]. With `detail`, the neurons fire on them."""
-        (windows, _, steps), (_, height, width) = chunk.keys.shape, synapse.connection.sum_shape
-        mode, source = synapse.mode, _readable(synapse, source, steps)
+        (windows, _, steps), (_, height, width) = chunk.keys.shape, summing.connection.sum_shape
+        mode, source = summing.mode, _readable(summing, source, steps)
         frames = steps if mode == Mode.SPIKES else source.shape[2]
-        whole = (windows, height, frames, width, synapse.channels)
-        shape = whole if detail is None else (1, 1, frames, width, synapse.lanes)
-        sums = filled = aligned_empty(shape, synapse.dtype)
-        if mode == Mode.VALUES and synapse.connection.dense:  # so that windows share weights too
+        whole = (windows, height, frames, width, summing.channels)
+        shape = whole if detail is None else (1, 1, frames, width, summing.lanes)
+        sums = filled = aligned_empty(shape, summing.dtype)
+        if summing.batched:
             source = source.reshape(1, 1, -1, *source.shape[3:])
-            filled = sums.reshape(1, 1, -1, 1, synapse.channels)
-        lanes = synapse.lanes if mode == Mode.SPIKES else LANES
+            filled = sums.reshape(1, 1, -1, 1, summing.channels)
+        lanes = summing.lanes if mode == Mode.SPIKES else LANES
         connect = kernels.connection_kernel(int(mode), lanes, detail or 0)
         cells = None if detail is None else self.cells
-        connect(synapse.wiring, source, *_lists(synapse, source, steps), filled, cells, chunk)
+        connect(summing.wiring, source, *_lists(summing, source, steps), filled, cells, chunk)
         return sums
 
     def _currents(self, sources: Sequence[np.ndarray], chunk: Chunk) -> np.ndarray:
         """int32 [window, y, frame, x, channel], with one frame or one for each step."""
         (windows, _, steps), (out, height, width) = chunk.keys.shape, self.shape
         parts = []
-        for synapse, source in zip(self.synapses, sources, strict=True):
-            sums, shift = self._connect(synapse, source, chunk)[..., :out], synapse.wiring.shift
-            if pooling := synapse.connection.synapses.pooling:
+        for summing, source in zip(self.summings, sources, strict=True):
+            sums, shift = self._connect(summing, source, chunk)[..., :out], summing.wiring.shift
+            if pooling := summing.connection.synapses.pooling:
                 by_frame = sums.transpose(0, 2, 4, 1, 3).astype(np.int32, copy=False)
                 sums = dynamics.pool(pooling, by_frame).transpose(0, 3, 1, 4, 2)
             if sums.shape[2] not in (1, steps):
@@ -179,13 +174,13 @@ class FusedLayer:
         return members.copy().reshape(*members.shape[:4], -1)
 
 
-def _readable(synapse: Synapse, source: np.ndarray, steps: int) -> np.ndarray:
+def _readable(summing: Summing, source: np.ndarray, steps: int) -> np.ndarray:
     """As its `Mode` reads it, from bits or from the host's int8 [window, frame, channel, y, x]."""
-    connection, mode = synapse.connection, synapse.mode
-    if synapse.routes is not None:
-        routed = np.empty((*source.shape[:-1], synapse.routes.shape[1]), np.uint8)
+    connection, mode = summing.connection, summing.mode
+    if summing.routes is not None:
+        routed = np.empty((*source.shape[:-1], summing.routes.shape[1]), np.uint8)
         flat = (each.reshape(-1, each.shape[-1]) for each in (source, routed))
-        kernels.route(synapse.routes, *flat)
+        kernels.route(summing.routes, *flat)
         return routed
     if connection.source != INPUT:
         return source
@@ -197,7 +192,7 @@ def _readable(synapse: Synapse, source: np.ndarray, steps: int) -> np.ndarray:
         source = source.reshape(
             windows, frames, *((1, 1, -1) if mode == Mode.EVENTS else (-1, 1, 1))
         )
-    sets = source[None] if synapse.seen is None else np.moveaxis(source[:, :, synapse.seen], 2, 0)
+    sets = source[None] if summing.seen is None else np.moveaxis(source[:, :, summing.seen], 2, 0)
     if mode == Mode.EVENTS:
         return aligned(sets, np.int8)
     (top, left), (channels, height, width) = connection.synapses.padding, sets.shape[3:]
@@ -209,11 +204,11 @@ def _readable(synapse: Synapse, source: np.ndarray, steps: int) -> np.ndarray:
     return padded
 
 
-def _lists(synapse: Synapse, source: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def _lists(summing: Summing, source: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Room for the longest list of spikes or events, and for its marks."""
-    if synapse.mode == Mode.SPIKES:
-        width, (_, _, rows, inputs, _) = source.shape[2], synapse.wiring.weight.shape
+    if summing.mode == Mode.SPIKES:
+        width, (_, _, rows, inputs, _) = source.shape[2], summing.wiring.weight.shape
         events = np.empty(steps * width * rows * inputs + 8, np.uint32)
         return events, np.empty((steps, width + 1), np.uint32)
-    events = np.empty(source[0, 0].size * (synapse.mode == Mode.EVENTS) + 8, np.uint64)
+    events = np.empty(source[0, 0].size * (summing.mode == Mode.EVENTS) + 8, np.uint64)
     return events, np.empty((1, source.shape[4] + 1), np.uint32)

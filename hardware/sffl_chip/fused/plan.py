@@ -10,7 +10,7 @@ from llvmlite.binding import get_host_cpu_features
 
 from sffl_chip.graph import INPUT, Connection, Events, Graded, Layer
 from sffl_chip.graph.hashing import neuron_table
-from sffl_chip.graph.parts import DEAD, FULL_LEAK, Reset, Shape
+from sffl_chip.graph.parts import DEAD, FULL_LEAK, Pair, Reset, Shape
 from sffl_chip.graph.ranges import peak_sum
 
 LANES = 32  # neurons that step together; every bundle is a multiple
@@ -69,7 +69,7 @@ class Cells(NamedTuple):
     jitter: int
 
 
-class Synapse(NamedTuple):
+class Summing(NamedTuple):
     """How to sum one connection."""
 
     connection: Connection
@@ -85,8 +85,18 @@ class Synapse(NamedTuple):
         """With padding."""
         return len(self.wiring.weight) * self.lanes
 
+    @property
+    def batched(self) -> bool:
+        """Whether it takes all windows as one, since each has only one position."""
+        return self.mode == Mode.VALUES and self.connection.dense
 
-def plan_synapse(connection: Connection, recurrent: bool = False) -> Synapse:
+    @property
+    def fuses(self) -> bool:
+        """Whether neurons can take its sums row by row."""
+        return not (self.batched or self.connection.synapses.pooling)
+
+
+def plan_summing(connection: Connection, recurrent: bool = False) -> Summing:
     """A `recurrent` one is summed without its groups."""
     signal, synapses, hosted = connection.signal, connection.synapses, connection.source == INPUT
     weight, seen, mode = synapses.weight, synapses.channels, Mode.SPIKES
@@ -117,11 +127,11 @@ def plan_synapse(connection: Connection, recurrent: bool = False) -> Synapse:
         _packed(bundles.transpose(0, 4, 3, 2, 1), mode, dtype),
         len(bundles) // len(weight),
         bundles[0, 0].size if narrow else _INT16_MAX // 128,
-        *((1, 1) if connection.dense else map(int, synapses.stride)),
-        *map(int, synapses.padding),
+        *_plain((1, 1) if connection.dense else synapses.stride),
+        *_plain(synapses.padding),
         synapses.shift,
     )
-    return Synapse(connection, mode, wiring, lanes, dtype, seen, routes)
+    return Summing(connection, mode, wiring, lanes, dtype, seen, routes)
 
 
 def plan_cells(layer: Layer, lanes: int, channels: int) -> tuple[Cells, Detail]:
@@ -166,6 +176,11 @@ def aligned(array: np.ndarray, dtype: type) -> np.ndarray:
     copy = aligned_empty(array.shape, dtype)
     copy[...] = array
     return copy
+
+
+def _plain(pair: Pair) -> Pair:
+    """NumPy's integers would each compile a kernel of their own."""
+    return int(pair[0]), int(pair[1])
 
 
 def _in_sets(weight: np.ndarray, seen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:

@@ -1,5 +1,6 @@
 """Checks that Lava computes a graph as we do: it wraps and truncates without a word."""
 
+from collections.abc import Sequence
 from math import ceil
 from typing import get_args
 
@@ -162,9 +163,8 @@ def _check_output(graph: Graph, output: Output, steps: int) -> None:
         within(name, "weight", output.weight, -WEIGHT_LIMIT - 1, WEIGHT_LIMIT)
 
 
-def check_bins(bins: ArrayLike, end: int) -> None:
-    starts = np.asarray(bins)
-    if not len(starts) or starts[0] != 0 or np.any(np.diff(starts, append=end) < 1):
+def check_bins(bins: Sequence[int], end: int) -> None:
+    if not len(bins) or bins[0] != 0 or np.any(np.diff(bins, append=end) < 1):
         raise UserError(f"The time bins start at {bins}; they must rise from 0 to below {end}.")
 
 
