@@ -22,7 +22,7 @@ from sffl_snn.seeds import derive, generator
 
 Metrics = dict[str, float]
 
-_CALIBRATION_IMAGES = 256
+_CALIBRATION_IMAGES, _CALIBRATION_PIXELS = 256, 2**20  # whichever is reached first
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +177,9 @@ class Stage:
         """Measure a block's normalisation and gain afresh, from a few batches."""
         block, learning = self.network.blocks[index], self.recipe.learning
         momentum, trials = block.momentum, 1 if learning.per_trial else learning.trials
-        for number in range(-(-_CALIBRATION_IMAGES // learning.batch)):
+        pixels = math.prod(self.network.shapes[0][1:])
+        images = min(_CALIBRATION_IMAGES, max(_CALIBRATION_PIXELS // pixels, 64))
+        for number in range(-(-images // learning.batch)):
             block.momentum = 1 / (number + 1)
             learner = range(index, index + 1)
             self.batch("calibration", number, learning.batch, trials, learner, False)

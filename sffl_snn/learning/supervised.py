@@ -10,13 +10,14 @@ from torch import Tensor
 from sffl_snn.learning import ranks
 from sffl_snn.learning.cache import FeatureCache
 from sffl_snn.learning.stage import Examples, Stage
-from sffl_snn.model.network import Network
+from sffl_snn.model.network import Network, SpikingNetwork
+from sffl_snn.model.products import blank
 from sffl_snn.model.readout import LinearReadout, Rounded
 from sffl_snn.seeds import derive, generator, seeded_torch
 
 _STANDARDISING_IMAGES = 2048
 _FEWEST_BATCHES = 16
-_VALUES_AT_ONCE = 2**21  # of the blocks' counts, on a CPU
+_VALUES_AT_ONCE = 2**22  # of the blocks' counts, on a CPU
 IGNORED = -100  # the label that torch's cross-entropy leaves out
 
 
@@ -79,17 +80,19 @@ class ReadoutStage(Stage):
     @torch.no_grad()
     def features(self, inputs: np.ndarray, trials: int, seed: int) -> Tensor:
         """[trial, image, feature], in bytes where those hold them."""
-        network, noise, parts = self.network, self.recipe.test_noise, []
-        room = _VALUES_AT_ONCE * (1 if network.engine.device.type == "cpu" else 64)
-        values = trials * self.readout.bins * sum(map(math.prod, network.shapes))
-        size = max(room // values, 8)
-        for start in range(0, len(inputs), size):
-            some = inputs[start : start + size]
-            counts = network.counts(some, trials=trials, seed=seed, noise=noise)
-            part = self.readout.features(counts)
-            whole = not counts[0].is_floating_point() and part.max() < 256
-            parts.append(part.to(torch.uint8) if whole else part)
-        return torch.cat(parts, 1)
+        network, readout, images = self.network, self.readout, inputs.shape[-5]
+        device, sizes = network.engine.device, readout.shaping.sizes
+        features = blank((trials, images, sum(sizes)), torch.uint8, device)
+        held = sizes if isinstance(network, SpikingNetwork) else map(math.prod, network.shapes)
+        size = max(_VALUES_AT_ONCE * (1 if features.is_cpu else 32) // (trials * sum(held)), 8)
+        for start in range(0, images, size):
+            some = slice(start, start + size)
+            parts = network.cell_counts(inputs[..., some, :, :, :, :], readout.grids, trials, seed)
+            if any(part.is_floating_point() or part.amax() > 255 for part in parts):
+                features = features.float()
+            for place, part in zip(features[:, some].split(sizes, 2), parts, strict=True):
+                place.view(part.shape).copy_(part)
+        return features
 
     def _features(self, batch: int, keep: bool) -> tuple[Tensor, Tensor]:
         if batch in self.cache:

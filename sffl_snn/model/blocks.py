@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from sffl_chip.graph import Pooling
 from sffl_chip.graph.layers import pool_padding
 from sffl_chip.graph.parts import Pair, Signal
+from sffl_snn.model.count_table import WINDOWS, CountTable
 from sffl_snn.model.gradients import sum_of_squares, with_rate_gradient
 from sffl_snn.model.neuron import noisy_window
 from sffl_snn.model.products import fast_float
 from sffl_snn.model.quantise import FloatLayer
-from sffl_snn.model.response import WINDOWS, Response
 
 Total = Callable[[Tensor], Tensor]  # sums a tensor over the processes that share a batch
 
@@ -95,12 +95,8 @@ class Block(nn.Module):
         return spatial if self.pointwise is None else self.pointwise(spatial)
 
     def kernel(self) -> Tensor:
-        """The weights [out, in, y, x], with a separable pair folded into one."""
+        """The weights [out, seen, y, x], with a separable pair folded into one."""
         weight = self.spatial.weight
-        if self.sources is not None:
-            seen = self.sources.repeat_interleave(self.channels // len(self.sources), 0)
-            dense = weight.new_zeros(self.channels, len(self.mean), *weight.shape[2:])
-            return dense.scatter(1, seen[..., None, None].expand_as(weight), weight)
         return weight if self.pointwise is None else self.pointwise.weight * weight.transpose(0, 1)
 
     def max_pool(self, activity: Tensor) -> Tensor:
@@ -121,7 +117,7 @@ class Block(nn.Module):
         places = values.movedim(1, -1).flatten(0, 2)
         sums = sum_of_squares(places) if squared else places.sum(0, dtype=self.mean.dtype)
         totals = self.total(F.pad(sums, (0, 1), value=len(places)))
-        return totals[:-1] / totals[-1]
+        return (totals[:-1] / totals[-1]).to(self.mean.dtype)
 
 
 class ReluBlock(Block):
@@ -217,6 +213,7 @@ class NeuronBlock(Block):
             padding=(weight.shape[2] // 2, weight.shape[3] // 2),
             leak=self.leak,
             pooling=pooling if self.pool > 1 else None,
+            channels=None if self.sources is None else self.sources.int().cpu().numpy(),
         )
 
     @torch.no_grad()
@@ -226,8 +223,10 @@ class NeuronBlock(Block):
         self.mean.copy_(centre)
 
     def _scale(self) -> Tensor:
-        scale = self.gains(self.power)[:, None] * inverse_spread(self.variance, self.floor)
-        return scale[:, :, None, None]
+        inverse = inverse_spread(self.variance, self.floor)
+        if self.sources is not None:
+            inverse = inverse[self.sources].repeat_interleave(self.channels // len(self.sources), 0)
+        return (self.gains(self.power)[:, None] * inverse)[:, :, None, None]
 
 
 class SpikingBlock(NeuronBlock):
@@ -260,17 +259,17 @@ class RateBlock(NeuronBlock):
     """A `SpikingBlock` without time steps: each count is drawn as the spiking neuron's would be."""
 
     def forward(
-        self, rates: Tensor, response: Response | None = None, draws: Tensor | None = None
+        self, rates: Tensor, table: CountTable | None = None, draws: Tensor | None = None
     ) -> Tensor:
         """Spikes per step, [image, channel, y, x] in and out.
 
-        Training gives the neurons' `response`, and each one's random draw.
+        Training gives the `table` of the neurons' counts, and each one's random draw.
         """
         drive = self.drive(rates)
-        response = response or Response(self.steps, 1 - self.leak, self.phase, self.membrane)
+        table = table or CountTable(self.steps, 1 - self.leak, self.phase, self.membrane)
         if draws is None:
             draws = torch.randint_like(drive, WINDOWS, dtype=torch.int32)
-        silent = 1 - response.counts(drive.detach(), draws) / response.steps
+        silent = 1 - table.counts(drive.detach(), draws) / table.steps
         # The OR of independent spike trains is silent when all of them are.
         pooled = 1 - (self.mean_pool(silent.clamp(min=1e-9).log()) * self.pool**2).exp()
         if not drive.requires_grad:

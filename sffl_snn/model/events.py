@@ -40,7 +40,7 @@ class EventNetwork(SpikingNetwork):
 
     def __init__(self, recipe: Recipe, timing: Timing, engine: Engine) -> None:
         super().__init__(recipe, timing.input.shape, engine)
-        self.input, self.timing = timing.input, timing
+        self.input, self.timing, self.bins = timing.input, timing, timing.bins
         # With a lower floor, one event of a quiet input would outweigh many of a busy one.
         self.blocks[0].floor = 1.0
 

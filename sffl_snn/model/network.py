@@ -1,6 +1,7 @@
 """A stack of blocks, and how it turns encoded images into noisy counts."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sffl_chip.circuit.whole import first_steps
 from sffl_chip.graph import Graded, Graph, Layer, Output, Spikes, present
 from sffl_chip.graph.hashing import Source, neuron_table, step_keys, window_keys
 from sffl_chip.graph.layers import pooled_size
@@ -15,10 +17,11 @@ from sffl_chip.graph.parts import Pair, Shape, Signal
 from sffl_chip.graph.stimulus import with_input_noise
 from sffl_snn.engine import Engine
 from sffl_snn.engine.draws import as_bits, draw
+from sffl_snn.engine.tensors import cell_sums
 from sffl_snn.model.blocks import Block, RateBlock, ReluBlock, SpikingBlock, draw_sources
+from sffl_snn.model.count_table import WINDOWS, CountTable
 from sffl_snn.model.levels import NoiseLevels, noise_levels
 from sffl_snn.model.quantise import quantise
-from sffl_snn.model.response import WINDOWS, Response
 from sffl_snn.recipes.schema import NoiseSettings, Recipe, of_block
 from sffl_snn.seeds import seeded_torch
 
@@ -54,6 +57,13 @@ class Network(nn.Module, ABC):
         their counts carry gradients to them and to no other block. `steps` and `noise` replace
         the recipe's.
         """
+
+    def cell_counts(
+        self, inputs: np.ndarray, grids: Mapping[int, Pair], trials: int, seed: int
+    ) -> list[Tensor]:
+        """Those blocks' counts under test noise, [trial, image, ..., cell y, cell x, channel]."""
+        counts = self.counts(inputs, trials=trials, seed=seed, noise=self.recipe.test_noise)
+        return [cell_sums(counts[block], grid) for block, grid in grids.items()]
 
     def noise(self, block: int, settings: NoiseSettings | None = None) -> NoiseLevels:
         return noise_levels(settings or self.recipe.noise, block, self.recipe.input.levels)
@@ -114,6 +124,7 @@ class SpikingNetwork(Network):
     def __init__(self, recipe: Recipe, shape: Shape, engine: Engine) -> None:
         super().__init__(recipe, shape, engine)
         self.input: Signal = Graded(shape)
+        self.bins: tuple[int, ...] = (0,)  # the first frame of each of the readout's time bins
         self._rounded: dict[int, dict[NoiseLevels, Layer]] = {}  # a frozen block is rounded once
 
     def layers(self) -> tuple[Layer, ...]:
@@ -164,6 +175,16 @@ class SpikingNetwork(Network):
             del self._rounded[index]
         return counts
 
+    def cell_counts(
+        self, inputs: np.ndarray, grids: Mapping[int, Pair], trials: int, seed: int
+    ) -> list[Tensor]:
+        starts = first_steps(self.bins, inputs.shape[-4], self.steps)
+        outputs = (Output(block, starts=starts, grid=grid) for block, grid in grids.items())
+        graph = self.graph(len(self.blocks), self.recipe.test_noise).reading(outputs)
+        stimulus = present(graph, inputs, self.steps, trials=trials, seed=seed)
+        results = self.engine.tensors(graph, stimulus)
+        return [each.unflatten(0, (trials, -1)).movedim(-3, -1) for each in results]
+
 
 class RateNetwork(Network):
     """Rate or ReLU blocks, whose output times the window length stands for a count."""
@@ -187,8 +208,8 @@ class RateNetwork(Network):
                 block.train(learning)
                 if isinstance(block, RateBlock):
                     levels, neurons = self.noise(index, noise), (block.channels, *signal.shape[2:])
-                    response = Response(steps, 1 - block.leak, levels.phase, levels.membrane)
-                    signal = block(signal, response, _draws(windows, index, neurons, signal.device))
+                    table = CountTable(steps, 1 - block.leak, levels.phase, levels.membrane)
+                    signal = block(signal, table, _draws(windows, index, neurons, signal.device))
                 else:
                     signal = block(signal)
             block.eval()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sffl_chip.circuit import Readout
 from sffl_chip.circuit.whole import first_steps
 from sffl_chip.graph import Output
-from sffl_chip.graph.parts import Shape
+from sffl_chip.graph.parts import Pair, Shape
 from sffl_chip.graph.ranges import WEIGHT_LIMIT
 from sffl_snn.engine.tensors import cell_sums
 from sffl_snn.model.events import Timing
@@ -39,28 +39,25 @@ class LinearReadout(nn.Module):
     ) -> None:
         """`shapes` are those of the blocks' outputs. With `timing`, each time bin has features."""
         super().__init__()
-        self.score, self.timing, self.bins = (
-            settings.score,
-            timing,
-            len(timing.bins) if timing else 1,
-        )
-        self.cells = {}  # by block: rows, columns and channels
-        for block, (channels, *sides) in enumerate(shapes):
+        self.score, self.timing = settings.score, timing
+        self.bins = len(timing.bins) if timing else 1
+        self.grids: dict[int, Pair] = {}  # of the blocks that it reads
+        for block, (_, height, width) in enumerate(shapes):
             if settings.blocks == "every" or block == len(shapes) - 1:
-                grid = of_block(settings.grid, block)
-                self.cells[block] = (*(min(side, grid) for side in sides), channels)
-        self.shaping = Shaping(self.cells, self.bins, settings)
+                side = of_block(settings.grid, block)
+                self.grids[block] = min(height, side), min(width, side)
+        cells = {block: (*grid, shapes[block][0]) for block, grid in self.grids.items()}
+        self.shaping = Shaping(cells, self.bins, settings)
         self.weight = nn.Parameter(torch.zeros(classes, sum(self.shaping.sizes)))
         self.bias = nn.Parameter(torch.zeros(classes))
         # These units let one learning rate serve either score and any number of features.
-        self.start, self.bias_unit = (
-            (_START, 1 / (2 * _START)) if self.score == "square" else (0, 1)
-        )
+        self.start = _START if self.score == "square" else 0
+        self.bias_unit = 1 / (2 * _START) if self.score == "square" else 1
         self.weight_unit = self.bias_unit / self.weight.shape[1] ** 0.5
 
     def features(self, counts: Sequence[Tensor]) -> Tensor:
         """[trial, image, feature] from each block's counts [trial, image, channel, y, x]."""
-        parts = [cell_sums(counts[block], cells[:2]) for block, cells in self.cells.items()]
+        parts = [cell_sums(counts[block], grid) for block, grid in self.grids.items()]
         return torch.cat([part.flatten(2) for part in parts], dim=-1)
 
     def forward(self, features: Tensor) -> Tensor:

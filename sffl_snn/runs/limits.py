@@ -81,11 +81,13 @@ def _peak_bytes(recipe: Recipe, data: Data) -> float:
             pooled_size(side, of_block(network.pool, block)) for side in (height, width)
         )
         pooled, grid = channels * height * width, of_block(readout.grid, block)
-        outputs += pooled
+        cells = channels * min(grid, height) * min(grid, width)
+        outputs += cells
         per_trial = pooled if spiking else neurons
         peak = max(peak, learning.batch * max(neurons, learning.trials * per_trial))
-        weights += channels * inputs * kernel**2
-        weights += scores * channels * min(grid, height) * min(grid, width)
+        fan_in = of_block(network.fan_in, block)
+        seen = inputs if fan_in == "all" or network.groups(block) == 1 else min(fan_in, inputs)
+        weights += channels * seen * kernel**2 + scores * cells
         inputs = channels
     features = 10 * readout.batch * readout.trials * outputs * bins
     return (

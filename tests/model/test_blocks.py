@@ -30,10 +30,12 @@ def test_gain_control_sets_each_channels_drive():
     )
 
 
-@pytest.mark.parametrize("separable", [False, True])
-def test_folding_and_rounding_keep_the_drive_at_the_borders_too(separable):
+@pytest.mark.parametrize(
+    "form", [{}, {"separable": True}, {"sources": torch.tensor([[0, 1, 4], [1, 2, 3]])}]
+)
+def test_folding_and_rounding_keep_the_drive_at_the_borders_too(form):
     spikes = (torch.rand(32, 5, 7, 6, generator=torch.Generator().manual_seed(0)) < 0.3).float()
-    block = calibrated(SpikingBlock, spikes, separable=separable)
+    block = calibrated(SpikingBlock, spikes, **form)
     layer = quantise(block.folded(Spikes((5, 7, 6))))
     rounded = (
         convolve(layer.connection.synapses, spikes.numpy()) + layer.neurons.bias
