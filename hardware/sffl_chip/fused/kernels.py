@@ -57,7 +57,7 @@ def connection_kernel(mode: int, lanes: int, detail: int) -> Callable[..., None]
                 list_events(source, own_set, window, events, marks)
             for y in range(height):
                 if mode == _SPIKES:
-                    list_spikes(wiring, source, (window, y, 0, own_set), frames, events, marks)
+                    list_spikes(wiring, source, (window, y, 0, own_set), events, marks)
                 for bundle in range(own_set * each, (own_set + 1) * each):
                     origin = 0
                     if cells is None:
@@ -107,7 +107,7 @@ def recurrent_kernel(lanes: int) -> Callable[..., None]:
         (windows, height, frames, width, channels), steps = currents.shape, chunk.keys.shape[2]
         down, up = max(wiring.shift, 0), max(-wiring.shift, 0)
         for window, step, y in np.ndindex(windows, steps, height):
-            list_spikes(wiring, chunk.spikes, (window, y, step, 0), 1, events, marks)
+            list_spikes(wiring, chunk.spikes, (window, y, step, 0), events, marks)
             row = ((window * height + y) * frames + (step if frames > 1 else 0)) * width
             for bundle in range(len(wiring.weight)):
                 sum_spikes(wiring, events, marks, bundle, sums, 0, zeros(int16, words))
@@ -117,6 +117,19 @@ def recurrent_kernel(lanes: int) -> Callable[..., None]:
                 fire(cells, chunk, (window, y, bundle, step, step + 1), sums, 0, 0, _FULL)
 
     return recur
+
+
+@kernel
+def set_steady_apart(words: Array, parted: Array) -> None:
+    """From uint32 [place, step, word]: the spikes that come at every step, then each step's others."""
+    places, steps, size = words.shape
+    for place, word in np.ndindex(places, size):
+        steady = words[place, 0, word]
+        for step in range(1, steps):
+            steady &= words[place, step, word]
+        parted[place, 0, word] = steady
+        for step in range(steps):
+            parted[place, step + 1, word] = words[place, step, word] ^ steady
 
 
 @kernel

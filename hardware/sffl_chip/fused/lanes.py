@@ -11,9 +11,18 @@ from contextlib import suppress
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features
 from numba import njit
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = get_host_cpu_features()
+HAS_AVX512 = bool(_FEATURES.get("avx512bw"))
+_MULTIPLY_PAIRS = (  # x86's instruction and its lanes: LLVM does not always find it by itself
+    ("llvm.x86.avx512.pmaddw.d.512", 16)
+    if HAS_AVX512
+    else _FEATURES.get("avx2") and ("llvm.x86.avx2.pmadd.wd", 8)
+)
 
 # The kernels allocate nothing, so they need no reference counting.
 inlined = njit(_nrt=False, error_model="numpy", forceinline=True)
@@ -202,17 +211,37 @@ def join(typer: Any, first: Any, second: Any) -> Any:
 @intrinsic
 def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
     """Of 32-bit words that each hold two int16: the lows' product plus the highs'."""
-    count = words.count
-    halves, wide = (ir.VectorType(ir.IntType(bits), 2 * count) for bits in (16, 32))
+    count, (instruction, size) = words.count, _MULTIPLY_PAIRS or ("", words.count)
+    halves, wide = (ir.VectorType(ir.IntType(bits), 2 * size) for bits in (16, 32))
+
+    def pick(builder: Any, first: Any, second: Any, places: range) -> Any:
+        order = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places))
+        return builder.shuffle_vector(first, second, order)
+
+    def multiply(builder: Any, both: list) -> Any:
+        if instruction:
+            kind = ir.FunctionType(ir.VectorType(ir.IntType(32), size), [halves] * 2)
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, instruction), both
+            )
+        products = builder.mul(*(builder.sext(one, wide) for one in both))
+        return builder.add(
+            *(pick(builder, products, products, range(n, 2 * size, 2)) for n in (0, 1))
+        )
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         both = args[0], _spread(context, builder, args[1], signature.args[1], words)
-        products = builder.mul(*(builder.sext(builder.bitcast(one, halves), wide) for one in both))
-        lows, highs = (
-            builder.shuffle_vector(products, products, ir.Constant(words.llvm, list(places)))
-            for places in (range(0, 2 * count, 2), range(1, 2 * count, 2))
-        )
-        return builder.add(lows, highs)  # x86 does all this in one instruction
+        pieces = (range(start, start + size) for start in range(0, count, size))
+        parts = [
+            multiply(
+                builder, [builder.bitcast(pick(builder, one, one, piece), halves) for one in both]
+            )
+            for piece in pieces
+        ]
+        while len(parts) > 1:
+            places = range(2 * parts[0].type.count)
+            parts = [pick(builder, *parts[n : n + 2], places) for n in range(0, len(parts), 2)]
+        return parts[0]
 
     return words(words, word), emit
 

@@ -24,6 +24,7 @@ from sffl_chip.graph.noise import shared_current
 from sffl_chip.graph.stimulus import frame_of_step
 
 _NO_STATE = np.empty((0, 0), np.int32)
+_SHORT_WINDOWS = range(3, 17)  # in which many inputs fire at every step, and are summed only once
 
 
 class Fired(NamedTuple):
@@ -132,7 +133,9 @@ class FusedLayer:
         lanes = summing.lanes if mode == Mode.SPIKES else LANES
         connect = kernels.connection_kernel(int(mode), lanes, detail or 0)
         cells = None if detail is None else self.cells
-        connect(summing.wiring, source, *_lists(summing, source, steps), filled, cells, chunk)
+        connect(
+            summing.wiring, source, *_lists(summing, source, source.shape[3]), filled, cells, chunk
+        )
         return sums
 
     def _currents(self, sources: Sequence[np.ndarray], chunk: Chunk) -> np.ndarray:
@@ -177,6 +180,11 @@ class FusedLayer:
 def _readable(summing: Summing, source: np.ndarray, steps: int) -> np.ndarray:
     """As its `Mode` reads it, from bits or from the host's int8 [window, frame, channel, y, x]."""
     connection, mode = summing.connection, summing.mode
+    if connection.source != INPUT and steps in _SHORT_WINDOWS and source.shape[-1] % 4 == 0:
+        parted = np.empty((*source.shape[:3], steps + 1, source.shape[-1]), np.uint8)
+        words = (each.reshape(-1, *each.shape[3:]).view(np.uint32) for each in (source, parted))
+        kernels.set_steady_apart(*words)
+        source = parted
     if summing.routes is not None:
         routed = np.empty((*source.shape[:-1], summing.routes.shape[1]), np.uint8)
         flat = (each.reshape(-1, each.shape[-1]) for each in (source, routed))

@@ -6,8 +6,8 @@ from math import gcd, prod
 from typing import NamedTuple, get_args
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_features
 
+from sffl_chip.fused.lanes import HAS_AVX512
 from sffl_chip.graph import INPUT, Connection, Events, Graded, Layer
 from sffl_chip.graph.hashing import neuron_table
 from sffl_chip.graph.parts import DEAD, FULL_LEAK, Pair, Reset, Shape
@@ -16,7 +16,7 @@ from sffl_chip.graph.ranges import peak_sum
 LANES = 32  # neurons that step together; every bundle is a multiple
 RESETS = get_args(Reset)
 # The sums of 256 channels fit in the registers of AVX-512 alone.
-BUNDLES = (256, 128, 64, 32)[not get_host_cpu_features().get("avx512bw") :]
+BUNDLES = (256, 128, 64, 32)[not HAS_AVX512 :]
 _INT16_MAX = 2**15 - 1
 
 

@@ -33,9 +33,7 @@ _SET_BITS = np.array(
 
 
 @inlined
-def list_spikes(
-    wiring: Wiring, bits: Array, place: tuple, steps: int, events: Array, marks: Array
-) -> None:
+def list_spikes(wiring: Wiring, bits: Array, place: tuple, events: Array, marks: Array) -> None:
     """The spikes that a row's kernels cover, as places in the weights, without a branch.
 
     `bits` are uint8 [window, y, x, step, byte]. The list runs column by column, so each kernel's
@@ -45,7 +43,7 @@ def list_spikes(
     _, _, rows, inputs, _ = wiring.weight.shape
     y, used, end = y * wiring.stride_y - wiring.top, inputs >> 3, 0
     top, bottom = max(-y, 0), min(height - y, rows)
-    for step in range(steps):
+    for step in range(len(marks)):
         for x in range(width):
             marks[step, x] = end
             start = (((window * height + y + top) * width + x) * length + first_step + step) * size
@@ -65,16 +63,20 @@ def list_spikes(
 def sum_spikes(
     wiring: Wiring, events: Array, marks: Array, bundle: int, sums: Array, origin: int, zero: Any
 ) -> None:
-    """Adds a row of weights for each listed spike, in 16 bits for as long as that is safe."""
+    """Adds a row of weights for each listed spike, in 16 bits for as long as that is safe.
+
+    If there is one more list than there are steps, the first has the spikes of every step.
+    """
     weight, (_, _, steps, width, channels), last = wiring.weight, sums.shape, marks.shape[1] - 1
     _, columns, rows, inputs, _ = weight.shape
     for x in range(width):
         left = x * wiring.stride_x - wiring.left
         base = (bundle * columns - left) * rows * inputs
-        for step in range(steps):
-            first = item(marks, step * (last + 1) + min(max(left, 0), last))
-            end = item(marks, step * (last + 1) + min(max(left + columns, 0), last))
-            total = convert(join(zero, zero), sums)
+        steady = convert(join(zero, zero), sums)
+        for listed in range(len(marks)):
+            first = item(marks, listed * (last + 1) + min(max(left, 0), last))
+            end = item(marks, listed * (last + 1) + min(max(left + columns, 0), last))
+            total, step = steady, listed + steps - len(marks)
             while True:
                 stop, words, highs = min(end, first + wiring.safe_events), zero, zero
                 for event in range(first, stop):
@@ -85,7 +87,10 @@ def sum_spikes(
                 if stop == end or sums.itemsize == 2:
                     break
                 first = stop
-            store(sums, origin + (step * width + x) * channels, total)
+            if step < 0:
+                steady = total
+            else:
+                store(sums, origin + (step * width + x) * channels, total)
 
 
 @inlined
