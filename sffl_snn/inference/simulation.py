@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sffl_chip import lava
-from sffl_chip.circuit import Circuit, load_circuit
+from sffl_chip.circuit import Circuit, execute, load_circuit
 from sffl_snn.data import DATA_DIR
 from sffl_snn.inference.classification import Classification, count_seen
 from sffl_snn.inference.evaluation import first_images, images_to_test
@@ -56,7 +56,8 @@ def simulate(
     if verify:
         from sffl_snn.engine import make_engine
 
-        expected = partial(make_engine().trace, circuit, seed=seed, trials=trials)
+        recording = partial(execute, circuit, record=True, executor=make_engine())
+        expected = partial(recording, seed=seed, trials=trials)
     options: dict[str, Any] = {"seed": seed, "trials": trials, "stock": stock, "progress": progress}
     result = lava.simulate(circuit, split.images, expected=expected, **options)
     return LavaTest(

@@ -1,112 +1,50 @@
-"""Lava against the NumPy reference, on random circuits."""
+"""A circuit's simulation against the NumPy reference, and the verification itself."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from math import prod
-from typing import get_args
 
 import numpy as np
 import pytest
 
 from circuits import (
+    assert_same_trace,
     changed,
     random_circuit,
     random_event_circuit,
     random_images,
-    random_parts,
     random_recordings,
     reference_trace,
 )
-from sffl_chip.circuit import Noise, Readout, SpikeCounts, Synapses, Trace
-from sffl_chip.circuit.dynamics import convolve
-from sffl_chip.circuit.features import STOCK_LACKS, Feature, features
-from sffl_chip.circuit.parts import Reset
+from sffl_chip.circuit import Noise, Trace
 from sffl_chip.circuit.verify import Verification
 from sffl_chip.errors import UserError
 from sffl_chip.lava import simulate
-from sffl_chip.lava.sparse import convolve_spikes
-
-FAST_SEEDS, STOCK_SEEDS, PARTS_SEEDS = range(4), range(3), (3, 6, 29, 34, 61)
 
 
-def assert_agrees(circuit, images, *, seed, trials, stock=False):
-    reference = partial(reference_trace, circuit, seed=seed, trials=trials)
-    result = simulate(circuit, images, seed=seed, trials=trials, stock=stock, expected=reference)
+@pytest.mark.parametrize("seed", range(3))
+def test_our_blocks_give_the_reference_spikes(lava, seed):
+    circuit = random_circuit(seed, stock=lava.stock)
+    run = partial(reference_trace, circuit, random_images(circuit, 2), seed=seed, trials=2)
+    assert_same_trace(run(executor=lava), run())
+
+
+def test_delayed_events_and_time_bins_give_the_reference_spikes(lava):
+    circuit = random_event_circuit(3, stock=lava.stock)
+    assert len(circuit.graph.outputs[0].starts) > 1
+    run = partial(reference_trace, circuit, random_recordings(circuit, 2), seed=1)
+    assert_same_trace(run(executor=lava), run())
+
+
+@pytest.mark.parametrize("stock", [False, True], ids=["fast", "stock"])
+def test_a_verified_simulation_counts_every_spike(stock):
+    circuit = random_circuit(9, stock=stock, widths=[3])
+    images, reference = random_images(circuit, 5), partial(reference_trace, circuit, seed=3)
+    result = simulate(circuit, images, seed=3, stock=stock, expected=reference)
     trace = reference(images)
-    assert result.first_difference is None, str(result.first_difference)
-    assert (result.spikes_differing, result.scores_differing) == (0, 0)
+    assert (result.first_difference, result.spikes_differing) == (None, 0)
+    assert result.scores_differing == 0
     assert result.spikes_compared == sum(map(np.count_nonzero, trace.spikes + trace.outputs)) > 0
-    np.testing.assert_array_equal(result.sums, trace.sums)
     np.testing.assert_array_equal(result.scores, circuit.readout.scores(trace.sums, circuit.steps))
-
-
-@pytest.mark.parametrize("seed", FAST_SEEDS)
-def test_fast_models_give_the_reference_spikes(seed):
-    circuit = random_circuit(seed)
-    assert_agrees(circuit, random_images(circuit, 13), seed=seed, trials=3)  # leaves a spare lane
-
-
-def test_a_layer_large_enough_for_numba_gives_the_reference_spikes():
-    def large(layer):
-        return 32 * layer.weight.size * prod(layer.current_shape[1:]) >= 2**27
-
-    circuits = (random_circuit(seed, widths=[64, 128], size=(16, 16)) for seed in range(99))
-    circuit = replace(next(each for each in circuits if large(each.layers[1])), steps=4)
-    assert_agrees(circuit, random_images(circuit, 32), seed=0, trials=1)
-
-
-@pytest.mark.parametrize(("size", "stride"), [((3, 3), (1, 1)), ((2, 5), (3, 2)), ((1, 1), (1, 2))])
-@pytest.mark.parametrize("density", [0, 0.3, 1])
-def test_adding_the_weights_of_spikes_is_a_convolution(size, stride, density):
-    rng = np.random.default_rng(0)
-    spikes, weight = rng.random((2, 40, 7, 8)) < density, rng.integers(-128, 128, (19, 40, *size))
-    weight[0] = -128
-    expected = convolve(Synapses(weight, stride), spikes).transpose(0, 2, 3, 1)
-    rows = np.pad(weight.transpose(2, 3, 1, 0).reshape(-1, 19), [(0, 1), (0, 0)]).astype(np.int8)
-    flat = spikes.transpose(0, 2, 3, 1).reshape(2, 7, -1).view(np.uint8)
-    found = np.ones(expected.shape, np.int32)
-    convolve_spikes(flat, rows, (size[0], size[1] * 40), (stride[0], stride[1] * 40), found)
-    np.testing.assert_array_equal(found, expected)
-
-
-@pytest.mark.parametrize("seed", STOCK_SEEDS)
-def test_stock_models_give_the_reference_spikes(seed):
-    circuit = random_circuit(seed, stock=True)
-    assert_agrees(circuit, random_images(circuit, 2), seed=seed, trials=2, stock=True)
-
-
-@pytest.mark.parametrize("seed", PARTS_SEEDS)
-@pytest.mark.parametrize("stock", [False, True], ids=["fast", "stock"])
-def test_any_mix_of_parts_gives_the_reference_spikes(stock, seed):
-    circuit = random_parts(seed, stock=stock)
-    assert_agrees(circuit, random_images(circuit, 2), seed=seed, trials=2, stock=stock)
-
-
-@pytest.mark.parametrize("stock", [False, True], ids=["fast", "stock"])
-def test_delayed_events_and_time_bins_give_the_reference_spikes(stock):
-    circuit = random_event_circuit(3, stock=stock)
-    assert len(circuit.readout.bins) > 1
-    assert_agrees(circuit, random_recordings(circuit, 3), seed=1, trials=2, stock=stock)
-
-
-@pytest.mark.parametrize("stock", [False, True])
-def test_those_circuits_have_every_part_and_noise_source(stock):
-    circuits = [random_parts(seed, stock=stock) for seed in PARTS_SEEDS]
-    layers = [layer for circuit in circuits for layer in circuit.layers]
-    sources = {name for layer in layers for name, level in asdict(layer.noise).items() if level}
-    assert sources == {*asdict(Noise())} - ({"threshold", "delay"} if stock else set())
-    used = {feature for layer in layers for feature in features(layer)}
-    assert used == {*Feature} - (STOCK_LACKS if stock else set())
-    assert {layer.neurons.reset for layer in layers} == {
-        "zero",
-        *([] if stock else get_args(Reset)),
-    }
-    assert {type(circuit.readout) for circuit in circuits} == {Readout, SpikeCounts}
-
-
-def test_windows_may_be_shorter_than_the_latency():
-    circuit = replace(random_circuit(9, widths=[4, 5, 6]), steps=1)
-    assert_agrees(circuit, random_images(circuit, 70), seed=0, trials=1)
 
 
 def test_without_verification_the_sums_are_the_same_and_nothing_is_claimed():
@@ -122,7 +60,7 @@ def test_verification_catches_one_changed_weight():
     first, second, third = circuit.layers
     weight = second.weight.copy()
     weight[4, 2, 0, 0] ^= 64
-    altered = replace(circuit, layers=(first, changed(second, weight=weight), third))
+    altered = circuit.with_layers([first, changed(second, weight=weight), third])
     images = random_images(circuit, 8)
     result = simulate(altered, images, expected=partial(reference_trace, circuit))
     found, expected = (reference_trace(each, images).spikes[1][0] for each in (altered, circuit))
@@ -168,9 +106,9 @@ def test_a_trace_without_spikes_cannot_pass_for_agreement():
 
 
 def test_mistakes_are_refused_before_lava_starts():
-    circuit = random_circuit(0, stock=True)
+    circuit = random_circuit(0, stock=True, widths=[3])
     images = random_images(circuit, 1)
-    jittered = replace(circuit, layers=(replace(circuit.layers[0], noise=Noise(threshold=3)),))
+    jittered = circuit.with_layers([replace(circuit.layers[0], noise=Noise(threshold=3))])
     for message, call in {
         "Layer 1 has threshold jitter": partial(simulate, jittered, images, stock=True),
         "number of trials is 0": partial(simulate, circuit, images, trials=0),

@@ -66,13 +66,12 @@ def test_a_training_that_is_broken_off_ends_lava_and_resumes_on_either_engine(
 
 def test_the_example_learns_one_window_at_a_time_as_numpy_does():
     check = """
-from sffl_chip.plasticity import chain
+from sffl_chip.graph import stimulus
+from sffl_chip.plasticity.chain import learn_batch
 replay = [PlasticLayer.of(layer, setpoints, rule)]
-from sffl_chip.circuit import reference
 for number, image in enumerate(inputs):
-    keys = np.uint32([[2 * number], [2 * number + 1]])
-    chain.input_keys = reference.input_keys = lambda *_: keys
-    replay, _ = chain.learn_batch(replay, image[None], STEPS, 0)
+    stimulus.input_keys = lambda *_: np.uint32([[2 * number], [2 * number + 1]])
+    replay, _ = learn_batch(replay, image[None], STEPS, 0)
 assert (replay[0].state.flat() == learnt.state.flat()).all()
 """
     code = EXAMPLE.read_text("utf-8") + check

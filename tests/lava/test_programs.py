@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from circuits import changed, random_circuit, random_images, reference_trace
+from circuits import random_circuit, random_images, reference_trace
+from graphs import random_graph, random_stimulus
 from sffl_chip.__main__ import main
-from sffl_chip.circuit import save_circuit
+from sffl_chip.circuit import Circuit, SpikeCounts, save_circuit
+from sffl_chip.graph import Output, Reference
+from sffl_chip.inputs.format import InputFormat
 from sffl_chip.lava import LavaMissing, simulate
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lava_program.py"
@@ -72,7 +76,7 @@ def test_a_mistake_exits_with_2_and_one_message(files, capsys):
 
 
 def test_the_example_wires_a_circuit_between_a_source_and_a_sink(files):
-    assert len(CIRCUIT.readout.taps) > 1
+    assert len(CIRCUIT.graph.outputs) > 1
     done = python(EXAMPLE, *files)
     expected = [f"{CIRCUIT.classes[row.argmax()]}\t{row.max():.6f}" for row in scores()]
     assert done.stdout.splitlines() == expected
@@ -101,57 +105,53 @@ def test_a_noisy_neuron_alone_has_fresh_noise_in_each_window():
     assert np.mean(counts[:, 0] == counts[:, 1]) == pytest.approx(0.5, abs=0.08)
 
 
-CHANGING_PROGRAM = """
-import sys, numpy as np
-from sffl_chip.circuit import load_circuit
-from sffl_chip.images import read_images
+GRAPH_PROGRAM = """
+import pickle, sys, numpy as np
 from sffl_chip.lava.processes import CircuitProcess
-from sffl_chip.lava.stimulus import input_windows, noise_keys
 from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io import sink, source
-circuit = load_circuit(sys.argv[1])
-image = read_images(sys.argv[2:3], circuit.encoder.format)
-keys = noise_keys(circuit, image)
-network = CircuitProcess(circuit, keys.ravel())
-shown = np.moveaxis(next(input_windows(circuit, image, keys)), 0, -1)
-recorder = sink.RingBuffer(shape=network.a_out.shape, buffer=circuit.steps)
+circuit, stimulus = pickle.load(open(sys.argv[1], "rb"))
+shown = np.concatenate(stimulus.by_step()).T
+network = CircuitProcess(circuit, stimulus.keys)
 source.RingBuffer(data=shown).s_out.connect(network.s_in)
-network.a_out.connect(recorder.a_in)
-for name in "weight", "weights", "none":
-    network.run(RunSteps(circuit.steps + network.latency), Loihi2SimCfg())
-    network.run(RunSteps(circuit.steps), Loihi2SimCfg())
-    print(recorder.data.get().sum(axis=1).tolist())
-    for var in [getattr(each, name) for each in network.graph.processes if hasattr(each, name)]:
-        var.set(-var.get().clip(min=-127) if name == "weight" else -var.get())
+recorders = [sink.RingBuffer(shape=port.shape, buffer=shown.shape[-1]) for port in network.outputs]
+for port, recorder in zip(network.outputs, recorders):
+    port.connect(recorder.a_in)
+network.run(RunSteps(shown.shape[-1]), Loihi2SimCfg())
+print([recorder.data.get().T.ravel().tolist() for recorder in recorders])
 network.stop()
 """
 
 
-def test_lavas_default_configuration_gives_the_right_sums_and_new_weights_take_effect(files):
-    layers = tuple(changed(layer, weight=-layer.weight.clip(min=-127)) for layer in CIRCUIT.layers)
-    before, after = (
-        reference_trace(each, IMAGES[1:2]).sums[0, 0]
-        for each in (CIRCUIT, replace(CIRCUIT, layers=layers))
-    )
-    printed = python("-c", CHANGING_PROGRAM, files[0], files[2]).stdout.splitlines()
-    assert list(map(json.loads, printed)) == [before.tolist(), after.tolist(), (-after).tolist()]
+def test_a_circuit_process_runs_any_graph_under_lavas_default_configuration(tmp_path):
+    graphs = (random_graph(seed) for seed in range(1, 99, 4))
+    graph = next(each for each in graphs if len(each.stages()) < len(each.layers))  # with a cycle
+    graph = graph.reading([Output(0, "potential", "each"), Output(1, "sent", "each")])
+    encoder = replace(CIRCUIT.encoder, format=InputFormat((1, *graph.input.shape)))
+    circuit, stimulus = Circuit(encoder, graph, SpikeCounts(), (), 9), random_stimulus(graph, 2)
+    (tmp_path / "job").write_bytes(pickle.dumps((circuit, stimulus)))
+    expected = [each.ravel().tolist() for each in Reference().read(graph, stimulus)]
+    assert json.loads(python("-c", GRAPH_PROGRAM, tmp_path / "job").stdout) == expected
 
 
 STOCK_PROGRAM = """
-import sys
-from sffl_chip.circuit import load_circuit
-from sffl_chip.lava.host import Loihi2SimCfg, build_graph
-graph = build_graph(load_circuit(sys.argv[1]), [0], stock=True)
-for process in graph.input.process.compile(Loihi2SimCfg(select_tag="fixed_pt")).proc_builders:
+import pickle, sys
+from sffl_chip.lava.host import Host, Job, Loihi2SimCfg
+host = Host(Job(pickle.load(open(sys.argv[1], "rb")), 9, stock=True))
+for process in host.root.compile(Loihi2SimCfg(select_tag="fixed_pt")).proc_builders:
     print(type(process).__module__, process.model_class.__module__)
 """
 
 
-def test_stock_means_only_lavas_own_processes_and_models(files):
-    assert set(python("-c", STOCK_PROGRAM, files[0]).stdout.split()) == {
+def test_stock_means_only_lavas_own_processes_and_models(tmp_path):
+    graph = random_graph(1, stock=True)
+    weighted = Output(0, weight=np.ones((1, graph.layers[0].shape[0], 1, 1), np.int8))
+    graph = graph.reading([weighted, *graph.of_each_layer("sent")])
+    (tmp_path / "graph").write_bytes(pickle.dumps(graph))
+    assert set(python("-c", STOCK_PROGRAM, tmp_path / "graph").stdout.split()) == {
         f"lava.proc.{kind}.{module}"
-        for kind in ("conv", "lif", "sparse")
+        for kind in ("conv", "dense", "lif", "prodneuron", "sparse")
         for module in ("process", "models")
     }
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from circuits import random_circuit, random_images, reference_trace
+from circuits import random_circuit, random_event_circuit, random_images, reference_trace
 from sffl_chip.circuit import save_circuit
 from sffl_chip.lava import simulate
 
@@ -30,7 +30,7 @@ sys.stderr.isatty = lambda: True  # so that the log shows the progress bar
 images = np.zeros(({images}, *circuit.encoder.shape), np.uint8)
 print(simulate(circuit, images, trials={trials}).sums.shape, 'lava' in sys.modules)
 """
-ENDLESS = {"images": 5000, "trials": 32}
+ENDLESS = {"images": 10**6, "trials": 1}
 
 
 class Caller:
@@ -38,7 +38,7 @@ class Caller:
 
     def __init__(self, folder):
         self.folder, self.mark = folder, uuid.uuid4().hex
-        save_circuit(random_circuit(4), folder / "circuit")
+        save_circuit(random_circuit(4, widths=[3, 4], size=(4, 4)), folder / "circuit")
 
     def start(self, before="", images=2, trials=1, prefix=(), **environment):
         program = PROGRAM.format(before=before, images=images, trials=trials)
@@ -102,12 +102,15 @@ def test_files_in_the_working_folder_do_not_shadow_the_childs_imports(caller):
     assert "(1, 2, 3) False" in caller.start(move).ended()
 
 
-@pytest.mark.parametrize("function", ["fire", "transmit"], ids=["Lava hangs", "Lava stops"])
-def test_a_model_that_raises(caller, function):
+@pytest.mark.parametrize("layer", [0, 1], ids=["Lava hangs", "Lava stops"])
+def test_a_model_that_raises(caller, layer):
     (caller.folder / "sitecustomize.py").write_text(
-        "from sffl_chip.circuit import dynamics\n"
-        "def broken(*_): raise ArithmeticError('a broken model')\n"
-        f"dynamics.{function} = broken\n"
+        "from sffl_chip.lava.steppers import Stepper\n"
+        "def step(self, signals, keys, step, sound=Stepper.step):\n"
+        f"    if step == 2 and self.layer.connection.source == {layer - 1}:\n"
+        "        raise ArithmeticError('a broken model')\n"
+        "    sound(self, signals, keys, step)\n"
+        "Stepper.step = step\n"
     )
     log = caller.start(PYTHONPATH=os.pathsep.join([str(caller.folder), *sys.path])).ended()
     assert re.search(r"LavaFailed.*in run_spk.*ArithmeticError: a broken model", log, re.DOTALL)
@@ -153,14 +156,14 @@ def test_killing_caller_and_watchdog_together_leaves_no_worker_or_shared_memory(
     assert not [path for path in mapped if Path(path).exists()]
 
 
-@pytest.mark.parametrize("limit", [6, 40], ids=["for the caller", "for Lava"])
+@pytest.mark.parametrize("limit", [6, 16], ids=["for the caller", "for Lava"])
 def test_too_few_file_descriptors(caller, limit):
     lower = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, ({limit}, {limit}))"
     assert "UserError: Lava has too few file descriptors" in caller.start(lower).ended()
 
 
 def test_a_low_soft_limit_on_file_descriptors_is_raised(caller):
-    lower = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 256))"
+    lower = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (16, 256))"
     assert "(1, 2, 3) False" in caller.start(lower).ended()
 
 
@@ -170,6 +173,19 @@ def test_too_little_shared_memory(caller):
     if not shutil.which("unshare") or subprocess.run([*small, "true"]).returncode:
         pytest.skip("this system lets no process have a /dev/shm of its own")
     assert "UserError: Lava has too little shared memory" in caller.start(prefix=small).ended()
+
+
+def test_streams_end_when_they_are_dropped_and_when_the_caller_exits(caller):
+    save_circuit(random_event_circuit(0), caller.folder / "circuit")
+    streams = """
+import psutil
+from sffl_chip.lava import LavaStream
+for _ in range(2):
+    stream = LavaStream(circuit)
+    stream.feed(np.ones(circuit.encoder.shape, np.uint8))
+sys.exit(f"{stream.steps == circuit.steps}, {len(psutil.Process().children())} child")
+"""
+    assert caller.start(streams).ended() == "True, 1 child\n"
 
 
 def test_an_error_in_the_caller_ends_lava_and_closes_its_pipes():

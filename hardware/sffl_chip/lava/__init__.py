@@ -1,7 +1,22 @@
-"""Runs a circuit in Lava. Importing this package does not import Lava."""
+"""Runs a graph in Lava. Importing this package does not import Lava.
 
+The caller's side is the `executor`, with its `supervisor`. Lava lives in a child interpreter:
+`child` guards it, and `host` drives a network of our `fast` processes or of Lava's `stock` ones.
+"""
+
+from sffl_chip.lava.executor import Lava, LavaStream
 from sffl_chip.lava.install import LavaMissing, require_lava
 from sffl_chip.lava.protocol import LavaFailed
+from sffl_chip.lava.simulation import Simulation, simulate
 from sffl_chip.lava.stock_limits import check_stock
 
-__all__ = ["LavaFailed", "LavaMissing", "check_stock", "require_lava"]
+__all__ = [
+    "Lava",
+    "LavaFailed",
+    "LavaMissing",
+    "LavaStream",
+    "Simulation",
+    "check_stock",
+    "require_lava",
+    "simulate",
+]

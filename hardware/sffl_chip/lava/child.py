@@ -11,12 +11,12 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from sffl_chip.lava.protocol import LavaFailed, describe_exit, explain
+from sffl_chip.lava.protocol import Call, LavaFailed, describe_exit, explain
 
 _WATCH_SECONDS = 0.1
 _DESCRIPTORS = 4096
@@ -32,14 +32,20 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     try:
-        from sffl_chip.lava.host import HOSTS  # imports Lava, which may fail too
+        from sffl_chip.lava.host import Host  # imports Lava, which may fail too
 
-        messages = _messages()
-        job = next(messages)
-        host = HOSTS[type(job)](job)
-        watchdog.workers = host.workers
-        for window in host.run(messages, on_error=watchdog.fail):
-            watchdog.reply(window)
+        for message in _messages():
+            if isinstance(message, Call):
+                watchdog.reply(watchdog.host.run(*message))
+                continue
+            with watchdog.looking:
+                watchdog.kill_workers()
+                if watchdog.host:
+                    watchdog.host.release()
+                watchdog.host = None
+            watchdog.host = Host(message)
+            watchdog.host.start()
+            watchdog.reply(None)
     except Exception as error:
         watchdog.fail(error)
     watchdog.join()
@@ -49,10 +55,10 @@ class _Watchdog(threading.Thread):
     def __init__(self, replies: Connection, caller: int) -> None:
         super().__init__(daemon=True)
         self.replies, self.caller = replies, caller
-        self.workers: Callable[[], list[Any]] = list  # Lava's `SystemProcess`es, once it has any
+        self.host: Any = None
         self.failure: Exception | None = None
         self.patience = 20  # looks for a cause, once a worker has exited without giving one
-        self.replying = threading.Lock()
+        self.replying, self.looking = threading.Lock(), threading.Lock()
 
     def reply(self, message: object) -> None:
         with self.replying:
@@ -65,19 +71,28 @@ class _Watchdog(threading.Thread):
         try:
             # The caller never writes to `replies`, so it is readable only once it is closed.
             while not self.replies.poll(_WATCH_SECONDS) and os.getppid() == self.caller:
-                if failure := self._worker_failure() or self.failure:
+                with self.looking:
+                    failure = self._worker_failure() or self.failure
+                if failure:
                     with suppress(OSError):
                         self.reply(failure)
                     break
         finally:
             try:
-                self._kill_workers()
+                self.kill_workers()
             finally:
                 os._exit(0)
 
+    def kill_workers(self) -> None:
+        workers = self.host.workers() if self.host else []
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
+            worker.join()
+
     def _worker_failure(self) -> Exception | None:
         """When a model raises, Lava may stop the other workers before that one has said why."""
-        workers = self.workers()
+        workers = self.host.workers() if self.host else []
         for worker in workers:
             if worker.exception:
                 return explain(*worker.exception)
@@ -86,14 +101,6 @@ class _Watchdog(threading.Thread):
                 return LavaFailed(f"Lava's worker {worker.pid} {describe_exit(worker.exitcode)}.")
         self.patience -= any(worker.exitcode == 0 for worker in workers)
         return None
-
-    def _kill_workers(self) -> None:
-        workers = self.workers()
-        for worker in workers:
-            worker.kill()
-        for worker in workers:
-            with suppress(ChildProcessError):
-                os.waitpid(worker.pid, 0)
 
 
 def _messages() -> Iterator[Any]:

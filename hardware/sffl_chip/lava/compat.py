@@ -52,16 +52,28 @@ def _reshape(shape: tuple[int, ...], data: np.ndarray) -> np.ndarray:
     return data.reshape(shape)
 
 
-def use_anonymous_memory() -> None:
-    """Give Lava's channels shared memory without a name, which no crash can leave behind.
+def prepare_child() -> None:
+    """The changes that only our own child process gets.
 
-    Its workers are forked and need no names. Only our own child process calls this.
+    Channels get shared memory without a name, which no crash can leave behind: the workers are
+    forked, and need none. The compiler takes every process that exists, where it would lose those
+    that only the host connects. It searches a folder for each class's models only once.
     """
+    from lava.magma.compiler import compiler_graphs
+    from lava.magma.core.process.process import ProcessServer
     from lava.magma.runtime.message_infrastructure import multiprocessing as infrastructure
 
     infrastructure.SharedMemoryManager = lambda: SimpleNamespace(
         start=lambda: None,
         create_shared_memory=lambda size: SimpleNamespace(buf=memoryview(mmap.mmap(-1, size))),
+        shutdown=lambda: None,
+    )
+    graphs, models = compiler_graphs.ProcGroupDiGraphs, dict[type, list]()
+    compiler_graphs.find_processes = lambda _: ProcessServer().processes
+    graphs.get_proc_groups = lambda _: [ProcessServer().processes]
+    search = graphs._find_proc_models
+    graphs._find_proc_models = lambda proc: (
+        models.get(type(proc)) or models.setdefault(type(proc), search(proc))
     )
 
 

@@ -1,15 +1,15 @@
 """A chain of plastic layers learns inside Lava, in a supervised child process."""
 
 from collections.abc import Callable, Generator, Sequence
-from itertools import chain
+from contextlib import closing
 
 import numpy as np
 
-from sffl_chip.lava.install import require_lava
-from sffl_chip.lava.protocol import Lesson
-from sffl_chip.lava.supervisor import supervised
-from sffl_chip.plasticity.chain import stimulus
+from sffl_chip.graph import Graph, present
+from sffl_chip.lava.protocol import Call, Lesson
+from sffl_chip.lava.supervisor import Child
 from sffl_chip.plasticity.layer import PlasticLayer
+from sffl_chip.plasticity.rule import TRIALS
 
 Batch = tuple[np.ndarray, int]  # encoded inputs [image, frame, channel, y, x], and the noise's seed
 
@@ -19,17 +19,13 @@ def learn_in_lava(
 ) -> Generator[list[PlasticLayer], None, None]:
     """The layers after each update, as `learn_batch` gives them. Close it to end Lava early.
 
-    `batch` maps an update's number to its batch, and is called twice for each.
+    `batch` maps an update's number to its batch.
     """
-    require_lava()
-
-    def by_lane(update: int) -> list[np.ndarray]:
-        inputs, seed = batch(update)
-        parts = stimulus(layers[0].first, inputs, steps, seed)
-        return [part.swapaxes(0, 1).reshape(-1, *part.shape[2:]) for part in parts]
-
-    lesson = Lesson(tuple(layers), steps, np.array([by_lane(update)[0] for update in updates]))
-    rounds = (by_lane(update)[1].transpose(1, 0, 4, 3, 2) for update in updates)
-    with supervised(chain([lesson], rounds)) as receive:
-        for _ in updates:
-            yield [layer.with_state(flat) for layer, flat in zip(layers, receive(), strict=True)]
+    graph = Graph.chain([layer.first for layer in layers])
+    with closing(Child()) as child:
+        child.ask(Lesson(tuple(layers), steps))
+        for inputs, seed in map(batch, updates):
+            stimulus = present(graph, inputs, steps, trials=TRIALS, seed=seed)
+            by_image = np.arange(len(stimulus.keys)).reshape(TRIALS, -1).T.ravel()
+            states = child.ask(Call(stimulus.part(by_image)))
+            yield [layer.with_state(flat) for layer, flat in zip(layers, states, strict=True)]

@@ -1,56 +1,34 @@
 """What passes between the caller and the child that runs Lava.
 
-Down go one `Job` and then each window's input. Up come one `Window` for each, or an exception.
-A stream sends a `StreamJob` and then `Chunk`s, and gets a `Trace` for each.
-Learning sends a `Lesson` and then each batch's input, and gets the layers' states after each.
+A `Job` or a `Lesson` replaces the child's network. Each `Call` then runs it, and gets an array for
+each of its outlets. Any reply may be an exception instead.
 """
 
 import errno
 import signal
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from sffl_chip.circuit import Circuit
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Graph, Stimulus
 from sffl_chip.plasticity import PlasticLayer
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    circuit: Circuit
-    keys: np.ndarray  # uint32 [window]: each one's key to the noise stream
+class Job(NamedTuple):
+    graph: Graph
+    steps: int  # of a window, which only stock processes must know beforehand
     stock: bool
-    record: bool
+    lanes: int = 1  # windows side by side in each copy of our processes
+    copies: int = 1
 
 
-@dataclass(frozen=True, eq=False)
-class StreamJob:
-    circuit: Circuit
-    keys: np.ndarray  # uint32 [trial]
-    record: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    inputs: np.ndarray  # int8 [step, trial, x, y, channel]
-
-
-@dataclass(frozen=True, eq=False)
-class Lesson:
+class Lesson(NamedTuple):
     layers: tuple[PlasticLayer, ...]
     steps: int
-    keys: np.ndarray  # uint32 [update, window]
 
 
-@dataclass(frozen=True, eq=False)
-class Window:
-    """Spikes are [step, x, y, channel] for each layer, or () if not recorded."""
-
-    sums: np.ndarray  # int64 [class]
-    spikes: tuple[np.ndarray, ...]
-    outputs: tuple[np.ndarray, ...]
-    seconds: float  # since Lava's first step
+class Call(NamedTuple):
+    stimulus: Stimulus
+    first: int = 0  # the number of its first step; at 0 the windows begin from rest
 
 
 class LavaFailed(RuntimeError):
@@ -62,7 +40,7 @@ def explain(error: BaseException, details: str) -> Exception:
     code = error.errno if isinstance(error, OSError) else None
     if code in (errno.EMFILE, errno.ENFILE):
         return UserError(
-            f"Lava has too few file descriptors ({error}). It needs about 40 for each layer: "
+            f"Lava has too few file descriptors ({error}). It needs up to 100 for each layer: "
             "raise the limit with `ulimit -n`."
         )
     if code in (errno.ENOSPC, errno.EFBIG):

@@ -9,49 +9,52 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import weakref
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-from sffl_chip.lava.protocol import LavaFailed, describe_exit, explain
+from sffl_chip.lava.install import require_lava
+from sffl_chip.lava.protocol import Call, Job, LavaFailed, Lesson, describe_exit, explain
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from sffl_chip.lava.child import main; main()"
 _THREAD_SETTINGS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _GRACE_SECONDS = 2
 
 
-@contextmanager
-def supervised(messages: Iterable[object]) -> Iterator[Callable[[], Any]]:
-    """Start the child and stream `messages` to it. Gives a function that receives one reply.
+class Child:
+    """It ends on `close`, on any failure, when it is garbage, and when the caller exits."""
 
-    That function raises what went wrong in the child. However the block ends, the child ends too.
-    """
-    with ExitStack() as stack:
+    def __init__(self) -> None:
+        require_lava()
         try:
-            replies, theirs = Pipe()
-            stack.enter_context(replies)
+            self._replies, theirs = Pipe()
             with theirs:
-                child = _start(theirs.fileno())
+                self._process = _start(theirs.fileno())
         except OSError as error:
             raise explain(error, f"Its interpreter did not start: {error}") from error
-        sender = _Sender(child, messages)
-        sender.start()
-        stack.callback(sender.join)
-        stack.callback(_end, child, replies)
+        self.close = weakref.finalize(self, _end, self._process, self._replies)
+        self.job: Job | Lesson | None = None  # whose network it holds
 
-        def receive() -> Any:
+    def ask(self, message: Job | Lesson | Call) -> Any:
+        """Its reply. Raises what went wrong in the child."""
+        assert self._process.stdin
+        self.job = self.job if isinstance(message, Call) else message
+        try:
+            with suppress(BrokenPipeError):  # it has ended, and its reply says why
+                pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+                self._process.stdin.flush()
             try:
-                reply = replies.recv()
+                reply = self._replies.recv()
             except (EOFError, OSError):
-                reply = LavaFailed(f"Lava's interpreter {describe_exit(child.wait())}.")
+                reply = LavaFailed(f"Lava's interpreter {describe_exit(self._process.wait())}.")
             if isinstance(reply, Exception):
-                raise sender.error or reply
-            return reply
-
-        yield receive
+                raise reply
+        except BaseException:
+            self.close()
+            raise
+        return reply
 
 
 def _start(descriptor: int) -> subprocess.Popen[bytes]:
@@ -73,24 +76,5 @@ def _end(child: subprocess.Popen[bytes], replies: Connection) -> None:
     except subprocess.TimeoutExpired:
         os.killpg(child.pid, signal.SIGKILL)
         child.wait()
-
-
-class _Sender(threading.Thread):
-    """Writes to the child as fast as it reads, so that few messages are in memory at once."""
-
-    def __init__(self, child: subprocess.Popen[bytes], messages: Iterable[object]) -> None:
-        super().__init__(daemon=True)
-        self.child, self.messages = child, messages
-        self.error: Exception | None = None
-
-    def run(self) -> None:
-        assert self.child.stdin
-        with suppress(BrokenPipeError), self.child.stdin as pipe:
-            try:
-                for message in self.messages:
-                    pipe.write(pickle.dumps(message))
-                    pipe.flush()
-            except BrokenPipeError:
-                pass  # the child has ended, and its reply says why
-            except Exception as error:
-                self.error = error
+    with suppress(BrokenPipeError):
+        child.stdin.close()  # type: ignore[union-attr]

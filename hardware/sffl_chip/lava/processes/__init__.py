@@ -1,4 +1,4 @@
-"""Lava processes for a circuit. Importing this imports Lava. Ports are [x, y, channel].
+"""Our Lava processes. Importing this imports Lava. The public ones have ports [x, y, channel].
 
 Lava's compiler runs every file of this folder when it looks for a process's models.
 """

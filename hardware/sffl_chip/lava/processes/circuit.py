@@ -1,5 +1,7 @@
 """A whole circuit as one hierarchical process, for use in any Lava program."""
 
+from math import prod
+
 from lava.magma.core.decorator import implements
 from lava.magma.core.model.sub.model import AbstractSubProcessModel
 from lava.magma.core.process.ports.ports import InPort, OutPort
@@ -7,38 +9,43 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 from sffl_chip.circuit import Circuit, check_ranges
-from sffl_chip.lava.processes.clock import FRESH_KEYS, Keys
-from sffl_chip.lava.processes.delay import Delay
-from sffl_chip.lava.processes.graph import build_graph, connect
+from sffl_chip.graph import INPUT
+from sffl_chip.lava.processes.clock import FRESH_KEYS, Clock, Keys
+from sffl_chip.lava.processes.layer import layer_processes
 
 
 class CircuitProcess(AbstractProcess):
     """Takes encoded input [x, y, channel] at `s_in`, window after window with no gaps.
 
-    `a_out` [class] gives each step's share of the readout's sums, `latency` steps later. `keys`
-    from `stimulus.noise_keys` give the noise of every other executor; without them, each window
-    has noise of its own. With time bins it is [bin · class], for `Circuit.sums_of`.
+    `outputs` has a flat port for each of the graph's outputs, with its value at each step. Those
+    of the first one's size add up in `a_out`: each step's share of the readout's sums, [class].
+    With time bins it is [bin · class], for `Circuit.sums_of`. `keys` from `stimulus.noise_keys`
+    give the noise of every other executor; without them, each window has noise of its own.
     """
+
+    latency = 0  # steps from `s_in` to the outputs
 
     def __init__(self, circuit: Circuit, keys: Keys = FRESH_KEYS) -> None:
         check_ranges(circuit)
         super().__init__()
-        self.graph = build_graph(circuit, keys, stock=False)
-        self.latency = self.graph.latency + 1
-        self.s_in = InPort(circuit.layers[0].input.shape[::-1])
-        self.a_out = OutPort(self.graph.taps[0].shape)
+        [self.layers] = layer_processes(circuit.graph, Clock(circuit.steps, keys))
+        self.readings = [self.layers[each.layer].readings[each] for each in circuit.graph.outputs]
+        self.outputs = [OutPort((prod(port.shape),)) for port in self.readings]
+        vars(self).update({f"output_{index}": port for index, port in enumerate(self.outputs)})
+        self.s_in = InPort(circuit.graph.input.shape[::-1])
+        self.a_out = OutPort(self.outputs[0].shape)
 
 
 @implements(proc=CircuitProcess, protocol=LoihiProtocol)
 class CircuitModel(AbstractSubProcessModel):
     def __init__(self, proc: CircuitProcess) -> None:
-        connect(proc.s_in, proc.graph.input)
-        self.processes = list(proc.graph.processes)
-        for tap in proc.graph.taps:  # shallow taps wait for deep ones
-            wait = Delay(shape=proc.a_out.shape, steps=proc.latency - tap.delay)
-            tap.port.connect(wait.a_in)
-            wait.a_out.connect(proc.a_out)
-            self.processes.append(wait)
+        self.layers = proc.layers
+        for port in (each.sources[INPUT] for each in proc.layers if INPUT in each.sources):
+            proc.s_in.transpose((2, 1, 0)).reshape(port.shape).connect(port)
+        for reading, output in zip(proc.readings, proc.outputs, strict=True):
+            reading.flatten().connect(output)
+            if output.shape == proc.a_out.shape:
+                reading.flatten().connect(proc.a_out)
 
     def find_sub_procs(self) -> dict[str, AbstractProcess]:
-        return {process.name: process for process in self.processes}
+        return {layer.name: layer for layer in self.layers}

@@ -1,41 +1,72 @@
-"""Where a process stands in the stream of windows, and in the noise stream."""
+"""Where a process stands in the series of windows, and which noise it draws there."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from math import prod
+from typing import Any
 
 import numpy as np
+from lava.magma.core.decorator import requires, tag
+from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.model.py.ports import PyInPort
+from lava.magma.core.model.py.type import LavaPyType
+from lava.magma.core.process.ports.ports import InPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.resources import CPU
 
-from sffl_chip.circuit.stream import Source, neuron_table, step_keys
+from sffl_chip.graph.hashing import step_keys
 
 Keys = np.ndarray | Sequence[int]  # [window], or [round, lane] to run windows side by side
 FRESH_KEYS = range(2**32)
-_STEPS_AT_ONCE = 256  # a stream is one window, too long to hold all its keys
 
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """Iterates for ever over (step within the window, that step's noise keys [..., source])."""
+    """Iterates for ever over (step within the window, the window's noise key)."""
 
     steps: int  # of a window
     keys: Keys = FRESH_KEYS  # used in a ring
     layer: int = 0  # layers with the same number draw the same noise
     delay: int = 0  # Lava's steps before the first window arrives
 
+    @classmethod
+    def hosted(cls, steps: int, lanes: int, layer: int = 0) -> "Clock":
+        """One without keys. The host sends the step and each lane's key to `tick_in`."""
+        return cls(steps, np.empty((0, lanes)), layer)
+
     @property
     def lanes(self) -> tuple[int, ...]:
-        return np.shape(self.keys[0])
+        return np.shape(self.keys[:1])[1:]
 
-    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
-        yield from repeat((0, np.zeros((*self.lanes, len(Source)), np.uint32)), self.delay)
-        while True:
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        yield from repeat((0, np.zeros(self.lanes)), self.delay)
+        while len(self.keys):
             for key in self.keys:
-                for first in range(0, self.steps, _STEPS_AT_ONCE):
-                    steps = min(self.steps - first, _STEPS_AT_ONCE)
-                    keys = step_keys(np.array(key, np.uint32), self.layer, steps, first)
-                    yield from enumerate(np.moveaxis(keys, -1, 0), first)
+                yield from enumerate(repeat(key, self.steps))
 
 
-def port_table(shape: tuple[int, ...]) -> np.ndarray:
-    """The noise stream's `neuron_table` for a port, whose axes are in reverse order."""
-    return np.ascontiguousarray(neuron_table(shape[::-1]).T)
+class Clocked(AbstractProcess):
+    def __init__(self, clock: Clock, **settings: Any) -> None:
+        super().__init__(clock=clock, **settings)
+        self.tick_in = InPort((prod(clock.lanes), 2))
+
+
+@requires(CPU)
+@tag("fixed_pt")
+class ClockedModel(PyLoihiProcessModel):
+    tick_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int64)
+
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self.clock: Clock = proc_params["clock"]
+        self.ticks = iter(self.clock)
+
+    def tick(self) -> tuple[int, np.ndarray]:
+        """The step within the window, and its noise keys [..., source]."""
+        if len(self.clock.keys):
+            step, keys = next(self.ticks)
+        else:
+            steps, keys = self.tick_in.recv().T
+            step = int(steps[0])
+        return step, step_keys(np.array(keys, np.uint32), self.clock.layer, 1, step)[..., 0]

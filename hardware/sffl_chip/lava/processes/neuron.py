@@ -1,26 +1,22 @@
 """The noisy neuron, which Lava lacks."""
 
-from typing import Any
-
 import numpy as np
-from lava.magma.core.decorator import implements, requires, tag
-from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.decorator import implements
 from lava.magma.core.model.py.ports import PyInPort, PyOutPort
 from lava.magma.core.model.py.type import LavaPyType
 from lava.magma.core.process.ports.ports import InPort, OutPort
-from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.process.variable import Var
-from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from sffl_chip.circuit import Neurons, Noise
-from sffl_chip.circuit.dynamics import Membrane, fire
-from sffl_chip.circuit.noise import noise_current, threshold_jitter
-from sffl_chip.circuit.parts import Reset
-from sffl_chip.lava.processes.clock import Clock, port_table
+from sffl_chip.graph import Neurons, Noise
+from sffl_chip.graph.dynamics import Membrane, fire
+from sffl_chip.graph.hashing import neuron_table
+from sffl_chip.graph.noise import noise_current, threshold_jitter
+from sffl_chip.graph.parts import Reset
+from sffl_chip.lava.processes.clock import Clock, Clocked, ClockedModel
 
 
-class NoisyLIF(AbstractProcess):
+class NoisyLIF(Clocked):
     """Lava's fixed-point `LIFReset` without synaptic memory, and with noise of its own.
 
     `bias` has the shape of the neurons, and `vth` is one value or one for each. Both are in units
@@ -38,7 +34,7 @@ class NoisyLIF(AbstractProcess):
         dv: int = 0,
         reset: Reset = "zero",
     ) -> None:
-        super().__init__(shape=bias.shape, noise=noise, clock=clock, reset=reset)
+        super().__init__(clock, noise=noise, reset=reset)
         self.a_in = InPort(clock.lanes + bias.shape)
         self.s_out = OutPort(self.a_in.shape)
         self.v = Var(self.a_in.shape, init=0)
@@ -48,29 +44,21 @@ class NoisyLIF(AbstractProcess):
 
 
 @implements(proc=NoisyLIF, protocol=LoihiProtocol)
-@requires(CPU)
-@tag("fixed_pt")
-class NoisyLIFModel(PyLoihiProcessModel):
+class NoisyLIFModel(ClockedModel):
     a_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
     s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, bool)
     v: np.ndarray = LavaPyType(np.ndarray, np.int32, precision=24)
     bias: np.ndarray = LavaPyType(np.ndarray, np.int32, precision=13)
     vth: np.ndarray = LavaPyType(np.ndarray, np.int32)
     dv: int = LavaPyType(int, np.uint16)
-
-    def __init__(self, proc_params: Any) -> None:
-        super().__init__(proc_params)
-        self.noise: Noise = proc_params["noise"]
-        self.ticks = iter(proc_params["clock"])
-        self.table = port_table(proc_params["shape"])
-        self.spikes = np.zeros(1, bool)
+    membrane = Membrane()
 
     def run_spk(self) -> None:
-        step, keys = next(self.ticks)
-        before = Membrane(self.v, self.spikes, self.v) if step else Membrane.at_rest()
+        (step, keys), noise = self.tick(), self.proc_params["noise"]
+        before = self.membrane._replace(potential=self.v) if step else Membrane()
         neurons = Neurons(self.bias, 0, self.dv, self.proc_params["reset"], self.vth)
-        current = noise_current(self.noise, self.table, keys, step)
-        jitter = threshold_jitter(self.noise, self.table, keys)
-        current += self.a_in.recv()
-        self.v, self.spikes, _ = fire(neurons, before, current, jitter)
-        self.s_out.send(self.spikes)
+        table = neuron_table(self.bias.shape[::-1]).T
+        current = noise_current(noise, table, keys, step) + self.a_in.recv()
+        self.membrane = fire(neurons, before, current, threshold_jitter(noise, table, keys))
+        self.v = self.membrane.potential
+        self.s_out.send(self.membrane.spikes)

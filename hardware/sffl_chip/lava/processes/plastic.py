@@ -4,25 +4,22 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from lava.magma.core.decorator import implements, requires, tag
-from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.decorator import implements
 from lava.magma.core.model.py.ports import PyInPort, PyOutPort
 from lava.magma.core.model.py.type import LavaPyType
 from lava.magma.core.process.ports.ports import InPort, OutPort
-from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.process.variable import Var
-from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from sffl_chip.circuit.reference import State, advance
-from sffl_chip.circuit.stream import Source
 from sffl_chip.errors import UserError
-from sffl_chip.lava.processes.clock import Clock
+from sffl_chip.graph.hashing import Source
+from sffl_chip.graph.reference import Moment, advance
+from sffl_chip.lava.processes.clock import Clock, Clocked, ClockedModel
 from sffl_chip.plasticity.layer import PlasticLayer, Windows
 from sffl_chip.plasticity.rule import TRIALS
 
 
-class PlasticBlock(AbstractProcess):
+class PlasticBlock(Clocked):
     """Synapses, neurons, pooling and interneurons, from `s_in` to `s_out` [x, y, channel].
 
     Feed it windows without a gap, each image twice in a row. It answers within the step, and
@@ -33,9 +30,9 @@ class PlasticBlock(AbstractProcess):
         plastic.rule.check_window(clock.steps)
         if (windows := TRIALS * plastic.rule.batch) % prod(clock.lanes):
             raise UserError(f"{prod(clock.lanes)} lanes do not divide a batch's {windows} windows.")
-        super().__init__(plastic=plastic, clock=clock, reports=reports)
+        super().__init__(clock, plastic=plastic, reports=reports)
         flat = plastic.state.flat()
-        self.s_in = InPort(clock.lanes + plastic.first.input.shape[::-1])
+        self.s_in = InPort(clock.lanes + plastic.first.connection.signal.shape[::-1])
         self.s_out = OutPort(clock.lanes + plastic.first.output_shape[::-1])
         self.state_out = OutPort(flat.shape)
         self.state = Var(flat.shape, init=flat)
@@ -46,9 +43,7 @@ class PlasticBlock(AbstractProcess):
 
 
 @implements(proc=PlasticBlock, protocol=LoihiProtocol)
-@requires(CPU)
-@tag("fixed_pt")
-class PlasticBlockModel(PyLoihiProcessModel):
+class PlasticBlockModel(ClockedModel):
     s_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
     s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
     state_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int64)
@@ -57,20 +52,18 @@ class PlasticBlockModel(PyLoihiProcessModel):
     def __init__(self, proc_params: Any) -> None:
         super().__init__(proc_params)
         self.plastic: PlasticLayer = proc_params["plastic"]
-        self.clock: Clock = proc_params["clock"]
-        self.ticks, self.waiting = iter(self.clock), self.clock.delay
-        self.neurons = State.at_rest()
+        self.waiting, self.moment = self.clock.delay, Moment()
         self.history: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # the batch so far
 
     def run_spk(self) -> None:
-        (step, keys), inputs = next(self.ticks), self.s_in.recv().swapaxes(-1, -3)
-        before = self.neurons if step else State.at_rest()
-        self.neurons = advance(self.plastic.layer, before, inputs, keys, step)
-        self.s_out.send(self.neurons.output.swapaxes(-1, -3))
+        (step, keys), inputs = self.tick(), self.s_in.recv().swapaxes(-1, -3)
+        before = self.moment if step else Moment()
+        self.moment = advance(self.plastic.layer, before, [inputs], keys, step)
+        self.s_out.send(self.moment.sent.swapaxes(-1, -3))
         if self.waiting:
             self.waiting -= 1
             return
-        self.history.append((inputs, self.neurons.membrane.spikes, keys))
+        self.history.append((inputs, self.moment.membrane.spikes, keys))
         batch_steps = TRIALS * self.plastic.rule.batch * self.clock.steps
         if len(self.history) * prod(self.clock.lanes) == batch_steps:
             self._learn()

@@ -1,0 +1,90 @@
+"""One layer, one step at a time, on lanes of windows: in NumPy, or with the fused kernels.
+
+Signals between layers are bytes, in a layout that all steppers of one kind share.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from math import prod
+
+import numpy as np
+
+from sffl_chip.graph import INPUT, Connection, Graph, Output, Stimulus
+from sffl_chip.graph.outputs import reduced
+from sffl_chip.graph.reference import Moment, advance
+
+_WORTH_NUMBA = 2**23  # products in a step, since numba takes about a second to start
+
+
+class Stepper:
+    """In NumPy, where a signal is [lane, channel, y, x]."""
+
+    connections: Sequence[Connection]  # those whose signals `step` takes
+    spikes: np.ndarray  # of the neurons, for a connection to itself
+    sent: np.ndarray
+
+    def __init__(self, graph: Graph, index: int, lanes: int) -> None:
+        self.layer, self.lanes = graph.layers[index], lanes
+        self.outputs = {each: _at_each_step(each) for each in graph.outputs if each.layer == index}
+        self.connections, self.moment = self.layer.connections, Moment()
+        self.spikes = np.zeros((lanes, *self.layer.shape), bool)
+        self.sent = np.zeros((lanes, *self.layer.output_shape), np.uint8)
+
+    def step(self, signals: Sequence[np.ndarray], keys: np.ndarray, step: int) -> None:
+        """`keys` are [lane, source]. At step 0 the neurons begin from rest."""
+        self.moment = advance(self.layer, self.moment if step else Moment(), signals, keys, step)
+        self.spikes, self.sent = self.moment.membrane.spikes, self.moment.sent
+
+    def read(self, output: Output) -> np.ndarray:
+        """[lane, channel, y, x], or weighted sums [lane, bin · row]."""
+        return reduced(self.outputs[output], self.moment.of(output.quantity)[:, None])[:, 0]
+
+
+class FusedStepper(Stepper):
+    """Spikes are bits."""
+
+    def __init__(self, graph: Graph, index: int, lanes: int) -> None:
+        from sffl_chip.fused.layer import FusedLayer
+        from sffl_chip.fused.outputs import Reader
+
+        super().__init__(graph, index, lanes)
+        self.fused = FusedLayer(self.layer, index)
+        self.connections = [each.connection for each in self.fused.synapses]
+        self.carried, self.fired = self.fused.at_rest(lanes), self.fused.silence(lanes, 1)
+        self.spikes, self.sent = self.fired.spikes, self.fired.sent
+        self.probed = any(each.quantity == "potential" for each in self.outputs)
+        one_step, layers = Stimulus(self.sent, np.zeros(lanes), 1), [self.fused] * (index + 1)
+        self.readers = {
+            output: Reader(each, graph, layers, one_step, 0)
+            for output, each in self.outputs.items()
+        }
+
+    def step(self, signals: Sequence[np.ndarray], keys: np.ndarray, step: int) -> None:
+        if not step:
+            for array in self.carried:
+                array.fill(0)
+        pairs = zip(self.connections, signals, strict=True)
+        sources = [signal[:, None] if each.source == INPUT else signal for each, signal in pairs]
+        keys = keys[..., None].copy()
+        self.fired = self.fused.run(sources, keys, not step, self.carried, self.probed)
+        self.spikes, self.sent = self.fired.spikes, self.fired.sent
+
+    def read(self, output: Output) -> np.ndarray:
+        self.readers[output].add(slice(0, self.lanes), self.fired)
+        return self.readers[output].result()[:, 0]
+
+
+def steppers(graph: Graph, lanes: int) -> list[Stepper]:
+    """For all layers. They are fused if numba is installed, and the work is worth its start."""
+    products = sum(
+        each.synapses.weight.size * prod(each.sum_shape[1:])
+        for layer in graph.layers
+        for each in layer.connections
+    )
+    kind = FusedStepper if lanes * products >= _WORTH_NUMBA and find_spec("numba") else Stepper
+    return [kind(graph, index, lanes) for index in range(len(graph.layers))]
+
+
+def _at_each_step(output: Output) -> Output:
+    return replace(output, over="each", starts=(0,), grid=None)
