@@ -94,7 +94,7 @@ class PlasticStage(Stage):
         inputs, _ = self.draw("setpoints", 0, _SETPOINT_IMAGES, trials=1)
         usual = mean_activity(layers, inputs, self.network.steps, seed, self.network.engine)
         chain = []
-        for index, (layer, (rates, _)) in enumerate(zip(layers, usual, strict=True)):
+        for index, (layer, (rates, *_)) in enumerate(zip(layers, usual, strict=True)):
             # The kernels are still to be learnt, so no neuron has a rate of its own to keep.
             level = np.full_like(rates, rates.sum() // rates.size)
             centre = (self.network.blocks[index].mean.double() * TRACE).round().long().cpu().numpy()

@@ -1,20 +1,18 @@
 """A cell is one trained network and what is measured on it. This is the work of a worker."""
 
-import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from sffl_chip.errors import UserError
 from sffl_snn.data import Data, load_data
+from sffl_snn.engine import make_engine
 from sffl_snn.learning.local import LocalLoss
-from sffl_snn.recipes import Recipe, recipe_text
+from sffl_snn.recipes import Recipe
 from sffl_snn.recipes.schema import TestSettings
-from sffl_snn.runs import folder
-from sffl_snn.runs.loading import load
+from sffl_snn.runs.folder import Saved
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
 from sffl_snn.studies.design import Condition
@@ -46,12 +44,9 @@ class Training:
         learning = self.recipe.learning
         labelled = learning.rule == "backprop" or learning.group_by_label
         unused: Any = {"quiet": True, "test": True} | ({} if labelled else _READOUT)
-        recipe = self.recipe.model_dump_json(exclude=unused)
-        others = (
-            self.start and self.start.blocks,
-            self.rates_of and self.rates_of.model_dump_json(exclude=unused),
-        )
-        return fingerprint(self.code, recipe, self.images, others, function_code(self.loss))
+        recipes = [r and r.model_dump_json(exclude=unused) for r in (self.recipe, self.rates_of)]
+        start = self.start and self.start.blocks
+        return fingerprint(self.code, recipes, self.images, start, function_code(self.loss))
 
     @cached_property
     def key(self) -> str:
@@ -73,12 +68,9 @@ class Cell:
         return fingerprint(self.training.key, test, noise, self.images, source_code(True), code)
 
 
-Files = dict[str, bytes]  # a run's folder, by file name
-
-
 class Outcome(NamedTuple):
     network: str  # its key
-    files: Files | None  # if it was trained just now
+    saved: Saved | None  # if it was trained just now
     results: dict[str, dict[str, Any]]  # by cell
 
 
@@ -86,7 +78,7 @@ def work(
     training: Training,
     cells: Sequence[Cell],
     data: Data,
-    stored: Files | None,
+    stored: Saved | None,
     trained: bool,
     device: str,
 ) -> Outcome:
@@ -95,11 +87,10 @@ def work(
         raise UserError("A worker has other source code of sffl-snn. Update it, and restart it.")
     with _ALONE:
         data = load_data(data, **training.recipe.input.reading())
-        run, files = _opened(stored, device) if stored else None, None
+        run = Run.unpack(stored, make_engine(device=device)) if stored else None
         try:
             if run is None or not trained:
                 run = _train(training, data, run, device)
-                files = _saved(run, data)
             results = {
                 cell.key: {"rows": _measure(run, cell, data), "warnings": run.warnings}
                 for cell in cells
@@ -107,7 +98,7 @@ def work(
         except UserError as error:
             name = cells[0].condition.name if cells else "shared blocks"
             raise UserError(f"In '{name}', seed {training.recipe.seed}: {error}") from error
-        return Outcome(training.key, files, results)
+        return Outcome(training.key, None if trained else run.pack(), results)
 
 
 def _train(training: Training, data: Data, lender: Run | None, device: str) -> Run:
@@ -129,22 +120,3 @@ def _measure(run: Run, cell: Cell, data: Data) -> list[tuple[str, float | None, 
         for test, level, values in cell.condition.measurement(run, data)
         for measure, value in values.items()
     ]
-
-
-def read_files(path: Path) -> Files:
-    """The weights come last: once they are written, a run is whole."""
-    return {name: (path / name).read_bytes() for name in (folder.RECIPE, folder.WEIGHTS)}
-
-
-def _saved(run: Run, data: Data) -> Files:
-    with tempfile.TemporaryDirectory() as path:
-        folder.save(Path(path), run.pack(), data.checksum())
-        Path(path, folder.RECIPE).write_text(recipe_text(run.recipe))
-        return read_files(Path(path))
-
-
-def _opened(files: Files, device: str) -> Run:
-    with tempfile.TemporaryDirectory() as path:
-        for name, content in files.items():
-            Path(path, name).write_bytes(content)
-        return load(path, device=device)

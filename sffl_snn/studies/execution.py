@@ -17,8 +17,9 @@ from sffl_chip.progress import progress_bar
 from sffl_chip.storage import load_arrays, save_arrays, write_atomically
 from sffl_snn.data import Data
 from sffl_snn.interop.extras import needs_extra
-from sffl_snn.runs.folder import WEIGHTS
-from sffl_snn.studies.cells import Cell, Outcome, Training, read_files, work
+from sffl_snn.recipes import recipe_text
+from sffl_snn.runs import folder
+from sffl_snn.studies.cells import Cell, Outcome, Training, work
 
 FORMAT_VERSION = 1
 
@@ -34,14 +35,19 @@ class Store:
 
     def network(self, key: str) -> Path | None:
         """The folder of a finished network whose key starts so."""
-        return next((file.parent for file in self.path.glob(f"networks/{key}*/{WEIGHTS}")), None)
+        return next((p.parent for p in self.path.glob(f"networks/{key}*/{folder.WEIGHTS}")), None)
 
     def result(self, cell: Cell) -> dict[str, Any]:
         return load_arrays(self.cell_path(cell.key), "cell", FORMAT_VERSION)[0]
 
-    def keep(self, outcome: Outcome) -> None:
-        for name, content in (outcome.files or {}).items():
-            write_atomically(self.path / "networks" / outcome.network / name, content)
+    def keep(self, outcome: Outcome, checksum: int) -> None:
+        if outcome.saved:  # the weights come last: once they are written, a run is whole
+            path, recipe = (
+                self.path / "networks" / outcome.network,
+                folder.recipe_of(outcome.saved[0]),
+            )
+            write_atomically(path / folder.RECIPE, recipe_text(recipe).encode())
+            folder.save(path, outcome.saved, checksum)
         for key, result in outcome.results.items():
             save_arrays(self.cell_path(key), "cell", FORMAT_VERSION, result, {})
 
@@ -66,15 +72,17 @@ def run_cells(
     if not waiting:
         return
 
-    def wave() -> Iterator[Any]:
-        learning = set()
-        for training, own in waiting.values():
+    def wave(networks: list[tuple[Training, dict[str, Cell]]]) -> Iterator[Any]:
+        learning, task = set(), joblib.delayed(work)
+        for training, own in networks:
             trained = store.network(training.key)
             path = trained or store.network((training.start or training).blocks)
             if path or not (training.start or training.blocks in learning):
                 learning.add(training.blocks)
-                yield training, list(own.values()), path, bool(trained)
+                stored = path and folder.read(path)
+                yield task(training, list(own.values()), data, stored, bool(trained), device)
 
+    checksum = data.checksum()
     backend = _cluster(scheduler, data) if scheduler else _processes(jobs)
     with (
         backend,
@@ -82,14 +90,8 @@ def run_cells(
         joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel,
     ):
         while waiting:
-            tasks = (
-                joblib.delayed(work)(
-                    training, own, data, path and read_files(path), trained, device
-                )
-                for training, own, path, trained in list(wave())
-            )
-            for outcome in parallel(tasks):
-                store.keep(outcome)
+            for outcome in parallel(wave(list(waiting.values()))):
+                store.keep(outcome, checksum)
                 del waiting[outcome.network]
                 bar.update()
 

@@ -24,7 +24,6 @@ def noise(**levels: Any) -> dict[str, Any]:
 QUIET = noise(scale=0)
 STILL_NEURONS = noise(**dict.fromkeys(NoiseSettings.model_fields.keys() - {"scale"}, 0))
 UNTRAINED = {"learning.updates": 0}
-AGAINST_QUIET = {"condition": "no noise"}
 
 
 def controls(measurement: Measurement) -> list[Condition]:

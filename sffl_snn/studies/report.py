@@ -13,10 +13,11 @@ from sffl_chip.errors import UserError
 from sffl_chip.storage import write_atomically
 from sffl_chip.text import printable
 from sffl_snn.data import DATA_DIR
+from sffl_snn.engine import make_engine
 from sffl_snn.inference.evaluation import Evaluation
 from sffl_snn.recipes import recipe_text
 from sffl_snn.runs import folder
-from sffl_snn.runs.loading import load
+from sffl_snn.runs.run import Run
 from sffl_snn.studies.run_figure import confusion_figure, run_figure
 from sffl_snn.studies.study import MANIFEST
 from sffl_snn.studies.style import rendered
@@ -66,7 +67,7 @@ def report(
 def _run_page(
     path: Path, data: Any, limit: int | None, seed: int, data_dir: str | Path, progress: bool
 ) -> dict[str, Any]:
-    run, image, activity = load(path), None, None
+    run, image, activity = Run.unpack(folder.read(path), make_engine()), None, None
     content: dict[str, Any] = {"run": run, "recipe": recipe_text(run.recipe), "figures": None}
     try:
         split = run.test_images(data, data_dir)

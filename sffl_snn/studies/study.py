@@ -2,13 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel, Field, ValidationError
 
 from sffl_chip.errors import UserError
 from sffl_chip.inputs.format import Kind
@@ -33,13 +33,6 @@ from sffl_snn.studies.style import rendered
 from sffl_snn.studies.tables import EACH, INTERVAL_SEEDS, as_csv, for_reading, records, summarise
 
 MANIFEST = ".study.json"  # after the study's name
-
-
-class _Options(BaseModel):
-    seeds: int = Field(ge=1, le=100)
-    jobs: int = Field(ge=1)
-    grid: dict[str, Any] | None
-    losses: dict[Annotated[str, Field(min_length=1)], Callable[..., Any]] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +88,9 @@ def study(
     other classes, for `uncertainty`. `losses` are your own, by name, for `rules`. The result has
     the tables `values` and `summary`.
     """
-    try:
-        options = _Options.model_validate(locals())
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise UserError(
-            f"{fault['loc'][0]} cannot be {fault['input']!r}. {fault['msg']}."
-        ) from error
+    for option, number, most in ("seeds", seeds, 100), ("jobs", jobs, 1024):
+        if not isinstance(number, Integral) or not 1 <= number <= most:
+            raise UserError(f"{option} cannot be {number!r}: give a whole number from 1 to {most}.")
     check_unedited()
     recipe = recipe or {"paper": "paper-spiking", "adaptation": "plastic"}.get(name, "demo")
     if name not in ("sweep", "rules"):  # there, trials are to differ in their noise alone
@@ -117,7 +106,7 @@ def study(
         others = load_data(foreign, data_dir=data_dir, kind=data.format.kind).test
         foreign = as_images(first_images(others, len(data.test)), data.format)
     design = make_design(name, base, grid=grid or None, foreign=foreign, losses=losses)
-    numbers = range(base.seed, base.seed + options.seeds)
+    numbers = range(base.seed, base.seed + seeds)
     cells = list(_cells(design, base, data, numbers))
     if scheduler is None:  # a cluster's memory and devices are not this machine's
         where = make_engine(device=device).device
@@ -125,9 +114,7 @@ def study(
             check_limits(cell.training.recipe.model_copy(update={"test": cell.test}), data, where)
     write_atomically(store.path / "networks" / ".keep", b"")  # fail now if it cannot be written
 
-    run_cells(
-        cells, data, store, jobs=options.jobs, scheduler=scheduler, device=device, progress=progress
-    )
+    run_cells(cells, data, store, jobs=jobs, scheduler=scheduler, device=device, progress=progress)
     values, warnings = _gather(cells, store)
     summary = summarise(values, design.references, design.contrasts)
     files: dict[str, bytes] = {}

@@ -17,7 +17,7 @@ class Measure(NamedTuple):
     def axis(self, difference: bool = False) -> str:
         name = f"difference in {self.name}" if difference else self.name
         unit = "points" if difference and self.unit == "%" else self.unit
-        return capitalised(f"{name} ({unit})" if unit else name)
+        return name[:1].upper() + name[1:] + (f" ({unit})" if unit else "")
 
     def text(self, value: float, difference: bool = False) -> str:
         form = ".2f" if self.unit == "%" else ",.0f" if abs(value) >= 1000 else ".3f"
@@ -51,7 +51,3 @@ MEASURES = {
 
 def measure_of(key: str) -> Measure:
     return MEASURES.get(key, Measure(key.replace("_", " "), least=-math.inf))
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]

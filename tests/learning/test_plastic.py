@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import sffl_snn
 from sffl_chip.errors import UserError
-from sffl_chip.plasticity import PlasticLayer, Rule, mean_activity
+from sffl_chip.plasticity import Adaptation, PlasticLayer, Rule, mean_activity, measure_setpoints
 from sffl_chip.plasticity.chain import learn_batch
 from sffl_snn.learning.plastic import PlasticStage
 from tiny import tiny_data, train_tiny, weights
@@ -118,6 +118,28 @@ def test_recordings_are_compared_over_their_whole_window():
     train, test = replace(data.train, images=late[0]), replace(data.test, images=late[1])
     run = train_tiny(PLASTIC, data=replace(data, train=train, test=test))
     assert run.metrics[0]["ed_c"] < 1.5  # the first step alone would be all noise, which gives 2
+
+
+def test_images_sorted_by_class_do_no_harm_at_any_point_of_the_stream(untrained):
+    data, circuit, executor = tiny_data(), untrained.circuit, untrained.executor
+    setpoints = measure_setpoints(circuit, data.train.images, executor=executor)
+    stream = data.train.take(np.argsort(data.train.labels, kind="stable").repeat(2))
+
+    before = untrained.evaluate(data.train)
+
+    def harm(setpoints, labelled=False):
+        """The most that a class's mean score moves, and the most accuracy that is lost."""
+        adaptation, harms = Adaptation(circuit, setpoints, executor=executor), []
+        for part in map(stream.take, np.split(np.arange(len(stream)), [40, 160])):
+            adaptation.learn(part.images, part.labels if labelled else None)
+            now = sffl_snn.load(adaptation.circuit).evaluate(data.train)
+            moved = abs((now.scores - before.scores).mean(0)).max()
+            harms.append((moved, before.accuracy - now.accuracy))
+        return np.max(harms, axis=0)
+
+    blind = harm([each._replace(by_class={}) for each in setpoints])
+    for moved, lost in harm(setpoints), harm(setpoints, labelled=True):
+        assert moved < blind[0] / 2 and lost < 0.02
 
 
 @pytest.mark.parametrize(

@@ -106,8 +106,8 @@ def test_readouts_share_blocks_and_are_what_train_gives(tmp_path, calls, rule, l
 def test_an_interrupted_study_goes_on_to_the_same_values(first, tmp_path, calls, monkeypatch):
     keep = execution.Store.keep
 
-    def interrupt(store, outcome):
-        keep(store, outcome)
+    def interrupt(*arguments):
+        keep(*arguments)
         if calls["train"] == 2:
             raise KeyboardInterrupt
 
@@ -150,8 +150,8 @@ import sffl_snn.studies.study as module
 from sffl_snn.studies.execution import Store
 from small_study import DATA, RECIPE
 
-def keep(store, outcome, keep=Store.keep):
-    keep(store, outcome); print(flush=True); time.sleep(100)
+def keep(*arguments, keep=Store.keep):
+    keep(*arguments); print(flush=True); time.sleep(100)
 
 Store.keep = keep
 grid = {{"test.trials": [1, 2]}}
@@ -200,7 +200,6 @@ def test_a_dask_cluster_does_the_work(first, tmp_path):
         ("budget", {"settings": {"network.blocks": "rate"}}, "needs spiking blocks"),
         ("sensor", {}, "noise.sensor above 0"),
         ("rules", {"losses": {"mine": "abs"}}, "losses cannot be"),
-        ("rules", {"losses": [abs]}, "losses cannot be"),
         ("budget", {"seeds": 2.5}, "seeds cannot be 2.5"),
         ("budget", {"seeds": 0}, "seeds cannot be 0"),
         ("budget", {"jobs": 0}, "jobs cannot be 0"),

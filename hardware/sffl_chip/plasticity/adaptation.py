@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sffl_chip.circuit import Circuit, check_ranges
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Executor
-from sffl_chip.plasticity.chain import check_chain, learn_batch
+from sffl_chip.plasticity.chain import check_chain, learn_batch, taken_for
 from sffl_chip.plasticity.homeostasis import Setpoints
 from sffl_chip.plasticity.layer import PlasticLayer
 from sffl_chip.plasticity.readout import PlasticReadout
@@ -43,6 +43,7 @@ class Adaptation:
                 f"{len(circuit.layers)}."
             )
         self._first, self._rule, self._seed, self._executor = circuit, rule, seed, executor
+        self._setpoints = setpoints
         pairs = zip(circuit.layers, setpoints, strict=True)
         self._chain = [PlasticLayer.of(*pair, rule) for pair in pairs]
         self._readout: PlasticReadout | None = None
@@ -55,7 +56,7 @@ class Adaptation:
         return read.with_layers(plastic.layer for plastic in self._chain)
 
     def learn(self, images: np.ndarray, labels: ArrayLike | None = None) -> None:
-        """The stream's next uint8 images [image, frame, channel, y, x], in chunks of any size.
+        """The stream's next uint8 images [image, frame, channel, y, x], in any chunks and order.
 
         `labels` are indices into `circuit.classes`, with −1 for an image that has none. Images
         that do not fill a batch wait for the next call.
@@ -81,7 +82,15 @@ class Adaptation:
 
     def _update(self, images: np.ndarray, labels: np.ndarray) -> None:
         inputs, steps = self._first.encoder(images), self._first.steps
-        self._chain, windows = learn_batch(self._chain, inputs, steps, self._seed, self._executor)
+        classes = taken_for(self.circuit, images, self._seed, self._executor).tolist()
+
+        def judged(layer: int, activity: Setpoints) -> Setpoints:
+            """A run of one class is no fault."""
+            return self._setpoints[layer].without_classes(activity, classes)
+
+        self._chain, windows = learn_batch(
+            self._chain, inputs, steps, self._seed, self._executor, judged
+        )
         self._seed = (self._seed + 1) % 2**64  # an image that comes again gets new noise
         if self._readout and (labels != NO_LABEL).any():
             self._readout.learn(windows, labels)

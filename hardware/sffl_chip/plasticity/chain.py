@@ -1,6 +1,7 @@
 """A chain of layers learns from a batch. All learn at once, each from its own spikes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from sffl_chip.errors import UserError
 from sffl_chip.graph import Executor, Graph, Layer, Reference, present
 from sffl_chip.graph.features import FORMAT_3, check_features
 from sffl_chip.graph.hashing import Source, step_keys
-from sffl_chip.plasticity.homeostasis import Setpoints
+from sffl_chip.plasticity.homeostasis import Setpoints, pooled
 from sffl_chip.plasticity.layer import PlasticLayer, Windows
 from sffl_chip.plasticity.rule import TRIALS
 
@@ -40,15 +41,19 @@ def learn_batch(
     steps: int,
     seed: int,
     executor: Executor | None = None,
+    judged: Callable[[int, Setpoints], Setpoints] = lambda layer, activity: activity,
 ) -> tuple[list[PlasticLayer], list[Windows]]:
-    """The chain after one update on encoded inputs, and the windows that it learnt from."""
+    """The chain after one update on encoded inputs, and the windows that it learnt from.
+
+    `judged` may correct each layer's activity, before homeostasis sees it.
+    """
     for plastic in chain:
         plastic.rule.check_window(steps)
     key, windows = run_batch([plastic.layer for plastic in chain], inputs, steps, seed, executor)
-    learnt = [
-        plastic.after(windows[index], step_keys(key, index, 1)[Source.ROUNDING, 0])
-        for index, plastic in enumerate(chain)
-    ]
+    learnt = []
+    for index, (plastic, own) in enumerate(zip(chain, windows, strict=True)):
+        rounding = step_keys(key, index, 1)[Source.ROUNDING, 0]
+        learnt.append(plastic.after(own, rounding, judged(index, own.activity())))
     return learnt, windows
 
 
@@ -62,14 +67,14 @@ def mean_activity(
     """Each layer's setpoints, from encoded inputs [image, frame, channel, y, x]."""
     if not len(inputs):
         raise UserError("There are no images to measure the setpoints on.")
-    totals: list[list[np.ndarray | int]] = [[0, 0] for _ in layers]
-    images = inputs.shape[-5]
-    for start in range(0, images, _IMAGES_AT_ONCE):
+    means: list[Setpoints] = []
+    for start in range(0, inputs.shape[-5], _IMAGES_AT_ONCE):
         part = inputs[..., start : start + _IMAGES_AT_ONCE, :, :, :, :]
-        _, windows = run_batch(layers, part, steps, seed, executor)
-        for total, own in zip(totals, windows, strict=True):
-            total[:] = (a + b * part.shape[-5] for a, b in zip(total, own.activity(), strict=True))
-    return [Setpoints(*(np.asarray(each) // images for each in total)) for total in totals]
+        now = [own.activity() for own in run_batch(layers, part, steps, seed, executor)[1]]
+        means = [
+            pooled(pair, (start, part.shape[-5])) for pair in zip(means or now, now, strict=True)
+        ]
+    return means
 
 
 def measure_setpoints(
@@ -80,4 +85,27 @@ def measure_setpoints(
     Take the circuit as it was trained, without a chip's faults, and about 1,000 images.
     """
     check_chain(circuit.graph)
-    return mean_activity(circuit.layers, circuit.encoder(images), circuit.steps, seed, executor)
+    if not len(images):
+        raise UserError("There are no images to measure the setpoints on.")
+    inputs, taken = circuit.encoder(images), taken_for(circuit, images, seed, executor)
+    classes, sizes = (each.tolist() for each in np.unique(taken, return_counts=True))
+    by_class = [
+        mean_activity(circuit.layers, inputs[taken == each], circuit.steps, seed, executor)
+        for each in classes
+    ]
+    return [
+        pooled(layer, sizes)._replace(by_class=dict(zip(classes, layer, strict=True)))
+        for layer in zip(*by_class, strict=True)
+    ]
+
+
+def taken_for(
+    circuit: Circuit, images: np.ndarray, seed: int, executor: Executor | None
+) -> np.ndarray:
+    """The class that the circuit gives each image in one trial."""
+    once, classes = replace(circuit, trials=1), np.zeros(len(images), np.int64)
+    for start in range(0, len(images), _IMAGES_AT_ONCE):
+        part = slice(start, start + _IMAGES_AT_ONCE)
+        results = (executor or Reference()).read(once.graph, once.stimulus(images[part], seed))
+        classes[part] = once.readout.scores(once.readout.sums(results)[None], once.steps).argmax(1)
+    return classes

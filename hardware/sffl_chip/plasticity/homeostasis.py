@@ -1,5 +1,6 @@
 """Two slow controllers hold the firing rates: synaptic scaling, and a trim of each bias."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,20 @@ class Setpoints(NamedTuple):
 
     rates: np.ndarray  # [channel, y, x]: of the neurons
     inputs: np.ndarray  # [input channel]: the mean input
+    by_class: Mapping[int, "Setpoints"] = {}  # the same, on images that are taken for each class
+
+    def without_classes(self, seen: "Setpoints", classes: Sequence[int]) -> "Setpoints":
+        """The activity `seen` in a batch, less what its images' classes usually add to it."""
+        rates, inputs, _ = pooled([self.by_class.get(c, self) for c in classes], [1] * len(classes))
+        return Setpoints(seen.rates - rates + self.rates, seen.inputs - inputs + self.inputs)
+
+
+def pooled(means: Sequence[Setpoints], sizes: Sequence[int]) -> Setpoints:
+    """The mean over all images, from means over so many each."""
+    pairs = list(zip(means, sizes, strict=True))
+    rates = np.asarray(sum(mean.rates * size for mean, size in pairs))
+    inputs = np.asarray(sum(mean.inputs * size for mean, size in pairs))
+    return Setpoints(rates // sum(sizes), inputs // sum(sizes))
 
 
 class Homeostasis(NamedTuple):

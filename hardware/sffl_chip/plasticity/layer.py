@@ -124,11 +124,16 @@ class PlasticLayer:
         """From what `state.flat` gave."""
         return replace(self, state=self.state.filled(flat))
 
-    def after(self, windows: Windows, key: np.ndarray) -> "PlasticLayer":
-        """One update. `key` is the noise stream's for rounding, in the batch's first window."""
+    def after(
+        self, windows: Windows, key: np.ndarray, now: Setpoints | None = None
+    ) -> "PlasticLayer":
+        """One update. `key` is the noise stream's for rounding, in the batch's first window.
+
+        Homeostasis judges the activity `now`, which by default is that of the windows.
+        """
         rule, update = self.rule, int(self.state.updates[0])
         state, steps = self._compared(windows, update) if rule.rate else (self.state, 0)
-        now = windows.activity()
+        now = now or windows.activity()
         growth = self.homeostasis.growth(now.rates, rule.scaling_at(update))
         synapses = round_at_random(state.synapses * (SHARE + growth[:, None]) + steps, key)
         state = state._replace(

@@ -15,6 +15,7 @@ from sffl_chip.plasticity.rule import Rule
 
 _RATE = 1.0  # the change in an image's own score, for an error of one
 _BIAS_RATE = 0.02  # the same, for the score of every image
+_RECENT_UPDATES = 4
 
 
 class PlasticReadout:
@@ -33,6 +34,7 @@ class PlasticReadout:
         weight = np.concatenate(by_bin, axis=-1).swapaxes(0, 1).reshape(classes, -1)
         self.synapses = weight.astype(np.int64) * TAG  # [class, feature]
         self.usual = np.zeros(self.synapses.shape[1])  # a running mean of each feature
+        self.lately = np.zeros(classes)  # and of each class's share of the labels
         self.readout: Readout = readout
 
     @property
@@ -51,8 +53,11 @@ class PlasticReadout:
         sums = product(features.reshape(-1, before.shape[1]), before.T)
         sums = sums.reshape(*features.shape[:2], -1)
         scores = readout.scores(sums, steps)
-        chances = np.exp(scores - scores.max(1, keepdims=True))
-        errors = np.eye(len(before))[labels[known]] - chances / chances.sum(1, keepdims=True)
+        wanted = np.eye(len(before))[labels[known]]
+        # An answer is expected as often as it came lately, so a run of one class teaches no bias.
+        self.lately += (wanted.mean(0) - self.lately) / min(self.updates + 1, _RECENT_UPDATES)
+        chances = np.exp(scores - scores.max(1, keepdims=True)) * (self.lately + 1e-6)
+        errors = wanted - chances / chances.sum(1, keepdims=True)
 
         # The error in units of Y. Where Y² is the score, its slope is 2 · Y.
         if readout.score == "square":

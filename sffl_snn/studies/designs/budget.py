@@ -10,14 +10,7 @@ from sffl_snn.data import Data
 from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
-from sffl_snn.studies.measurements import (
-    AGAINST_QUIET,
-    QUIET,
-    UNTRAINED,
-    accuracy_of,
-    evaluate,
-    scores_of,
-)
+from sffl_snn.studies.measurements import QUIET, UNTRAINED, accuracy_of, evaluate, scores_of
 
 DOUBLINGS = 4  # from the shortest window, which is half the recipe's, to the whole budget
 LEADS = (2, 3, 4)
@@ -59,7 +52,7 @@ def design(recipe: Recipe) -> Design:
         "Do many short noisy trials beat one long quiet window?",
         conditions,
         [Chart("", caption, panels)],
-        [AGAINST_QUIET, {"test": "fixed trials", "level": windows[-1]}],
+        [{"condition": "no noise"}, {"test": "fixed trials", "level": windows[-1]}],
     )
 
 

@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sffl_chip.graph import Output
-from sffl_chip.graph.outputs import cell_sums
+from sffl_chip.graph.outputs import cell_sums, weighted
 from sffl_snn.analysis import noise_correlations, shuffle_trials
 from sffl_snn.data import Data
 from sffl_snn.model.events import Timing
@@ -14,14 +13,7 @@ from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.seeds import derive
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
-from sffl_snn.studies.measurements import (
-    AGAINST_QUIET,
-    QUIET,
-    UNTRAINED,
-    accuracy_of,
-    noise,
-    scores_of,
-)
+from sffl_snn.studies.measurements import QUIET, UNTRAINED, accuracy_of, noise, scores_of
 
 TRIALS = 4  # a readout can learn to use variance only if it is fitted on several
 SHARED = 0.1  # thresholds, on top of the recipe's noise
@@ -58,7 +50,7 @@ def design(recipe: Recipe) -> Design:
         "What do E[Y²] and E[Y] lose without correlations between neurons?",
         conditions,
         [Chart("", caption, panels)],
-        [{"test": "intact"}, AGAINST_QUIET],
+        [{"test": "intact"}, {"condition": "no noise"}],
         headline=("accuracy", "single_trial_accuracy"),
     )
 
@@ -69,8 +61,7 @@ def fitted_on_trials(score: str) -> dict[str, object]:
 
 def measure(run: Run, data: Data) -> Iterator[Reading]:
     run, seed, readout = run.with_settings(trials=TRIALS), run.recipe.seed, run.trained.readout
-    timing, weighted = Timing.of(run.trained), run.trained.graph.outputs
-    bins = timing.bins if timing else (0,)
+    bins = timing.bins if (timing := Timing.of(run.trained)) else (0,)
     sums: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     centres: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     for start in range(0, len(data.test), _BATCH):
@@ -80,7 +71,7 @@ def measure(run: Run, data: Data) -> Iterator[Reading]:
             for block, counts in enumerate(intact)
         ]
         for test, blocks in zip(sums, (intact, shuffled), strict=True):
-            sums[test].append(sum(_weighted(each, blocks[each.layer]) for each in weighted))
+            sums[test].append(_sums(run, blocks))
             y, x = (side // 2 for side in blocks[-1].shape[-2:])
             centres[test].append(blocks[-1][..., [y], :][..., [x]])
     for test in sums:
@@ -96,8 +87,10 @@ def measure(run: Run, data: Data) -> Iterator[Reading]:
         yield Reading(test, None, values)
 
 
-def _weighted(output: Output, counts: np.ndarray) -> np.ndarray:
-    """The readout's sums [trial, image, class] from a block's counts, whole or not."""
-    cells = cell_sums(counts, output.cells).reshape(*counts.shape[:2], len(output.starts), -1)
-    weight = np.asarray(output.weight, float).reshape(len(output.starts), -1, cells.shape[-1])
-    return np.tensordot(cells, weight, ((2, 3), (0, 2)))
+def _sums(run: Run, blocks: list[np.ndarray]) -> np.ndarray:
+    """The readout's sums [trial, image, class] from each block's counts."""
+    results = []
+    for output in run.circuit.graph.outputs:
+        cells, bins = cell_sums(blocks[output.layer], output.cells), np.arange(len(output.starts))
+        results.append(weighted(output, cells.reshape(-1, len(bins), *cells.shape[-3:]), bins))
+    return run.trained.readout.sums(results).reshape(*blocks[0].shape[:2], -1)

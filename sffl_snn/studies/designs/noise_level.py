@@ -10,15 +10,7 @@ from sffl_snn.recipes.loading import KEYS
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
 from sffl_snn.studies.designs.sweep import Grid, grid_points, is_numeric, point_name
-from sffl_snn.studies.measurements import (
-    AGAINST_QUIET,
-    QUIET,
-    UNTRAINED,
-    by_trials,
-    controls,
-    evaluate,
-    noise,
-)
+from sffl_snn.studies.measurements import QUIET, UNTRAINED, by_trials, controls, evaluate, noise
 
 SCALES = (0, 0.5, 1, 2, 4)
 TRIALS = (1, 4)
@@ -72,7 +64,7 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
         "Is there a best level of noise above zero?",
         stages + trained,
         [Chart("", caption, panels)],
-        [AGAINST_QUIET],
+        [{"condition": "no noise"}],
     )
 
 

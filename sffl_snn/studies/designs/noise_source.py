@@ -8,7 +8,6 @@ from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
 from sffl_snn.studies.measurements import (
-    AGAINST_QUIET,
     STILL_NEURONS,
     by_trials,
     controls,
@@ -51,7 +50,7 @@ def design(recipe: Recipe) -> Design:
         "Which source of noise serves best, at the same firing rate?",
         conditions,
         [Chart("", caption, panels)],
-        [AGAINST_QUIET],
+        [{"condition": "no noise"}],
     )
 
 

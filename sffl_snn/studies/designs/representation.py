@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
+from sffl_chip.graph.outputs import cell_sums
 from sffl_snn.analysis import ed_terms, information_breakdown, linear_probe
 from sffl_snn.data import Data, Split
-from sffl_snn.engine.tensors import cell_sums
 from sffl_snn.learning.local import block_projection
 from sffl_snn.recipes.schema import of_block
 from sffl_snn.runs.run import Run
@@ -68,13 +67,9 @@ def decorrelated(outputs: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
 
 
 def _pooled(run: Run, split: Split) -> list[np.ndarray]:
-    """Each block's counts on the readout's grid, with channels last."""
-    batches = []
-    for start in range(0, len(split), _BATCH):
-        counts = run.counts(split.images[start : start + _BATCH], seed=run.recipe.seed)
-        grids = (
-            [min(side, of_block(run.recipe.readout.grid, block)) for side in each.shape[-2:]]
-            for block, each in enumerate(counts)
-        )
-        batches.append(list(map(cell_sums, map(torch.from_numpy, counts), grids)))
-    return [torch.cat(parts, dim=1).numpy() for parts in zip(*batches, strict=True)]
+    """Each block's counts on the readout's grid."""
+    starts = range(0, len(split), _BATCH)
+    counts = (run.counts(split.images[at : at + _BATCH], seed=run.recipe.seed) for at in starts)
+    grids = [(of_block(run.recipe.readout.grid, b),) * 2 for b in range(len(run.circuit.layers))]
+    batches = [list(map(cell_sums, blocks, grids)) for blocks in counts]
+    return [np.concatenate(parts, axis=1) for parts in zip(*batches, strict=True)]

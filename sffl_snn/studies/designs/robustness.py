@@ -9,7 +9,7 @@ from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
 from sffl_snn.studies.designs.changes import changed
-from sffl_snn.studies.measurements import AGAINST_QUIET, QUIET, controls, evaluate, noise
+from sffl_snn.studies.measurements import QUIET, controls, evaluate, noise
 
 # By test: the unit, and the levels, of which the first does no harm.
 TESTS = {
@@ -45,7 +45,7 @@ def design(recipe: Recipe) -> Design:
         "Does training with noise protect against mismatch, fewer weight bits and spoilt images?",
         conditions,
         [Chart("", caption, panels), Chart("paired", "The same, as differences.", paired)],
-        [AGAINST_QUIET],
+        [{"condition": "no noise"}],
     )
 
 

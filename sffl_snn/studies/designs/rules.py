@@ -17,6 +17,8 @@ def design(recipe: Recipe, losses: Mapping[str, LocalLoss] | None = None) -> Des
     }
     conditions = [*controls(measure), Condition("the paper's loss", measure, papers)]
     for name, loss in (losses or {}).items():
+        if not (name and isinstance(name, str) and callable(loss)):
+            raise UserError(f"losses cannot be {name!r}: {loss!r}. It maps names to functions.")
         if name in [each.name for each in conditions]:
             raise UserError(f"The study has a condition {name!r}: give your loss another name.")
         conditions.append(Condition(name, measure, {"learning.rule": "custom"}, loss=loss))

@@ -10,7 +10,7 @@ from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
 from sffl_snn.studies.designs.changes import changed
-from sffl_snn.studies.measurements import AGAINST_QUIET, STILL_NEURONS, controls, evaluate
+from sffl_snn.studies.measurements import STILL_NEURONS, controls, evaluate
 
 LEVELS = {"pixel noise": 0.05, "blur": 1, "JPEG": 75, "contrast": 0.5}
 
@@ -39,7 +39,7 @@ def design(recipe: Recipe) -> Design:
         "What do the neurons' noise and the sensor's each earn?",
         [*controls(measure), *parts],
         [Chart("", caption, panels)],
-        [AGAINST_QUIET],
+        [{"condition": "no noise"}],
         [("default", other) for other in others],
     )
 

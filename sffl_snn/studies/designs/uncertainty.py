@@ -11,7 +11,7 @@ from sffl_snn.data import Data, Split
 from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Design, Panel, Reading
-from sffl_snn.studies.measurements import AGAINST_QUIET, accuracy_of, controls, evaluate, scores_of
+from sffl_snn.studies.measurements import accuracy_of, controls, evaluate, scores_of
 
 TRIALS = 8
 _BINS, _LEAST_IN_BIN = 10, 10
@@ -38,7 +38,7 @@ def design(recipe: Recipe, foreign: np.ndarray | None = None) -> Design:
         "Does disagreement between trials flag errors and foreign images better than the margin?",
         controls(partial(measure, foreign=foreign)),
         [Chart("", caption, panels)],
-        [{"test": "margin"}, AGAINST_QUIET],
+        [{"test": "margin"}, {"condition": "no noise"}],
         headline=("auroc_errors", "auroc_foreign", "calibration_error", "accuracy"),
     )
 
