@@ -34,7 +34,7 @@ _SPIKES, _VALUES, _EVENTS, _FULL = map(int, (*Mode, Detail.FULL))
 
 @cache
 def connection_kernel(mode: int, lanes: int, detail: int) -> Callable[..., None]:
-    """`lanes` matters only for spikes, and `detail` only with neurons."""
+    """For bundles of so many `lanes`. `detail` matters only with neurons."""
     words = lanes // 2
 
     @kernel
@@ -68,7 +68,10 @@ def connection_kernel(mode: int, lanes: int, detail: int) -> Callable[..., None]
                     elif mode == _VALUES:
                         sum_values(wiring, source, (window, y, bundle), sums, origin)
                     else:
-                        sum_events(wiring, source, (window, y, bundle), events, marks, sums, origin)
+                        zero = convert(zeros(int16, lanes), sums)
+                        sum_events(
+                            wiring, source, (window, y, bundle), events, marks, sums, origin, zero
+                        )
                     if cells is not None:
                         place = window, y, bundle, 0, chunk.keys.shape[2]
                         fire(cells, chunk, place, sums, 0, wiring.shift, detail)
@@ -121,7 +124,7 @@ def recurrent_kernel(lanes: int) -> Callable[..., None]:
 
 @kernel
 def set_steady_apart(words: Array, parted: Array) -> None:
-    """From uint32 [place, step, word]: the spikes that come at every step, then each step's others."""
+    """From uint32 [place, step, word]: the spikes of every step, then each step's others."""
     places, steps, size = words.shape
     for place, word in np.ndindex(places, size):
         steady = words[place, 0, word]

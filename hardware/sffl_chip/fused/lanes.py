@@ -258,3 +258,15 @@ def where(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 @intrinsic
 def count_bits(typer: Any, value: Any) -> Any:
     return types.intp(types.intp), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def rolled(typer: Any) -> Any:
+    """Keeps LLVM from unrolling the short loop around it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True).attributes.add(
+            "convergent"
+        )
+
+    return types.none(), emit

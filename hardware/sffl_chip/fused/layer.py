@@ -130,8 +130,7 @@ class FusedLayer:
         if summing.batched:
             source = source.reshape(1, 1, -1, *source.shape[3:])
             filled = sums.reshape(1, 1, -1, 1, summing.channels)
-        lanes = summing.lanes if mode == Mode.SPIKES else LANES
-        connect = kernels.connection_kernel(int(mode), lanes, detail or 0)
+        connect = kernels.connection_kernel(int(mode), summing.lanes, detail or 0)
         cells = None if detail is None else self.cells
         connect(
             summing.wiring, source, *_lists(summing, source, source.shape[3]), filled, cells, chunk

@@ -88,7 +88,7 @@ def fire(
     (_, _, frames, _, pitch), (_, _, _, length, size) = sums.shape, chunk.spikes.shape
     (_, sources, steps), none = chunk.keys.shape, zeros(int32, LANES)
     keys, reset, neurons = window * sources * steps, cells.reset, cells.bias.size
-    down, up, shown = max(shift, 0), max(-shift, 0) + STATE_SHIFT, stop - first
+    down, up, shown = max(shift, 0), max(-shift, 0), stop - first
     phase = cells.phase if chunk.begins and first == 0 else 0
     for x in range(width):
         for lane in range(0, lanes, LANES):
@@ -132,8 +132,10 @@ def fire(
                         )
                     if reset == _AHEAD:
                         owed = potential > threshold
-                arriving = convert(load(sums, at, LANES), int32) >> down << up
-                arriving, noise = arriving + (noise << STATE_SHIFT), none
+                arriving = convert(load(sums, at, LANES), int32)
+                if sums.itemsize == 4:  # sums in 16 bits are never shifted
+                    arriving = arriving >> down << up
+                arriving, noise = arriving + noise << STATE_SHIFT, none
                 if detail == _FULL and cells.lingers:  # which wraps at 24 bits, as Lava's does
                     arriving = current = (arriving + _leak(current, current_kept) - 1 << 8 >> 8) + 1
                 if detail >= _LEAKY:

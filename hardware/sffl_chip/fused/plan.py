@@ -115,14 +115,11 @@ def plan_summing(connection: Connection, recurrent: bool = False) -> Summing:
     width = weight.shape[1]
     # A narrow bundle costs more for each lane, so a wide one may waste a little.
     sizes = [size for size in BUNDLES if len(weight) == 1 or width % size == 0]
-    lanes = {
-        Mode.SPIKES: min(sizes, key=lambda size: -(-width // size) * (size + 16)),
-        Mode.VALUES: LANES,
-        Mode.EVENTS: -(-width // LANES) * LANES,
-    }[mode]
+    cheapest = min(sizes, key=lambda size: -(-width // size) * (size + 16))
+    lanes = LANES if mode == Mode.VALUES else cheapest
     bundles = _padded(weight, lanes, axis=1).reshape(-1, lanes, *weight.shape[2:])
     narrow = peak_sum(connection) <= _INT16_MAX
-    dtype = np.int16 if narrow else np.int32
+    dtype = np.int16 if narrow and not synapses.shift else np.int32
     wiring = Wiring(
         _packed(bundles.transpose(0, 4, 3, 2, 1), mode, dtype),
         len(bundles) // len(weight),

@@ -6,7 +6,7 @@
 from typing import Any
 
 import numpy as np
-from numba import int16, int32, uint32, uint64
+from numba import int32, uint32, uint64
 
 from sffl_chip.fused.lanes import (
     as_integer,
@@ -18,6 +18,7 @@ from sffl_chip.fused.lanes import (
     load,
     multiply_pairs,
     pair,
+    rolled,
     store,
     width_of,
     zeros,
@@ -162,28 +163,28 @@ def sum_events(
     marks: Array,
     sums: Array,
     origin: int,
+    zero: Any,
 ) -> None:
     """Events are few, so each adds its weights to the sums that it reaches."""
     (window, y, bundle), (_, windows, frames, inputs, height, span) = place, counts.shape
-    (_, columns, rows, _, lanes), (_, _, _, width, channels) = wiring.weight.shape, sums.shape
-    zero, y = convert(zeros(int16, LANES), sums), y * wiring.stride_y - wiring.top
+    (_, columns, rows, _, _), (_, _, _, width, channels) = wiring.weight.shape, sums.shape
+    y, lanes = y * wiring.stride_y - wiring.top, width_of(zero)
+    first = (bundle // wiring.bundles_a_set * windows + window) * frames
     for start in range(origin, origin + frames * width * channels, channels):
-        for lane in range(0, lanes, LANES):
-            store(sums, start + lane, zero)
+        store(sums, start, zero)
     for row in range(max(-y, 0), min(height - y, rows)):
         for index in range(item(marks, y + row), item(marks, y + row + 1)):
             event = item(events, index)
             frame, channel, x = event >> 48, event >> 28 & 2**20 - 1, event & 2**28 - 1
-            line = (((bundle * windows + window) * frames + frame) * inputs + channel) * height
+            line = ((first + frame) * inputs + channel) * height
             count = zero + item(counts, (line + y + row) * span + x)
             left, right = _reached(x + wiring.left, columns, wiring.stride_x, width)
             column = bundle * columns + x + wiring.left - left * wiring.stride_x
             tap = ((column * rows + row) * inputs + channel) * lanes
             at, back = origin + (frame * width + left) * channels, wiring.stride_x * rows * inputs
             for _ in range(left, right):
-                for lane in range(0, lanes, LANES):
-                    weights = load(wiring.weight, tap + lane, zero)
-                    store(sums, at + lane, load(sums, at + lane, zero) + weights * count)
+                rolled()
+                store(sums, at, load(sums, at, zero) + load(wiring.weight, tap, zero) * count)
                 at += channels
                 tap -= back * lanes
 
