@@ -17,7 +17,7 @@ def under_test(
         levels = noise_levels(noise, index, input_levels)
         layers.append(replace(layer, noise=levels.rounded(layer.threshold, limit)))
     circuit = circuit.with_layers(layers).with_steps(test.steps or circuit.steps)
-    circuit = replace(circuit, trials=test.trials)
+    circuit = replace(circuit, encoder=circuit.encoder.with_looks(test.looks), trials=test.trials)
     spreads = {
         name: [of_block(getattr(mismatch, name), index) for index in range(len(layers))]
         for name in ("thresholds", "weights", "dead")

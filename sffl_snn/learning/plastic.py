@@ -10,6 +10,7 @@ import torch
 from sffl_chip.plasticity import PlasticLayer, Rule, Setpoints
 from sffl_chip.plasticity.chain import learn_batch, mean_activity
 from sffl_chip.plasticity.fixed import TAG, TRACE
+from sffl_chip.plasticity.rule import TRIALS
 from sffl_snn.learning.stage import Examples, Metrics, Stage
 from sffl_snn.model.network import Network, SpikingNetwork
 from sffl_snn.recipes.schema import of_block
@@ -113,5 +114,5 @@ class PlasticStage(Stage):
         )
 
     def _batch(self, number: int) -> tuple[np.ndarray, int]:
-        inputs, _ = self.draw(self.name, number, self.size, trials=1)
+        inputs, _ = self.draw(self.name, number, self.size, trials=TRIALS)
         return inputs, derive(self.recipe.seed, self.name, "noise", number)

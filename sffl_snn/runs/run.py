@@ -154,7 +154,7 @@ class Run(Classifier):
         if self.spiking:
             return super()._respond(graph, images, seed, meter)
         trials, noise, results = self.test.trials, self.test_noise, []
-        inputs = self.trained.encoder.by_trial(images, trials)
+        inputs = self.trained.encoder.with_looks(self.test.looks).by_trial(images, trials)
         counts = self.network.counts(
             inputs, trials=trials, seed=seed, steps=self.steps, noise=noise
         )

@@ -209,10 +209,23 @@ def opened(path):
     return json.loads(text, object_hook=lambda o: arrays[o["array"]] if "array" in o else o), arrays
 
 
+def look_at(inputs, dy, dx, mirrored):
+    def places(size, shift):
+        moved = np.arange(size) + shift
+        return np.where(moved < 0, -1 - moved, np.minimum(moved, 2 * size - 1 - moved))
+
+    moved = inputs[..., places(inputs.shape[2], dy)[:, None], places(inputs.shape[3], dx)]
+    return moved[..., ::-1] if mirrored else moved
+
+
 def scores_by_the_page(path, image, seed):
     header, arrays = opened(path)
     inputs = encode(header["encoder"], arrays["encoder.mean"], arrays["encoder.kernel"], image)
-    trials = [one_trial(header, inputs, seed, trial) for trial in range(header["trials"])]
+    looks = header["encoder"].get("looks") or [(0, 0, False)]
+    trials = [
+        one_trial(header, look_at(inputs, *looks[trial % len(looks)]), seed, trial)
+        for trial in range(header["trials"])
+    ]
     return np.mean(trials, 0)
 
 
@@ -224,7 +237,8 @@ def test_the_page_gives_our_exact_scores(kind, seed, tmp_path):
         channels = circuit.encoder.shape[1]
         kernel = np.random.default_rng(seed).integers(-9, 10, (channels, channels, 5, 5), np.int16)
         encoder = replace(circuit.encoder, kernel=kernel, scale=0.02, tail=0.5, damping=1e-5)
-        circuit = replace(circuit, encoder=encoder)
+        encoder = replace(encoder, looks=((1, -2, True), (-1, 0, False))[: seed % 3])
+        circuit = replace(circuit, encoder=encoder, trials=3)
     make = circuits.random_recordings if "event" in kind else circuits.random_images
     images = make(circuit, 2)[1:]
     save_circuit(circuit, tmp_path / "circuit")

@@ -9,7 +9,7 @@ from sffl_snn.learning.sensor import with_camera_changes
 from sffl_snn.learning.stage import Examples, Stage
 from sffl_snn.model.network import make_network
 from sffl_snn.recipes import Recipe, load_recipe
-from tiny import train_tiny
+from tiny import tiny_data, train_tiny
 
 QUIET_NEURONS = {"noise.phase": 0, "noise.membrane": 0}
 
@@ -69,3 +69,21 @@ def test_a_users_loss_sees_the_sensors_noise(blocks):
 
     assert agree({"noise.sensor": 0.3}) == {False}
     assert agree({"noise.sensor": 0.3, "noise.sensor_shared": True}) == {True}
+
+
+def test_the_plastic_rule_sees_the_sensors_noise():
+    def last_ed_c(shared):
+        settings = {"learning.rule": "plastic", "noise.sensor": 1, "noise.sensor_shared": shared}
+        run = train_tiny(QUIET_NEURONS | settings)
+        return [entry["ed_c"] for entry in run.metrics if "ed_c" in entry][-1]
+
+    assert last_ed_c(shared=False) > 1.05 > last_ed_c(shared=True)
+
+
+@pytest.mark.parametrize("blocks", ["spiking", "rate"])
+def test_a_quiet_networks_trials_differ_only_by_their_looks(blocks):
+    settings = {"noise.scale": 0, "input.flip": True, "input.shift": 0, "network.blocks": blocks}
+    run, images = train_tiny(settings | {"test.trials": 2}), tiny_data().test.images[:4]
+    first, second = run.counts(images)[1]
+    assert not np.array_equal(first, second)
+    assert np.array_equal(run.with_settings({"test.looks": False}).counts(images)[1], [first] * 2)

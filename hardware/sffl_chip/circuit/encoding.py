@@ -1,6 +1,6 @@
 """Pixels to the signed integers that enter the first layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
 from typing import Any
@@ -58,6 +58,9 @@ class Encoder:
                 f"{self.shape}, but these are {images.dtype} of {images.shape[1:]}."
             )
         return self.encode(images)
+
+    def with_looks(self, kept: bool) -> "Encoder":
+        return self if kept else replace(self, looks=())
 
     def by_trial(self, images: np.ndarray, trials: int) -> np.ndarray:
         """Each trial's look at the inputs: [trial, image, ...], or [1, image, ...] for all."""
