@@ -98,7 +98,8 @@ class ConnectionModule(nn.Module):
             groups * inputs, out, *geometry, groups=groups, bias=False, device="meta"
         )
         weight = torch.tensor(synapses.weight, dtype=torch.float32, device=device)
-        self.conv.weight = nn.Parameter(weight.to(memory_format=torch.channels_last), False)
+        # Not `to`: with one input channel, its strides make oneDNN miscompute narrow outputs.
+        self.conv.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last), False)
 
     def forward(self, signal: Tensor) -> Tensor:
         # cuDNN and NNPACK may choose a transform that is not exact on integers.
