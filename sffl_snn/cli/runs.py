@@ -10,6 +10,8 @@ import sffl_snn
 from sffl_snn.cli import options
 from sffl_snn.cli.options import DEFAULT_DATA_DIR, accuracy_lines, emit, verification_lines
 
+_WORTH_NUMBA = 2**24  # neuron updates; NumPy is done with fewer before numba has started
+
 
 def demo(
     out: Annotated[Path, Option(help="For the run, its circuit and a figure.")] = Path("runs/demo"),
@@ -131,7 +133,10 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Name each image's class, with a confidence."""
-    loaded = sffl_snn.load(run).with_settings(trials=trials)
+    loaded = sffl_snn.load(run, engine="numpy").with_settings(trials=trials)
+    neurons = sum(layer.neurons.bias.size for layer in loaded.trained.layers)
+    if len(images) * loaded.test.trials * loaded.steps * neurons > _WORTH_NUMBA:
+        loaded = sffl_snn.load(run).with_settings(trials=trials)
     started = time.perf_counter()
     predictions = loaded.predict(images, seed=seed)
     seconds = time.perf_counter() - started

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from math import prod
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -34,6 +35,8 @@ class Fused(Executor):
         layers = [self._plan(layer, index) for index, layer in enumerate(graph.layers)]
         windows, first, stages = len(stimulus.keys), state.step if state else 0, graph.stages()
         readers = [Reader(each, graph, layers, stimulus, first) for each in graph.outputs]
+        for earlier, later in combinations(readers, 2):
+            later.share(earlier)
         probed = {each.layer for each in graph.outputs if each.quantity == "potential"}
         threads = min(self._threads() or 1, windows)
         if state and state.held:
@@ -51,7 +54,7 @@ class Fused(Executor):
 
         def work(chunk: _Windows) -> None:
             fired = chunk.run(stimulus.part(chunk.part), [each[chunk.part] for each in keys], first)
-            for reader in readers:
+            for reader in (each for each in readers if not each.borrowed):
                 reader.add(chunk.part, fired[reader.output.layer])
 
         if min(threads, len(chunks)) == 1:

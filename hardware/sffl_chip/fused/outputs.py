@@ -29,6 +29,7 @@ class Reader:
         self.summing = layer.pools("sum") if output.quantity == "sent" else None
         self.parts: dict[int, np.ndarray] = {}
         self.counts: np.ndarray | None = None
+        self.borrowed = False
         self.binary = output.quantity != "potential" and not self.summing
         self.bins, edges = time_axis(output, first, stimulus.steps)
         if self.binary and (output.over == "sum" or output.weight is not None):
@@ -37,6 +38,13 @@ class Reader:
             most = stimulus.steps * int(self.edges[1][1] * self.edges[2][1])  # in the first cell
             shape = windows, *(len(each) - 1 for each in self.edges), layers[output.layer].channels
             self.counts = np.empty(shape, np.int16 if most <= _INT16_MAX else np.int32)
+
+    def share(self, other: "Reader") -> None:
+        """Use the other's counts, if they are the same ones."""
+        kinds = {(each.output.layer, each.output.quantity) for each in (self, other)}
+        counted = len(kinds) == 1 and self.counts is not None and other.counts is not None
+        if counted and all(map(np.array_equal, self.edges, other.edges)):
+            self.counts, self.borrowed = other.counts, True
 
     def add(self, part: slice, fired: Fired) -> None:
         output = self.output

@@ -8,6 +8,7 @@ from sffl_chip.graph.layers import Output
 from sffl_chip.graph.parts import Pair
 
 _EXACT = 2**24  # the integers that float32 holds
+_VALUES_AT_ONCE = 2**17  # that stay in the cache
 _MATRICES: WeakKeyDictionary[Output, np.ndarray] = WeakKeyDictionary()
 
 
@@ -58,12 +59,15 @@ def weighted(output: Output, counts: np.ndarray, bins: np.ndarray) -> np.ndarray
         by_bin = output.weight.reshape(len(output.starts), -1, *output.weight.shape[1:])
         matrix = by_bin.transpose(0, 3, 4, 2, 1).astype(np.float32, order="C")
         _MATRICES[output] = matrix.reshape(len(matrix), -1, matrix.shape[-1])
-    matrices, piece = _MATRICES[output], _EXACT // (128 * max(int(counts.max(initial=1)), 1))
-    features = np.moveaxis(counts, 2, -1).astype(np.float32 if piece else np.float64, order="C")
-    features, piece = features.reshape(*counts.shape[:2], -1), piece or features.size
-    sums = np.zeros((*counts.shape[:2], matrices.shape[-1]), np.int64)
+    matrices, features = (
+        _MATRICES[output],
+        np.moveaxis(counts, 2, -1).reshape(*counts.shape[:2], -1),
+    )
+    exact = _EXACT // (128 * max(int(features.max(initial=1)), 1))
+    piece = min(exact or _EXACT, max(_VALUES_AT_ONCE // len(features), 256))
+    sums = np.zeros((*counts.shape[:2], matrices.shape[-1]))
     for time, own in enumerate(bins):
         for start in range(0, features.shape[-1], piece):
-            some = slice(start, start + piece)
-            sums[:, time] += (features[:, time, some] @ matrices[own, some]).astype(np.int64)
-    return sums
+            some = features[:, time, start : start + piece].astype(np.float32 if exact else float)
+            sums[:, time] += some @ matrices[own, start : start + piece]
+    return sums.astype(np.int64)
