@@ -14,9 +14,11 @@ _LOWEST = 100  # Hz
 _SILENCE = 1e-20  # the energy of a band, far below that of 16-bit sound's rounding
 _FORGETTING = 0.025  # dB a tick, by which the loudest level fades
 _AHEAD = 20  # ticks that gain control waits for, so that a soft start stays soft
-_LEAD_IN = 30  # ticks from which a steady start is background
-_CHANGE = 10  # times the energy, up or down, that ends a steady start
-_MARGIN = 3  # times the background's energy is taken away
+_LEAD_IN = 28  # ticks from which a steady start may be background
+_FAINT_LEAD_IN, _FAINT = 10, 0.02  # so may a shorter one, with that share of the later energy
+_CHANGE = 10  # dB, up or down, that end a steady start
+_PAUSE = 40  # ticks after that, in which a louder sound shows that it was background
+_MARGIN = 1  # times the background's energy is taken away
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,7 @@ class Listener:
         self._filters = shares * hertz**2 / (hertz**2 + 2000**2)  # 6 dB an octave, up to 2 kHz
         self._samples, self._spectra = np.zeros(0), 0  # the unused ones; how many were taken
         self._steady = deque[np.ndarray](maxlen=2000)  # the start, until it changes
+        self._usual, self._undecided = np.zeros(bands), np.zeros((0, bands))  # its mean; the next
         self._background: np.ndarray | float | None = None  # known from then on
         self._levels, self._loudest = np.zeros((0, bands)), -np.inf  # awaiting gain control
         self._charge = np.zeros(bands, np.int64)  # in millionths of a spike
@@ -89,21 +92,30 @@ class Listener:
 
     def _over_background(self, energies: np.ndarray, last: bool) -> np.ndarray:
         """A long, steady start before a louder sound is left out, and taken from the rest."""
-        steady, ready = self._steady, []
-        while self._background is None and len(energies):
-            if steady:
-                usual = np.mean(steady, axis=0)
-                change = _quarters(energies[0]) / _quarters(usual)
-                if change.max() > _CHANGE and len(steady) >= _LEAD_IN:
-                    self._background, ready = _MARGIN * usual, list(steady)[-4:]
-                elif change.max() > _CHANGE or change.min() < 1 / _CHANGE:
-                    self._background, ready = 0.0, list(steady)
-            if self._background is None:
-                steady.append(energies[0])
-                energies = energies[1:]
-        if self._background is None:
-            return np.vstack([*steady, energies]) if last else energies
-        return np.vstack([*ready, energies]) - self._background
+        if self._background is not None:
+            return energies - self._background
+        steady, rest = self._steady, np.vstack([self._undecided, energies])
+        while len(rest) and (not steady or abs(self._change(rest[0])).max() < _CHANGE):
+            steady.append(rest[0])
+            self._usual += (rest[0] - self._usual) / len(steady)
+            rest = rest[1:]
+        self._undecided = rest
+        if len(rest) < _PAUSE and not last:
+            return energies[:0]
+        changes = self._change(rest[:_PAUSE])
+        faint = self._usual.sum() < _FAINT * rest[:_PAUSE].sum(1).max(initial=0)
+        if len(steady) >= (_FAINT_LEAD_IN if faint else _LEAD_IN) and (changes >= _CHANGE).any():
+            goes_on = changes.min() > -_CHANGE / 2
+            self._background = _MARGIN * self._usual * goes_on
+            return rest - self._background
+        self._background = 0.0
+        return np.vstack([*steady, rest])
+
+    def _change(self, energies: np.ndarray) -> np.ndarray:
+        """In dB from the steady start, over four broad bands, in which noise hardly varies."""
+        starts = np.arange(4) * len(self._usual) // 4
+        now, usual = (np.add.reduceat(each, starts, -1) for each in (energies, self._usual))
+        return 10 * np.log10((now + _SILENCE) / (usual + _SILENCE))
 
     def _under_loudest(self, energies: np.ndarray, last: bool) -> np.ndarray:
         """In dB, for the ticks whose near future is known."""
@@ -119,8 +131,3 @@ class Listener:
 
 def _mel(hertz: Any) -> np.ndarray:
     return np.log1p(np.divide(hertz, 700))
-
-
-def _quarters(energies: np.ndarray) -> np.ndarray:
-    """Of broad bands, in which noise hardly varies."""
-    return np.array([part.sum() for part in np.array_split(energies, 4)]) + _SILENCE
