@@ -54,7 +54,7 @@ class BlockStage(Stage):
         learning = self.recipe.learning
         self.name, self.length = f"block {index + 1}", learning.updates
         self.index, self.round, self.custom = index, round_, custom
-        self.steps = 1 if isinstance(network, EventNetwork) else learning.steps or self._window()
+        self.steps = learning.steps or (1 if isinstance(network, EventNetwork) else self._window())
         self.groups = self.recipe.network.groups(index)
         projection = block_projection(self.recipe, index)
         self.projection = None if projection is None else projection.to(network.engine.device)

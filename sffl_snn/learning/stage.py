@@ -14,7 +14,12 @@ from sffl_chip.circuit import Encoder
 from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
 from sffl_snn.learning.preparation import augment, draw_batch, pixel_spread
-from sffl_snn.learning.sensor import with_camera_changes, with_pixel_noise
+from sffl_snn.learning.sensor import (
+    with_camera_changes,
+    with_event_changes,
+    with_event_noise,
+    with_pixel_noise,
+)
 from sffl_snn.model.events import EventNetwork
 from sffl_snn.model.network import Network
 from sffl_snn.recipes.schema import of_block
@@ -142,11 +147,15 @@ class Stage:
         """The images as the sensor gives them in each trial, or once for all."""
         examples, noise, camera = self.examples, self.recipe.noise, self.recipe.input.camera
         level, pictures = noise.scale * noise.sensor, examples.encoder.format.kind == "images"
-        if pictures and trials and level:
-            readings = range(1 if noise.sensor_shared else trials)
+        readings = range(1 if noise.sensor_shared else trials)
+        if trials and level and pictures:
             return [with_pixel_noise(images, level * examples.spread, rng) for _ in readings]
-        if pictures and not trials and camera:
+        if trials and level:
+            return [with_event_noise(images, level, rng) for _ in readings]
+        if not trials and camera and pictures:
             return [with_camera_changes(images, camera, examples.spread, rng)]
+        if not trials and camera:
+            return [with_event_changes(images, camera, rng)]
         return [images]
 
     def batch(

@@ -54,14 +54,15 @@ class EventNetwork(SpikingNetwork):
         steps: int | None = None,
         noise: NoiseSettings | None = None,
     ) -> list[Tensor]:
-        """Under a local rule, the counts are the spikes of a few single steps, stacked along y."""
+        """Under a local rule, the counts are those of a few runs of `steps`, stacked along y."""
         timing, depth = self.timing, learners.stop if learners else len(self.blocks)
         graph = self.graph(depth, noise)
         keys = window_keys(inputs, seed, trials)  # of all frames, so that no two share their noise
         if not learners:
             return self._run(graph, inputs, keys, self.steps, timing.bins)
         repeats = self.steps // timing.frames
-        seen = delayed(timing.input, inputs).repeat(repeats, 1)
+        by_trial = inputs.reshape(-1, *inputs.shape[-5:])  # or one for all trials
+        seen = delayed(timing.input, by_trial).repeat(repeats, 2)
         graph = replace(graph, input=replace(timing.input, delays=(0,)))  # `seen` has the copies
         if self.recipe.learning.rule == "backprop":
             lengths = (np.diff(timing.bins, append=timing.frames) * repeats).tolist()
@@ -69,11 +70,12 @@ class EventNetwork(SpikingNetwork):
                 each.split(lengths, 2) for each in self._learn(graph, seen, keys, 0, learners)
             )
             return [torch.stack([part.sum(2) for part in each], 2).squeeze(2) for each in by_bin]
-        clips = self._clips(seen, keys[0], learners.start)
-        images, count, length, *shape = clips.shape
+        lead_in = 1 if self.phased(learners.start) else _LEAD_IN
+        clips = self._clips(seen, keys[0], learners.start, lead_in + (steps or 1))
+        readings, images, count, *shape = clips.shape
         keys = (keys[..., None] + np.arange(count, dtype=np.uint32)).reshape(trials, -1)
-        spikes = self._learn(graph, clips.reshape(-1, length, *shape), keys, length - 1, learners)
-        by_clip = (each[:, :, 0].unflatten(1, (images, count)) for each in spikes)
+        spikes = self._learn(graph, clips.reshape(readings, -1, *shape), keys, lead_in, learners)
+        by_clip = (each.sum(2).unflatten(1, (images, count)) for each in spikes)
         return [each.movedim(2, 3).flatten(3, 4) for each in by_clip]
 
     def _kernel(self, index: int) -> Pair:
@@ -81,23 +83,23 @@ class EventNetwork(SpikingNetwork):
         (rows, columns), (_, height, width) = super()._kernel(index), self.shapes[index]
         return (rows if height > 1 else 1), (columns if width > 1 else 1)
 
-    def _clips(self, seen: np.ndarray, keys: np.ndarray, block: int) -> np.ndarray:
-        """Short clips [image, clip, step, ...]. A step ends one in proportion to its events."""
-        images, steps = seen.shape[:2]
+    def _clips(self, seen: np.ndarray, keys: np.ndarray, block: int, length: int) -> np.ndarray:
+        """[trial, image, clip, step, ...]. A step ends one in proportion to its events."""
+        images, steps = seen.shape[1:3]
         count = min(-(-_PLACES // math.prod(self.shapes[block][1:])), steps)
-        mass = np.cumsum(seen.reshape(images, steps, -1).sum(2) + 1e-6, axis=1)
+        mass = np.cumsum(seen.sum((0, 3, 4, 5)) + 1e-6, axis=1)
         draws = (np.arange(count) + keys[:, None] / 2**32) / count * mass[:, -1:]
         ends = (mass[:, None, :-1] < draws[..., None]).sum(2)
-        chosen = ends[..., None] + np.arange(-1 if self.phased(block) else -_LEAD_IN, 1)
-        clips = seen[np.arange(images)[:, None, None], chosen.clip(min=0)]
-        clips[chosen < 0] = 0
+        chosen = ends[..., None] + np.arange(1 - length, 1)
+        clips = seen[:, np.arange(images)[:, None, None], chosen.clip(min=0)]
+        clips[:, chosen < 0] = 0
         return clips
 
     def _learn(
         self, graph: Graph, seen: np.ndarray, keys: np.ndarray, first: int, learners: range
     ) -> list[Tensor]:
         """Spikes [trial, image, step, ...] from step `first` on. The learners' have gradients."""
-        steps, noise = seen.shape[1], graph.layers[0].noise
+        steps, noise = seen.shape[2], graph.layers[0].noise
         counts = self._run(graph, seen, keys, steps, sorted({0, *range(first, steps)}))
         spikes = [
             each.reshape(*keys.shape, -1, *each.shape[-3:])[:, :, first - steps :]
@@ -105,7 +107,7 @@ class EventNetwork(SpikingNetwork):
         ]
         for index in learners:
             if index == 0:
-                windows = keys if noise.quantum or noise.dropout else keys[:1]
+                windows = keys if noise.quantum or noise.dropout else keys[: len(seen)]
                 shown = with_input_noise(noise, seen, windows, steps, self.input.limit)
                 inputs = torch.tensor(shown[:, :, first:], device=self.engine.device).float()
             else:
@@ -127,7 +129,7 @@ class EventNetwork(SpikingNetwork):
         steps: int,
         bins: Sequence[int],
     ) -> list[Tensor]:
-        starts = first_steps(bins, inputs.shape[1], steps)
+        starts = first_steps(bins, inputs.shape[-4], steps)
         graph = graph.reading(replace(each, starts=starts) for each in graph.outputs)
         results = self.engine.tensors(graph, present(graph, inputs, steps, keys=keys))
         return [each.unflatten(0, keys.shape).squeeze(2) for each in results]

@@ -12,6 +12,7 @@ import sffl_snn
 from sffl_chip.errors import UserError
 from sffl_chip.storage import save_arrays
 from sffl_snn.cli import main
+from sffl_snn.learning.sensor import with_event_noise
 from sffl_snn.recipes import load_recipe, loading
 
 SMALL = {
@@ -143,3 +144,45 @@ def test_the_example_learns_and_streams(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "event_camera.py"))
     lines = capsys.readouterr().out.splitlines()
     assert float(lines[-6].split()[-1].strip("%")) > 35 and "frames=9" in lines[-1]
+
+
+def test_learning_steps_lengthen_the_counts_that_a_loss_gets():
+    def highest(steps):
+        seen = []
+
+        def loss(counts):
+            seen.append(round(counts.max().item()))
+            return -counts.var()
+
+        settings = SMALL | {"learning.steps": steps, "learning.updates": 2, "readout.epochs": 1}
+        sffl_snn.train("events", pairs((24,)), None, settings, loss=loss, progress=False)
+        return max(seen)
+
+    assert (highest(1), highest(3)) == (1, 3)
+
+
+def test_trials_differ_by_the_sensors_noise_unless_they_share_it():
+    def trials_differ(shared):
+        differences = []
+
+        def loss(counts):
+            differences.append((counts[0] - counts[1]).abs().max().item())
+            return -counts.var()
+
+        noise = {"phase": 0, "membrane": 0, "sensor": 0.3, "sensor_shared": shared}
+        settings = SMALL | {"noise": noise, "learning.updates": 1, "readout.epochs": 1}
+        sffl_snn.train("events", pairs((24,)), None, settings, loss=loss, progress=False)
+        return max(differences) > 0.5
+
+    assert trials_differ(shared=False) and not trials_differ(shared=True)
+
+
+def test_sensor_noise_loses_adds_and_jitters_events_at_its_rates():
+    frames = np.zeros((40, 9, 1, 1, 100), np.uint8)
+    frames[:, 4, ..., :50] = 20
+    noisy = with_event_noise(frames, 0.5, np.random.default_rng(0)).astype(float)
+    kept, background = 1000 * 0.15**0.5, noisy[..., 50:].sum((2, 3, 4)).mean(0)
+    assert background == pytest.approx([2 * kept / 10] * 5 + [0] * 4, rel=0.1)
+    real = noisy[..., :50].sum((2, 3, 4)).mean(0) - background
+    moved = 0.1 / np.sqrt(2 * np.pi)  # over each edge of a frame, by a jitter of 0.1 frames
+    assert real[4:6] == pytest.approx([kept * (1 - 2 * moved), kept * moved], rel=0.1)
