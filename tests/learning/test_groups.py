@@ -54,6 +54,13 @@ def test_groups_learn_and_are_saved_and_carried_over(tmp_path):
         train_tiny(GROUPED | {"network.group_size": ["all", 16]}, start=run)
 
 
+@pytest.mark.parametrize("kind", ["rate", "relu"])
+def test_other_kinds_of_block_have_groups_too(kind):
+    run = train_tiny(GROUPED | {"network.blocks": kind})
+    assert run.network.blocks[1].kernel().shape == (32, 3, 3, 3)
+    assert run.evaluate(progress=False).accuracy > 0.5
+
+
 @pytest.mark.parametrize("other", [{"learning.rule": "plastic"}, {"network.separable": True}])
 def test_what_cannot_have_groups_says_so(other):
     with pytest.raises(UserError, match=r"needs network\.group_size=all"):

@@ -13,12 +13,13 @@ import sffl_snn
 from sffl_chip.errors import UserError
 from sffl_snn.data import Split
 from sffl_snn.engine import make_engine
-from sffl_snn.learning import cache
+from sffl_snn.learning import cache, supervised
 from sffl_snn.learning.local import BlockStage, block_projection
 from sffl_snn.learning.preparation import fit_encoder
 from sffl_snn.learning.stage import Examples
 from sffl_snn.model import blocks
 from sffl_snn.model.network import make_network
+from sffl_snn.model.readout import LinearReadout
 from sffl_snn.recipes import load_recipe, parse_settings
 from tiny import TINY, TINY_OPTIONS, tiny_data, train_tiny, weights
 
@@ -286,18 +287,10 @@ def test_the_rounded_readout_scores_as_the_linear_map_says(score):
     np.testing.assert_allclose(run.evaluate(progress=False).scores, expected)
 
 
-def test_features_that_spill_to_disk_give_the_same_readout(monkeypatch):
-    settings = {"readout.views": 2, "readout.epochs": 5, "input.shift": 2}
-    held = train_tiny(settings)
-    monkeypatch.setattr(cache, "HOST_BUDGET", 100_000)
-    assert weights(train_tiny(settings)) == weights(held)
-
-
-@pytest.mark.parametrize("slab", [1, 100, 10_000])
-@pytest.mark.parametrize("budget", [0, 70, 1000])
-def test_the_cache_loses_nothing(budget, slab, monkeypatch):
-    monkeypatch.setattr(cache, "_SLAB", slab)
-    store = cache.FeatureCache(torch.device("cpu"), budget)
+@pytest.mark.parametrize("room", [0, 20, 1000])
+def test_the_cache_loses_nothing(room):
+    store = cache.FeatureCache(torch.device("cpu"))
+    store._room = room  # as on a GPU
     batches = [torch.tensor([[0.0, 1, top]]) for top in (255, 256, 0.5, 7)]
     batches[0] = batches[0].byte()
     for key, features in enumerate(batches):
@@ -306,11 +299,17 @@ def test_the_cache_loses_nothing(budget, slab, monkeypatch):
     store.close()
 
 
-def test_the_cache_takes_memory_only_as_it_fills():
-    store = cache.FeatureCache(torch.device("cpu"), budget=2**60)
-    store[0] = torch.ones(3)
-    assert store[0].tolist() == [1, 1, 1]
-    store.close()
+@pytest.mark.parametrize("settings", [{}, {"readout.grid": 1, "network.offset": 0.5}])
+def test_the_readouts_features_are_the_counts_of_its_cells(settings, monkeypatch):
+    monkeypatch.setattr(supervised, "_VALUES_AT_ONCE", 1)
+    run, split = train_tiny(settings | {"learning.updates": 0}), tiny_data().train
+    network, inputs = run.network, run.circuit.encoder(split.images[:20])
+    readout = LinearReadout(network.shapes[1:], 10, run.recipe.readout)
+    examples = Examples(split.images, split.labels, 10, run.circuit.encoder)
+    features = supervised.ReadoutStage(network, examples, readout).features(inputs, 2, seed=3)
+    expected = readout.features(network.counts(inputs, trials=2, seed=3))
+    assert torch.equal(features.float(), expected)
+    assert (expected.max() > 255) == bool(settings) == features.is_floating_point()
 
 
 def test_two_ranks_give_the_one_process_update(tmp_path):
