@@ -115,7 +115,7 @@ class BlockStage(Stage):
         groups = counts.movedim(2, -1).chunk(self.groups, -1)
         terms = [self._terms(each.movedim(-1, 2), chosen) for each in groups]
         loss, ed_c, ed_d = torch.stack(terms).mean(0)
-        rate = counts.detach().mean().float() / self.steps
+        rate = counts.detach().sum().float() / (counts.numel() * self.steps)
         return loss, {"loss": loss.detach(), "ed_c": ed_c, "ed_d": ed_d * self.groups, "rate": rate}
 
     def _terms(self, counts: Tensor, chosen: Tensor) -> Tensor:

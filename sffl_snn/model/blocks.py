@@ -153,7 +153,7 @@ class NeuronBlock(Block):
     convolution, which may be `separable` into a depthwise and a 1×1 part. `pool` is the side of
     the pooling window, whose stride is 2; 1 is no pooling. `leak` is the share of the potential
     that is lost at each step. `phase` and `membrane` are the noise of `NoisyLIF`, in thresholds.
-    A still image is shown for `steps` steps.
+    A still image is shown for `steps` steps. `sources` are as in `Block`.
     """
 
     power: Tensor

@@ -48,10 +48,9 @@ class _SumOfSquares(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
         context.save_for_backward(values)
-        dtype = torch.promote_types(values.dtype, torch.float32)
-        return torch.stack([values[each].to(dtype).square().sum(0) for each in pieces(values)]).sum(
-            0
-        )
+        values = values.float() if values.dtype == torch.float16 else values  # it would overflow
+        sums = torch.stack([values[piece].square().sum(0) for piece in pieces(values)])
+        return sums.sum(0, dtype=torch.promote_types(sums.dtype, torch.float32))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
@@ -64,10 +63,11 @@ class _TrialMoments(torch.autograd.Function):
     def forward(context: Any, vectors: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
         centred, trials = vectors - mean.to(vectors.dtype), len(vectors)
         context.save_for_backward(centred)
-        pairs = range(trials if trials > 2 else 1)
-        products = sum((centred[a].T @ centred[(a + 1) % trials]).to(mean.dtype) for a in pairs)
+        firsts = range(trials if trials > 2 else 1)
+        products = torch.stack([centred[a].T @ centred[(a + 1) % trials] for a in firsts])
+        shared = products.to(mean.dtype).mean(0)
         power = sum_of_squares(centred.flatten(0, 1)).sum() / trials
-        return (products + products.T) / (2 * len(pairs)), power
+        return (shared + shared.T) / 2, power
 
     @staticmethod
     def backward(context: Any, of_shared: Tensor, of_power: Tensor) -> Any:  # type: ignore[override]

@@ -38,6 +38,13 @@ def random_counts():
     return torch.from_numpy(np.random.default_rng(0).poisson(3, (3, 5, 6, 2, 4))).double()
 
 
+@pytest.mark.parametrize("trials", [1, 2, 3, 4])
+def test_the_default_terms_have_their_gradient_for_any_number_of_trials(trials):
+    rng = torch.Generator().manual_seed(0)
+    common, own = (torch.randn(n, 9, 3, generator=rng, dtype=torch.float64) for n in (1, trials))
+    assert torch.autograd.gradcheck(trial_ed_terms, (3 * common + own).requires_grad_())
+
+
 def test_centred_terms_are_those_of_covariances():
     def ed(vectors):
         eigenvalues = np.linalg.eigvalsh(np.cov(vectors.reshape(-1, 6).T))
