@@ -2,11 +2,14 @@
 
 import argparse
 import json
+from contextlib import closing
 
 from sffl_chip.circuit import load_circuit
+from sffl_chip.circuit.calling import call
+from sffl_chip.circuit.values import ValueEncoder
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
-from sffl_chip.lava import LavaFailed, simulate
+from sffl_chip.lava import Lava, LavaFailed, simulate
 from sffl_chip.text import printable
 
 
@@ -16,7 +19,7 @@ def main(argv: list[str] | None = None) -> None:
     )
     parser.add_argument("file", metavar="FILE", help="a circuit, from `sffl-snn export`")
     parser.add_argument(
-        "images", metavar="IMAGE", nargs="+", help="or a recording of events or sound"
+        "images", metavar="IMAGE", nargs="+", help="or a recording, or a converted model's input"
     )
     parser.add_argument("--seed", type=int, default=0, help="of the noise (default: 0)")
     parser.add_argument("--trials", type=int, help="for each image (default: the circuit's)")
@@ -34,6 +37,10 @@ def main(argv: list[str] | None = None) -> None:
 
 def _classify(options: argparse.Namespace) -> None:
     circuit = load_circuit(options.file)
+    if isinstance(circuit.encoder, ValueEncoder) and options.images[0].endswith(".npy"):
+        with closing(Lava(options.stock)) as lava:
+            outputs = call(circuit, circuit.encoder.read(options.images), lava, seed=options.seed)
+        return print(json.dumps({"outputs": outputs}, default=lambda array: array.tolist()))
     images = read_images(options.images, circuit.encoder.format)
     result = simulate(
         circuit, images, seed=options.seed, trials=options.trials, stock=options.stock

@@ -95,7 +95,7 @@ class Stream:
         self.close()
 
     def _feed_counts(self, counts: np.ndarray) -> None:
-        circuit, inputs = self.circuit, self.circuit.encoder.encode(counts[None])
+        circuit, inputs = self.circuit, self.circuit.encoder.encode(counts[None])  # type: ignore[union-attr]
         if not self.steps:
             self._keys = input_keys(circuit.graph, inputs, self.seed, circuit.trials)
         known, steps = np.concatenate([self._history, inputs[0]]), len(counts) * self._repeats

@@ -115,7 +115,7 @@ def evaluate(
     figures = loaded.evaluate(split, seed=seed).to_dict()
     lines = accuracy_lines(figures)
     if curve:
-        window = loaded.trained.encoder.time_window
+        window = getattr(loaded.trained.encoder, "time_window", None)
         figures |= {"accuracy_over_time": curve, "time_window": window}
         for frames, accuracy in enumerate(curve, 1):
             elapsed = f" (t = {frames * window:,g})" if window else ""

@@ -1,69 +1,173 @@
-"""A user's own snnTorch network, or a NIR graph, as a Circuit."""
+"""A user's own snnTorch model, a NIR graph or a lava-dl file, as a Circuit.
 
+A model is watched as it runs (`reading`), which gives a float network (`network`). That is rounded
+(`rounding`), and both are compared with the model itself (`check`). A NIR graph first becomes a
+model. A lava-dl file holds integers already.
+"""
+
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import prod
+from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from sffl_chip.circuit import Circuit, check_ranges, check_stock
-from sffl_chip.circuit.encoding import INPUT_LIMIT
-from sffl_chip.circuit.parts import Reset
-from sffl_chip.circuit.ranges import GRADED_LIMIT, MAX_STEPS
+from sffl_chip.circuit import Circuit, check_ranges
+from sffl_chip.circuit.returns import ModelReadout
 from sffl_chip.errors import UserError
-from sffl_snn.conversion.chain import Chain
-from sffl_snn.conversion.fidelity import measure_fidelity
-from sffl_snn.conversion.inputs import as_examples, fit_input
-from sffl_snn.conversion.modules import add_modules, unnested
-from sffl_snn.model.blocks import Block
+from sffl_chip.graph import INPUT
+from sffl_chip.graph.parts import Reset
+from sffl_chip.graph.ranges import MAX_STEPS
+from sffl_snn.conversion.activity import measure
+from sffl_snn.conversion.check import Truth, check_alive, check_circuit, check_reading
+from sffl_snn.conversion.inputs import as_examples, fit_encoder, with_pixels
+from sffl_snn.conversion.reading import Reading, read_model
+from sffl_snn.conversion.rounding import Rounding
+
+_EXAMPLES, _NEURONS = 256, 2**23  # at most, for the check: inputs, and their neurons in all
+_NEURON_STEPS_AT_ONCE = 2**26
 
 
 def convert(
     module: Any,
     examples: Any,
     *,
-    steps: int,
+    time_axis: int | None = None,
+    steps: int | None = None,
     classes: Sequence[str] | None = None,
+    scores: int | None = None,
+    pixels: Any = None,
     stock: bool = False,
+    tolerance: float = 0.25,
     dt: float | None = None,
     reset: Reset | None = None,
+    decay: str | None = None,
+    spikes_per_step: int | None = None,
     show: Callable[[str], None] = print,
 ) -> Circuit:
-    """Round a trained network to a Circuit, which runs on the fused engine and in Lava.
+    """Round a trained network to a Circuit, check it against the network, and report how close.
 
-    `module` is an `nn.Sequential`, a NIR graph or a NIR file: docs/convert.md lists what it may
-    hold. It is taken in evaluation mode, and left as it was. `examples` are float inputs as it
-    takes them at one step, [image, channel, y, x] or [image, feature]. They fix the input's range,
-    and the circuit takes the same units. An input is shown for `steps` steps.
+    `module` is a torch module with snnTorch's neurons, a NIR graph or file, or a `.net` file of
+    lava-dl: see docs/convert.md. It is taken in evaluation mode, and left as it was. `examples` are
+    one batch, just as it takes them, and `time_axis` says where time is in them. A model of one
+    step is run over that axis, or shown a still input for `steps` steps.
 
-    `classes` names the outputs, by default "0", "1" and so on. `stock` keeps to what Lava's own
-    processes can express, or refuses. `dt` is the length of a step in a NIR graph's unit of time,
-    and `reset` replaces its neurons' reset. `show` gets the report of how far the circuit's firing
-    is from the float network's.
+    For `evaluate` and `predict`, `classes` names the classes, `scores` says which of the returned
+    tensors scores them, and `pixels` gives the model's values for (black, white). `stock` keeps to
+    what Lava's own processes can express, or refuses. `tolerance` is how far the outputs may differ
+    from the model's. `dt`, `reset`, `decay` and `spikes_per_step` state what a NIR graph leaves
+    open. `show` gets the report.
     """
-    if steps not in range(1, MAX_STEPS + 1):
-        raise UserError(f"The number of steps is {steps}; the limit is 1 to {MAX_STEPS}.")
-    if not isinstance(module, nn.Module):
-        from sffl_snn.conversion.nir import from_nir
+    if steps is not None and steps not in range(1, MAX_STEPS + 1):
+        raise UserError(f"The number of steps is {steps!r}; the limit is 1 to {MAX_STEPS}.")
+    steps, (examples, time_axis) = steps and int(steps), as_examples(examples, time_axis)
+    stated = {"dt": dt, "reset": reset, "decay": decay, "spikes_per_step": spikes_per_step}
+    is_net = isinstance(module, str | os.PathLike) and Path(module).suffix == ".net"
+    if (is_net or isinstance(module, nn.Module)) and any(v is not None for v in stated.values()):
+        raise UserError(f"{', '.join(stated)} are for NIR graphs: other networks state their own.")
+    with torch.random.fork_rng([]), torch.inference_mode(False), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        if is_net:
+            from sffl_snn.conversion.lava_dl import from_lava_dl
 
-        module = from_nir(module, dt, reset)
-    elif dt is not None or reset is not None:
-        raise UserError("dt and reset are for NIR graphs: a module's neurons have their own.")
-    modules, examples = unnested(module), as_examples(examples)
-    synapses = nn.Conv2d | nn.Linear | Block
-    first = next((each for each in modules.values() if isinstance(each, synapses)), None)
-    # Stock Lava cannot shift a convolution's sums, so coarser inputs leave its weights more bits.
-    limit = INPUT_LIMIT if stock and not isinstance(first, nn.Linear) else GRADED_LIMIT
-    pads = isinstance(first, nn.Conv2d) and first.padding not in ("valid", (0, 0))
-    scaling = fit_input(examples, limit, keep_zero=pads)
-    chain = Chain(scaling, examples, steps, stock)
-    add_modules(chain, modules)
-    layers, readout = chain.finish()
-    names = tuple(map(str, range(len(readout.bias)) if classes is None else classes))
-    if not len(names) == len(set(names)) == len(readout.bias):
-        raise UserError(f"The network has {len(readout.bias)} outputs: give as many class names.")
-    circuit = Circuit(scaling.encoder, layers, readout, names, steps)
-    check_ranges(circuit)
+            circuit, report = from_lava_dl(Path(module).expanduser(), examples, time_axis, steps)
+            circuit = _with_classes(circuit, classes, 0)
+        else:
+            if not isinstance(module, nn.Module):
+                from sffl_snn.conversion.from_nir import from_nir
+
+                module = from_nir(module, tuple(examples.shape[2:]), **stated)  # type: ignore[arg-type]
+            reading = read_model(module, examples, time_axis, steps)
+            circuit, report = _rounded(reading, examples, classes, scores, stock, tolerance)
+    if pixels is not None:
+        circuit = replace(circuit, encoder=with_pixels(circuit.encoder, pixels))  # type: ignore[arg-type]
     if stock:
+        from sffl_chip.lava import check_stock
+
         check_stock(circuit, "Convert without stock=True.")
-    show(str(measure_fidelity(modules, circuit, examples)))
+    show(report)
     return circuit
+
+
+def _rounded(
+    reading: Reading,
+    examples: Tensor,
+    classes: Sequence[str] | None,
+    scores: int | None,
+    stock: bool,
+    tolerance: float,
+) -> tuple[Circuit, str]:
+    populations, wiring, steps = reading.populations, reading.wiring, reading.steps
+    results, time_axis = reading.results, reading.subject.time_axis
+    batches = _batches(reading, examples)
+    truth = Truth.of(reading.subject, reading.seen, results.returned, batches, steps)
+    names = (each.name for each in reading.seen.populations)
+    check_alive(
+        truth.tensors, some := torch.cat(batches), dict(zip(names, truth.counts, strict=True))
+    )
+    order, shape = slice(None) if wiring.order is None else wiring.order, wiring.input_shape
+    frames = [b.reshape(*b.shape[:2], -1)[..., order].unflatten(2, shape) for b in batches]
+    activity = measure(populations, frames, steps)
+    check_reading(truth, populations, activity, steps, reading.seen.tape.escape)
+
+    fed = [link for each in populations for link in each.links if link.source == INPUT]
+    encoder = fit_encoder(examples, time_axis, shape, wiring.order, fed)
+    frames_kept = min(encoder.frames, MAX_STEPS) if reading.any_length else encoder.frames
+    encoder = replace(encoder, any_length=reading.any_length, frames=frames_kept)
+    places = [(reading.places[s], s.view in ("potential", "current")) for s in results.sources]
+    rounding = Rounding(
+        populations, encoder, activity, {n for n, probed in places if probed}, stock
+    )
+    readout = ModelReadout(
+        tuple(rounding.returned(r, places) for r in results.returned), results.nesting
+    )
+    circuit = Circuit(encoder, rounding.graph, readout, (), min(steps, MAX_STEPS))
+    check_ranges(circuit)
+    if scores is None:  # the only tensor; or neurons' spikes, if the others only go with them
+        first, layers = (
+            reading.seen.populations[results.sources[0].population],
+            {s.population for s in results.sources},
+        )
+        fires = results.sources[0].view == "spikes" and first.dynamics.reset != "none"
+        clear = len(truth.tensors) == 1 or (len(layers) == 1 and fires and truth.tensors[0].any())
+        scores = 0 if clear else None
+    circuit = _with_classes(circuit, classes, scores)
+    inputs = some[:, 0] if time_axis is None else some.movedim(1, time_axis)
+    return circuit, check_circuit(circuit, truth, populations, inputs, tolerance)
+
+
+def _batches(reading: Reading, examples: Tensor) -> tuple[Tensor, ...]:
+    """Some of the examples, spread evenly, in batches for which the model needs little memory."""
+    if not reading.any_batch:
+        return (examples,)
+    neurons = sum(prod(each.shape) for each in reading.populations)
+    count = min(len(examples), _EXAMPLES, max(_NEURONS // neurons, 8))
+    chosen = (
+        torch.linspace(0, len(examples) - 1, count).round().long().repeat(1 if count > 1 else 2)
+    )
+    at_once = _NEURON_STEPS_AT_ONCE // (neurons * reading.steps)
+    return examples[chosen].tensor_split(max(len(chosen) // max(at_once, 2), 1))
+
+
+def _with_classes(circuit: Circuit, classes: Sequence[str] | None, scores: int | None) -> Circuit:
+    """Fewer classes than scores are a population code, as snnTorch's losses have it."""
+    readout = circuit.readout
+    assert isinstance(readout, ModelReadout)
+    if scores not in (None, *range(len(readout.returned))):
+        raise UserError(
+            f"scores is {scores!r}, but the model returns {len(readout.returned)} tensors."
+        )
+    features = () if scores is None else readout.returned[scores].features
+    size = prod(features)
+    if classes is None and (size < 2 or size > max(features)):
+        return circuit
+    if scores is None:
+        raise UserError("Say which of the model's tensors scores the classes, with scores=N.")
+    names = tuple(map(str, range(size) if classes is None else classes))
+    if not names or len(names) != len(set(names)) or size % len(names):
+        raise UserError(f"The network has {size} outputs: give a different class name for each.")
+    readout = replace(readout, scored=scores, population=size // len(names))
+    return replace(circuit, readout=readout, classes=names)

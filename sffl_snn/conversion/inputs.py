@@ -1,75 +1,134 @@
-"""The encoding of a converted network's input, fitted to examples."""
+"""The encoding of a converted model's input, fitted to examples."""
 
-import math
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sffl_chip.circuit import Encoder, Graded
+from sffl_chip.circuit.values import ValueEncoder
 from sffl_chip.errors import UserError
-from sffl_chip.inputs.format import InputFormat, finite_extremes, to_bytes
+from sffl_chip.graph import Events, Graded, Spikes
+from sffl_chip.graph.parts import Shape, Signal
+from sffl_chip.graph.ranges import EVENT_LIMIT, GRADED_LIMIT
+from sffl_snn.conversion.network import Link
+
+_VALUES = 2**21  # at most, to choose the range
+_HEADROOM = 1.25  # over the examples' largest values
 
 
-class Scaling(NamedTuple):
-    """An input level n of the circuit stands for the value n · `unit` + `origin`."""
-
-    encoder: Encoder
-    input: Graded
-    unit: float
-    origin: float
-
-
-def as_examples(given: Any) -> np.ndarray:
-    """float32 [image, feature] or [image, channel, y, x]."""
-    if isinstance(given, torch.Tensor) and given.is_floating_point():
-        given = given.detach().float().cpu().numpy()
-    floats = isinstance(given, np.ndarray) and given.dtype.kind == "f"
-    if not (floats and 2 <= given.ndim <= 4 and given.size):
+def as_examples(given: Any, time_axis: int | None) -> tuple[Tensor, int | None]:
+    """float32 [input, frame, *features], and `time_axis` counted from the front."""
+    if not isinstance(given, Tensor) and not (
+        isinstance(given, np.ndarray) and given.dtype.kind in "buif"
+    ):
+        raise UserError("The examples must be one batch, as a tensor or an array of numbers.")
+    values = (
+        given.detach().cpu() if isinstance(given, Tensor) else torch.tensor(given.copy())
+    ).float()
+    if values.ndim < 2 or not values.numel():
         raise UserError(
-            "The examples must be one tensor or array of floats, as the network takes them at one "
-            "step: [image, channel, y, x] or [image, feature]."
+            f"The examples have the shape {list(values.shape)}. Give a batch of inputs."
         )
-    return np.asarray(given[:, None] if given.ndim == 3 else given, np.float32)
+    if time_axis not in (None, *range(-values.ndim, values.ndim)):
+        raise UserError(f"time_axis is {time_axis!r}, but the examples have {values.ndim} axes.")
+    low, high = values.aminmax()
+    if not (low.isfinite() and high.isfinite()):
+        raise UserError("The examples have values that are NaN or infinite.")
+    if low == high == 0:
+        raise UserError("The examples are all zero, which gives no range.")
+    if time_axis is None:
+        return values[:, None], None
+    return values.movedim(time_axis, 1), time_axis % values.ndim
 
 
-def fit_input(examples: np.ndarray, limit: int, keep_zero: bool) -> Scaling:
-    """Levels up to ±`limit` that cover the examples.
-
-    Level 0 is the commonest value, so that a plain background is exact and costs no work. With
-    `keep_zero` it is the value 0, which a convolution pads with.
-    """
-    low, high = finite_extremes(examples, "The array of examples")
-    if low == high:
-        raise UserError(f"All examples have only the value {low:g}, which gives no range.")
-    for white in (1, 255):
-        if low >= 0 and white / 4 < high <= white:
-            low, high = 0, white
-    if keep_zero:
-        low, high = min(low, 0), max(high, 0)
-    step = (high - low) / 255
-    if keep_zero:
-        rest = round(-low / step)
-        low, high = -rest * step, (255 - rest) * step
+def fit_encoder(
+    examples: Tensor, time_axis: int | None, shape: Shape, order: Tensor | None, links: list[Link]
+) -> ValueEncoder:
+    """For a signal of this `shape`, with the flat features in this `order`, that `links` take."""
+    values = examples.reshape(-1, examples[0, 0].numel())
+    values = (values if order is None else values[:, order]).view(-1, *shape)
+    low, high, whole = float(values.min()), float(values.max()), values.eq(values.round()).all()
+    largest, unit, origin = max(-low, high), torch.ones(()), torch.zeros(())
+    signal: Signal = Graded(shape, GRADED_LIMIT, low < 0)
+    counts = bool(whole) and largest <= GRADED_LIMIT
+    white = 255 if whole and high > GRADED_LIMIT else 1
+    bytes_ = values[:: len(values) // 256 + 1] * (255 / white)
+    pictures = time_axis is None and order is None and not counts and low >= 0 and high <= white
+    pictures = pictures and bool((bytes_ - bytes_.round()).abs().max() < 1e-3)
+    if counts and (low, high) in ((0, 1), (1, 1)):
+        signal = Spikes(shape)
+    elif counts and low >= 0 and largest <= EVENT_LIMIT // 2 and time_axis is not None:
+        signal = Events(shape, EVENT_LIMIT)
+    elif counts:
+        limit = 2 ** int(largest).bit_length() - 1 if low < 0 else 4 * int(largest)
+        signal = Graded(shape, min(limit, GRADED_LIMIT), low < 0)
+    elif pictures:
+        unit = unit * white / GRADED_LIMIT
     else:
-        some = examples[:: math.ceil(len(examples) / 256)]
-        rest = int(np.bincount(to_bytes(some, (low, high)).ravel()).argmax())
-    scale, shape = limit / max(rest, 255 - rest), _image_shape(examples.shape[1:])
-    identity = np.eye(shape[0], dtype=np.int16)[..., None, None]
-    mean = np.full(shape[0], rest, np.uint8)
-    encoder = Encoder(InputFormat((1, *shape), span=(low, high)), mean, identity, scale, limit)
-    return Scaling(encoder, Graded(shape, limit, signed=rest > 0), step / scale, low + rest * step)
+        origin, reach = _ranges(values, links)
+        signal, unit = (
+            Graded(shape, GRADED_LIMIT, bool((values < origin).any())),
+            reach / GRADED_LIMIT,
+        )
+    encoder = ValueEncoder(
+        tuple(examples.shape[2:]),
+        signal,
+        unit.numpy(),
+        origin.numpy(),
+        time_axis,
+        examples.shape[1],
+    )
+    encoder = replace(encoder, counts=counts, order=None if order is None else order.numpy())
+    return with_pixels(encoder, (0, white)) if pictures and len(encoder.features) <= 3 else encoder
 
 
-def some_images(examples: np.ndarray, encoder: Encoder, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """At most so many examples, spread evenly: as they are, and as the circuit's bytes."""
-    some = examples[:: math.ceil(len(examples) / most)]
-    return some, to_bytes(some, encoder.format.span or (0, 255)).reshape(-1, *encoder.shape)
+def with_pixels(encoder: ValueEncoder, pixels: Any) -> ValueEncoder:
+    """`pixels` are the values of black and of white: each a number, or one for each channel."""
+    if encoder.time_axis is not None or encoder.order is not None or len(encoder.features) > 3:
+        raise UserError("pixels= is for still pictures, as [channel, y, x] or flat.")
+    channels = replace(encoder, pixels=np.zeros(0)).format.shape[1]
+    try:
+        black, white = (np.broadcast_to(np.float32(each), channels) for each in pixels)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"pixels is {pixels!r}. Give (black, white), each with 1 or {channels} values."
+        ) from error
+    return replace(encoder, pixels=np.stack([black, white])[..., None, None])
 
 
-def _image_shape(axes: tuple[int, ...]) -> tuple[int, int, int]:
-    """A square number of features is a grey image, so that image files fit too."""
-    if len(axes) == 3:
-        return axes[0], axes[1], axes[2]
-    side = math.isqrt(axes[0])
-    return (1, side, side) if side**2 == axes[0] else (1, 1, axes[0])
+def _ranges(values: Tensor, links: list[Link]) -> tuple[Tensor, Tensor]:
+    """Each feature's origin and reach; under a convolution, each channel's.
+
+    A feature reaches as far as it can without having more effect than the strongest. So features
+    in the same units share a range, and any with large weights get a small one. Outliers are
+    clipped only where that at least halves the error.
+    """
+    dense = all(n.weight.shape[1:] == values.shape[1:] and not any(n.padding) for n in links)
+    shared = (0,) if dense else (0, 2, 3)
+    effect = sum(
+        (n.weight.square().sum(shared, True)[0] for n in links), torch.tensor(1e-30)
+    ).sqrt()
+    low, high = values.amin(shared, True)[0], values.amax(shared, True)[0]
+    origin, some = torch.zeros(()), values[:: values.numel() // _VALUES + 1]
+    if not any(n.delay or (n.pooling and any(n.padding)) for n in links):  # those need a true zero
+        distant = (high > low) & ((low + high).abs() > 8 * (high - low))
+        if (some == low.min()).float().mean() > 0.25 and low.min() < high.max():
+            origin = low.min()  # a background, which is then exact and costs no work
+        elif len(values) >= 16 and distant.any():
+            origin = (low + high) / 2 * distant
+    some, own = (some - origin).abs(), torch.maximum(high - origin, origin - low) * _HEADROOM
+    widest = torch.ones(()) if low.min() >= 0 and 0.8 < high.max() <= 1 else own.max()
+
+    whole = (some * effect).sum((1, 2, 3)).quantile(0.9)
+
+    def error(reach: Tensor) -> float:
+        """An input with an outlier can be no more than wholly lost."""
+        lost = ((some - reach).clamp(min=0) + reach / GRADED_LIMIT / 4) * effect
+        return float(lost.sum((1, 2, 3)).clamp(max=whole).sum())
+
+    reaches = [((own * effect).max() / effect / 2 ** (n / 2)).clamp(max=widest) for n in range(24)]
+    errors = [*map(error, reaches)]
+    reach = reaches[np.argmin(errors) if 2 * min(errors) < errors[0] else 0]
+    return origin, reach.max() if reach.max() <= 4 * reach.min() else reach

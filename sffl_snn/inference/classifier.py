@@ -147,7 +147,7 @@ class Classifier(ABC):
             run.warn_of_noise()
         meter = ActivityMeter(run.circuit) if self.spiking else None
         started, readout = time.perf_counter(), self.trained.readout
-        sums = run._sums(split.images, seed, meter, progress)
+        sums = run._sums(split, seed, meter, progress)
         return Evaluation(
             split.labels,
             readout.scores(sums, run.steps),
@@ -283,7 +283,7 @@ class Classifier(ABC):
         progress: bool = False,
     ) -> list[np.ndarray]:
         """Joins what `measure` makes of each batch's outputs. Both are [trial, image, ...]."""
-        images, trials = as_images(images, self.trained.encoder.format), self.test.trials
+        images, trials = self._inputs(images), self.test.trials
         if not len(images):
             raise UserError("There are no images.")
         graph = (self.circuit if self.spiking else self.trained).graph
@@ -307,6 +307,10 @@ class Classifier(ABC):
                     whole[:, start : start + size] = part
                 bar.update(len(some))
         return wholes
+
+    def _inputs(self, images: Any) -> np.ndarray:
+        """As the encoder takes them."""
+        return as_images(images, self.trained.encoder.format)
 
     def _values(self, graph: Graph) -> int:
         """About how many a window holds, in its input and in these outputs."""

@@ -7,9 +7,11 @@ from typing import Any
 
 from sffl_chip import lava
 from sffl_chip.circuit import Circuit, execute, load_circuit
+from sffl_chip.graph import Reference
 from sffl_snn.data import DATA_DIR
 from sffl_snn.inference.classification import Classification, count_seen
-from sffl_snn.inference.evaluation import first_images, images_to_test
+from sffl_snn.inference.converted import Converted, deployed
+from sffl_snn.inference.evaluation import first_images
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,10 @@ def simulate(
     """
     circuit = circuit if isinstance(circuit, Circuit) else load_circuit(circuit)
     lava.require_lava()
-    split = first_images(images_to_test(circuit, data, data_dir), limit)
+    network = deployed(circuit, Reference())
+    split = first_images(network.test_images(data, data_dir), limit)
+    if isinstance(network, Converted):
+        circuit = network.for_inputs(split.images).trained
     trials = circuit.trials if trials is None else trials
     expected = None
     if verify:

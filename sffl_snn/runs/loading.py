@@ -5,8 +5,8 @@ from pathlib import Path
 from sffl_chip.circuit import Circuit, load_circuit
 from sffl_chip.errors import reading
 from sffl_snn.engine import ExecutorName, make_executor
+from sffl_snn.inference.converted import deployed
 from sffl_snn.inference.deployed import Deployed
-from sffl_snn.recipes.schema import TestSettings
 from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
 
@@ -18,6 +18,7 @@ def load(
 
     Either result has `evaluate`, `predict`, `counts`, `record`, `with_settings` and `export`. The
     `engine` is "fused" or "snntorch", on the `device` "cpu" or "cuda"; or "lava" or "numpy".
+    A converted circuit can also be called, as its model was.
     """
     executor = make_executor(engine, device)
     if not isinstance(source, Circuit):
@@ -26,4 +27,4 @@ def load(
         if not is_file:
             return Run.unpack(folder.read(source), executor)
         source = load_circuit(source)
-    return Deployed(source, executor, TestSettings(trials=source.trials))
+    return deployed(source, executor)

@@ -1,4 +1,4 @@
-"""Files that snnTorch, Norse and Sinabs write, against those libraries' own spikes."""
+"""Files that other libraries write, against those libraries' own spikes."""
 
 import nir
 import norse.torch
@@ -9,22 +9,14 @@ import torch
 from snntorch.export_nir import export_to_nir
 from torch import nn
 
-from networks import agreement, converted, leaky
+from models import Model, assert_close, converted, leaky, own_outputs, spikes
 from sffl_snn import UserError
 
-STEPS = 16
 
-
-@pytest.fixture
-def examples():
-    torch.manual_seed(0)
-    return torch.rand(24, 1, 8, 8) * torch.rand(24, 1, 1, 1)
-
-
-def strong(module, gain=6):
-    with torch.no_grad():
-        module.weight *= gain
-    return module
+def strong(*modules, gain=3, kind=nn.Sequential):
+    network = kind(*modules)
+    Model(None, gain, network=network)
+    return network
 
 
 def saved(graph, folder):
@@ -32,82 +24,157 @@ def saved(graph, folder):
     return folder / "net.nir"
 
 
-@pytest.mark.parametrize(("mechanism", "reset"), [("zero", None), ("subtract", "subtract_delayed")])
-def test_a_file_from_snntorch(examples, tmp_path, mechanism, reset):
-    def neurons(*shape):
-        return leaky(mechanism, torch.full(shape, 0.8), threshold=torch.ones(shape))
+def graph_of(nodes, *edges, size=1):
+    ends = {"in": nir.Input(np.array([size])), "out": nir.Output(np.array([size]))}
+    return nir.NIRGraph(nodes | ends, [tuple(e.split()) for e in edges], type_check=False)
 
-    network = nn.Sequential(
-        strong(nn.Conv2d(1, 4, 3)),
-        neurons(4, 6, 6),
-        nn.Flatten(),
-        strong(nn.Linear(144, 5)),
-        neurons(5),
+
+def ones(value=1.0, size=1):
+    return np.full(size, value)
+
+
+@pytest.mark.parametrize(("own", "reset"), [("zero", "zero"), ("subtract", "subtract_delayed")])
+def test_a_file_from_snntorch(tmp_path, own, reset):
+    def neurons(beta, *shape):
+        return leaky(torch.full(shape, beta), own, threshold=torch.ones(shape))
+
+    layers = nn.Conv2d(1, 4, 3), neurons(0.8, 4, 6, 6), nn.Flatten(), nn.Linear(144, 5)
+    network, inputs = strong(*layers, neurons(1.02, 5)), spikes(12, 20, 1, 8, 8)
+    path = saved(export_to_nir(network, inputs[0, :1], ignore_dims=[0]), tmp_path)
+    with pytest.raises(UserError, match=r"needs reset=.*snnTorch.*Norse.*Sinabs.*Jelly.*Rockpool"):
+        converted(path, inputs, time_axis=0)
+    found = converted(path, inputs, time_axis=0, reset=reset)(inputs)
+    assert_close(found, own_outputs(network, inputs, time_axis=0))
+
+
+def test_a_nested_recurrent_graph_as_snntorch_writes_it():
+    from snntorch.export_nir import _extract_snntorch_module as node
+
+    neuron = snn.RSynaptic(0.5, 0.8, linear_features=9, init_hidden=True)
+    network, inputs = strong(nn.Linear(9, 9), neuron), spikes(12, 20, 9)
+    graph = graph_of(
+        {"fc": node(network[0]), "lif": node(neuron)}, "in fc", "fc lif", "lif out", size=9
     )
-    path = saved(export_to_nir(network, examples[:1], ignore_dims=[0]), tmp_path)
-    assert agreement(network, converted(path, examples, reset=reset), examples) > 0.95
+    found = converted(graph, inputs, time_axis=0, reset="subtract_delayed")(inputs)
+    assert_close(found, own_outputs(network, inputs, time_axis=0))
+
+
+@pytest.mark.parametrize("kind", ["IAF", "LIFBox", "LIF"])
+def test_a_file_from_norse(tmp_path, kind):
+    def each(*values):
+        return (torch.full((20,), value) for value in values)
+
+    neurons = {
+        "IAF": norse.torch.IAFCell(norse.torch.IAFParameters(*each(1.0))),
+        "LIFBox": norse.torch.LIFBoxCell(norse.torch.LIFBoxParameters(*each(10.0, 0.0, 0.03, 0.0))),
+        "LIF": norse.torch.LIFCell(norse.torch.LIFParameters(*each(200.0, 100.0, 0.0, 0.3, 0.0))),
+    }[kind]
+    leak = norse.torch.LIBoxCell(norse.torch.LIBoxParameters(*each(100.0, 0.0)))
+    layers = nn.Linear(30, 20), neurons, nn.Linear(20, 20), leak
+    network, inputs = strong(*layers, kind=norse.torch.SequentialState), spikes(16, 10, 30)
+    path, state, expected = saved(norse.torch.to_nir(network, inputs[0, 0]), tmp_path), None, []
+    for step in inputs:
+        potential, state = network(step, state)
+        expected.append(potential.detach())
+    with pytest.raises(UserError, match="needs dt="):
+        converted(path, inputs, time_axis=0, reset="zero")
+    options = {"decay": "euler_unscaled"} if kind == "LIF" else {}
+    net = converted(path, inputs, time_axis=0, dt=1e-6, reset="zero", **options)
+    assert_close(net(inputs), torch.stack(expected))
+    if kind == "LIFBox":
+        with pytest.raises(UserError, match="silent"):
+            converted(path, inputs, time_axis=0, dt=1e-9, reset="zero")
+
+
+@pytest.mark.parametrize(
+    ("leak", "several", "asked"),
+    [
+        ({}, False, {"spikes_per_step": 1}),
+        ({}, True, {"spikes_per_step": 8}),
+        ({"norm_input": True}, False, {"decay": "exact"}),
+        ({"norm_input": False}, True, {"decay": "exact_unscaled"}),
+    ],
+)
+def test_a_file_from_sinabs(tmp_path, leak, several, asked):
+    sinabs = pytest.importorskip("sinabs")
+
+    def neurons(size):
+        fires = sinabs.activation.MultiSpike if several else sinabs.activation.SingleSpike
+        options = {"spike_threshold": torch.ones(size), "spike_fn": fires}
+        if leak:
+            return sinabs.layers.LIF(torch.full((size,), 2.0), **options, **leak)
+        return sinabs.layers.IAF(**options)
+
+    network = strong(nn.Linear(30, 20), neurons(20), nn.Linear(20, 5), neurons(5), gain=4)
+    inputs = spikes(10, 16, 30)
+    expected = network(inputs).detach()
+    path, known = (
+        saved(sinabs.to_nir(network, inputs[:1, :1]), tmp_path),
+        {"dt": 1, "reset": "subtract"},
+    )
+    with pytest.raises(UserError, match=f"needs {next(iter(asked))}="):
+        converted(path, inputs, time_axis=1, **known)
+    known |= {"spikes_per_step": 8 if several else 1} | asked
+    assert expected.max() > 1 or not several
+    assert_close(converted(path, inputs, time_axis=1, **known)(inputs), expected, 0.2)
 
 
 @pytest.mark.parametrize("leak", [False, True])
-def test_a_file_from_norse(examples, tmp_path, leak):
-    def neurons(size):
-        if not leak:
-            return norse.torch.IAFCell(norse.torch.IAFParameters(torch.ones(size)))
-        values = (torch.full((size,), value) for value in (200.0, 0.0, 0.2, 0.0))
-        return norse.torch.LIFBoxCell(norse.torch.LIFBoxParameters(*values))
+def test_a_file_from_spikingjelly(tmp_path, leak):
+    jelly = pytest.importorskip("spikingjelly.activation_based.nir_exchange")
+    from spikingjelly.activation_based import neuron
 
-    examples, state, counts = examples.flatten(1), None, 0
-    network = norse.torch.SequentialState(
-        strong(nn.Linear(64, 30)), neurons(30), strong(nn.Linear(30, 5)), neurons(5)
+    cells = neuron.LIFNode(3.0, v_threshold=0.7, v_reset=0.2) if leak else neuron.IFNode()
+    network, inputs = strong(nn.Linear(30, 20), cells), spikes(16, 10, 30)
+    jelly.export_to_nir(network, inputs[0, :1], tmp_path / "net.nir")
+    cells.reset()
+    expected = torch.stack([*map(network, inputs)]).detach()
+    net = converted(tmp_path / "net.nir", inputs, time_axis=0, dt=1e-4, reset="zero")
+    assert_close(net(inputs), expected)
+
+
+def test_delays_branches_and_a_cycle_worked_by_hand():
+    """`a` relays the input. `b` needs two spikes at once, and silences `a` for the next step."""
+    relay = {
+        name: nir.LIF(ones(0.5), ones(), ones(0), ones(level))
+        for name, level in (("a", 0.5), ("b", 1.5))
+    }
+    nodes = relay | {"late": nir.Delay(ones(1.0)), "back": nir.Scale(ones(-1))}
+    graph = graph_of(nodes, "in a", "a late", "late b", "a b", "b back", "back a", "b out")
+    inputs = torch.tensor([[1.0, 1, 1, 1, 1, 1, 1, 1]])[..., None]
+    # a: 1 1 1 0 1 0 1 0 would follow if b fired at 2, 4 and 6, where a fired two steps before too.
+    net = converted(graph, inputs, time_axis=1, dt=0.5, reset="zero")
+    assert net(inputs).ravel().tolist() == [0, 0, 1, 0, 1, 0, 1, 0]
+
+
+def test_an_integrator_with_a_current_and_a_resting_potential():
+    """Euler's steps: the current is 1, 0.5, 0.25, and v gains (2 · current + 1 − v) / 4."""
+    graph = graph_of(
+        {"a": nir.CubaLI(ones(2), ones(4), ones(2), ones(1), ones(2))}, "in a", "a out"
     )
-    path = saved(norse.torch.to_nir(network, examples[0]), tmp_path)
-    for _ in range(STEPS):
-        spikes, state = network(examples, state)
-        counts += spikes.detach().numpy()
-    if leak:
-        with pytest.raises(UserError, match="how long a step is"):
-            converted(path, examples)
-    circuit = converted(path, examples, dt=1e-6 if leak else None)
-    assert agreement(None, circuit, examples, counts / STEPS) > 0.95
+    inputs = torch.tensor([[[1.0], [0], [0]]])
+    found = converted(graph, inputs, time_axis=1, dt=1)(inputs)
+    assert found.ravel().tolist() == pytest.approx([0.75, 1.0625, 1.171875], rel=2e-3)
 
 
-def test_a_file_from_sinabs(examples, tmp_path):
-    sinabs = pytest.importorskip("sinabs")
-
-    def neurons():
-        single = sinabs.activation.SingleSpike
-        return sinabs.layers.IAFSqueeze(num_timesteps=STEPS, spike_fn=single)
-
-    network = nn.Sequential(
-        strong(nn.Conv2d(1, 4, 3), 2),
-        neurons(),
-        sinabs.layers.SumPool2d(2),
-        nn.Flatten(),
-        nn.Linear(36, 5),
-        neurons(),
-    )
-    frames = examples.repeat_interleave(STEPS, 0)
-    expected = network(frames).unflatten(0, (-1, STEPS)).mean(1).detach().numpy()
-    graph = sinabs.to_nir(network, frames)
-    graph.infer_types()
-    path = saved(graph, tmp_path)
-    assert agreement(None, converted(path, examples, reset="subtract"), examples, expected) > 0.95
-
-
-def test_other_graphs_are_refused(examples, tmp_path):
-    def graph(node, *edges):
-        nodes = {"in": nir.Input(np.array([64])), "a": node, "out": nir.Output(np.array([64]))}
-        return nir.NIRGraph(nodes, [("in", "a"), ("a", "out"), *edges], type_check=False)
-
-    ones = np.ones(64)
+def test_other_graphs_are_refused(tmp_path, monkeypatch):
     (tmp_path / "text").write_text("no graph")
+    cells, inputs = {"a": nir.IF(ones(), ones())}, torch.rand(4, 1)
     for message, source in {
-        r"'a' \(Delay\) cannot be converted": graph(nir.Delay(ones)),
-        "branches, loops": graph(nir.IF(ones, ones), ("a", "a")),
-        "away from zero": graph(nir.IF(ones, ones, ones / 2)),
+        r"'a' \(Threshold\) cannot be converted": graph_of(
+            {"a": nir.Threshold(ones())}, "in a", "a out"
+        ),
+        "no whole numbers of steps": graph_of(
+            cells | {"d": nir.Delay(ones(0.5))}, "in d", "d a", "a out"
+        ),
+        "takes the potential": graph_of(cells | {"i": nir.I(ones())}, "in i", "i a", "a out"),
+        "give time_axis": graph_of(cells, "in a", "a out", size=3),
         "not a NIR file": tmp_path / "text",
         "absent": tmp_path / "absent",
         "Cannot convert this list": [snn.Leaky(0.5)],
     }.items():
         with pytest.raises(UserError, match=message):
-            converted(source, examples.flatten(1))
+            converted(source, inputs, steps=4, dt=1, reset="zero")
+    monkeypatch.setattr(nir, "read", lambda filename: None)  # as in nir 1.0.4
+    with pytest.raises(UserError, match="too old"):
+        converted(tmp_path / "text", inputs, steps=4)

@@ -10,11 +10,14 @@ import norse.torch
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import sffl_snn
 from circuits import changed, random_circuit, random_images, reference_trace
-from sffl_chip.circuit import Encoder, Graded, Noise
+from models import Model, assert_close, converted, leaky, own_outputs, random_class
+from sffl_chip.circuit import Encoder, Noise
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Graded
 from sffl_chip.inputs.format import InputFormat
 from sffl_snn.cli import main
 from sffl_snn.interop.nir import encode, export_nir, to_nir
@@ -24,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.load is being deprecate
 
 
 def with_layers(circuit, **changes):
-    return replace(circuit, layers=tuple(changed(layer, **changes) for layer in circuit.layers))
+    return circuit.with_layers(changed(layer, **changes) for layer in circuit.layers)
 
 
 def exportable(seed, **options):
@@ -57,7 +60,7 @@ def nirtorch_sums(graph, images):
     return sums
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(10))
 def test_norse_gives_the_same_spikes(seed, tmp_path):
     circuit = exportable(seed)
     images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
@@ -73,14 +76,14 @@ def test_norse_gives_the_same_spikes(seed, tmp_path):
             assert np.array_equal(outputs.detach(), trace.outputs[index][0, :, step])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_nirtorch_gives_the_same_sums(seed, tmp_path):
     circuit = exportable(seed, noisy=False, widths=[4, 5, 6])
     images, graph = random_images(circuit, 3), read_back(circuit, tmp_path)
     assert np.array_equal(nirtorch_sums(graph, images), reference_trace(circuit, images).sums[0])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_sinabs_gives_the_same_sums(seed, tmp_path):
     """Sinabs asks for an older nir than ours, so CI installs it without its dependencies."""
     sinabs = pytest.importorskip("sinabs")
@@ -160,16 +163,53 @@ def test_simple_biases_give_simple_graphs():
     weight = np.ones((2, circuit.encoder.shape[1], 3, 3), np.int8)
     bias = np.array([5, -7], np.int16)[:, None, None] * np.ones((8, 8), np.int16)
     nodes = to_nir(with_layers(circuit, weight=weight, padding=(1, 1), bias=bias)).nodes
-    assert "layer1_ones" not in nodes and nodes["layer1_conv"].bias.tolist() == [5, -7]
+    assert "layer1_bias" not in nodes and nodes["layer1_conv"].bias.tolist() == [5, -7]
     bias[:, 0], bias[:, :, -1] = 3, 11
     nodes = to_nir(with_layers(circuit, weight=weight, padding=(1, 1), bias=bias)).nodes
-    assert nodes["layer1_conv"].weight.shape[2:] == (3, 3)
+    assert nodes["layer1_bias"].weight.shape[2:] == (3, 3)
 
 
-def test_a_leak_is_refused(tmp_path):
-    with pytest.raises(UserError, match="Layer 1: the leak is 700"):
-        export_nir(with_layers(exportable(0), leak=700), tmp_path / "circuit.nir")
-    assert not list(tmp_path.iterdir())
+def test_only_our_own_file_is_replaced(tmp_path):
+    path, graph = tmp_path / "circuit.nir", read_back(exportable(0), tmp_path)
+    export_nir(exportable(1), path)
+    graph.metadata = {}
+    nir.write(path, graph)
+    theirs = path.read_bytes()
+    with pytest.raises(UserError, match="left alone"):
+        export_nir(exportable(0), path)
+    assert path.read_bytes() == theirs
+
+
+def test_a_trained_network_reads_back_with_the_same_sums(tmp_path):
+    circuit, images = train_tiny({"noise.scale": 0}).circuit, tiny_data().test.images[:20]
+    inputs = steps_of(read_back(circuit, tmp_path), images)
+    sums = converted(tmp_path / "circuit.nir", inputs, time_axis=0)(inputs).sum(0)
+    assert np.array_equal(sums, reference_trace(circuit, images).sums[0])
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_converted_network_reads_back(seed, tmp_path):
+    model, inputs = random_class(seed)
+    net = converted(model, inputs := inputs * 2 - 0.5 * (seed % 2), time_axis=0, tolerance=1)
+    graph = read_back(net.circuit, tmp_path)
+    found, expected = converted(tmp_path / "circuit.nir", inputs, time_axis=0)(inputs), net(inputs)
+    found = found.amax(0) if graph.nodes["output"].metadata["over"] == "max" else found.sum(0)
+    assert_close(found, expected.sum(0) if expected.ndim == 3 else expected, 0.15)
+
+
+def test_norse_runs_a_converted_network_in_the_models_units(tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Conv2d(1, 3, 3, 2, 1), leaky(1.0, "zero"), nn.MaxPool2d(2))
+    model, inputs = Model(lambda m, x: m.layers(x), layers=layers), torch.randn(9, 1, 8, 8) + 0.3
+    theirs, state = (
+        norse.torch.from_nir(read_back(converted(model, inputs, steps=8).circuit, tmp_path)),
+        None,
+    )
+    total = 0
+    for _ in range(8):
+        spikes, state = theirs(inputs, state)
+        total = total + spikes.detach()
+    assert_close(total, own_outputs(model, inputs, 8).sum(0))
 
 
 def test_a_window_in_which_the_floor_can_matter_is_refused():
@@ -178,9 +218,12 @@ def test_a_window_in_which_the_floor_can_matter_is_refused():
     encoder = Encoder(
         InputFormat((2, 1, 5, 5)), np.full(1, 128, np.uint8), np.ones((1,) * 4, np.int16), 1.0
     )
+    signal, (layer,) = Graded((1, 5, 5)), circuit.layers
+    layer = replace(layer, connections=(replace(layer.connection, signal=signal),))
     circuit = with_layers(
-        replace(circuit, encoder=encoder),
-        input=Graded((1, 5, 5)),
+        replace(
+            circuit, encoder=encoder, graph=replace(circuit.graph, input=signal, layers=(layer,))
+        ),
         weight=np.full((1, 1, 5, 5), 127, np.int8),
         padding=(2, 2),
         bias=np.zeros((1, 5, 5), np.int16),

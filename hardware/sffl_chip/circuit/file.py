@@ -14,6 +14,8 @@ import numpy as np
 from sffl_chip.circuit.encoding import Encoder
 from sffl_chip.circuit.migrations import Arrays, Header, to_format_3
 from sffl_chip.circuit.readout import Readout, SpikeCounts
+from sffl_chip.circuit.returns import ModelReadout, Returned, Term
+from sffl_chip.circuit.values import ValueEncoder
 from sffl_chip.circuit.whole import Circuit, check_ranges
 from sffl_chip.errors import UserError
 from sffl_chip.graph import layers, parts
@@ -34,6 +36,10 @@ _PARTS: dict[str, type] = {
     "noise": parts.Noise,
     "counts": SpikeCounts,
     "linear": Readout,
+    "values": ValueEncoder,
+    "model": ModelReadout,
+    "returned": Returned,
+    "term": Term,
 }
 _NAMES = {kind: name for name, kind in _PARTS.items()}
 
@@ -52,20 +58,18 @@ def load_circuit(path: str | Path) -> Circuit:
 
 
 def pack(circuit: Circuit) -> tuple[Header, Arrays]:
-    encoder, arrays = circuit.encoder.pack()
-    names = (field.name for field in fields(Circuit) if field.name != "encoder")
-    header = {name: _packed(getattr(circuit, name), name, arrays) for name in names}
-    return header | {"format": FORMAT_VERSION, "encoder": encoder}, arrays
+    arrays: Arrays = {}
+    header = {f.name: _packed(getattr(circuit, f.name), f.name, arrays) for f in fields(Circuit)}
+    return header | {"format": FORMAT_VERSION}, arrays
 
 
 def unpack(header: Header, arrays: Arrays) -> Circuit:
     """From any format. `arrays` may hold others."""
     if header.get("format", 1) < 3:
         header = to_format_3(header, arrays)
-    own = {key: value for key, value in header.items() if key not in ("format", "encoder")}
+    own = {key: value for key, value in header.items() if key != "format"}
     _check_known("The circuit", own, (field.name for field in fields(Circuit)))
-    restored = {name: _unpacked(value, name, arrays) for name, value in own.items()}
-    return Circuit(Encoder.unpack(header["encoder"], arrays), **restored)
+    return Circuit(**{name: _unpacked(value, name, arrays) for name, value in own.items()})
 
 
 def _packed(value: Any, place: str, arrays: Arrays) -> Any:
@@ -73,6 +77,10 @@ def _packed(value: Any, place: str, arrays: Arrays) -> Any:
     if isinstance(value, np.ndarray):
         arrays[place] = value
         return {"array": place}
+    if isinstance(value, Encoder):
+        entry, own_arrays = value.pack()
+        arrays |= own_arrays
+        return entry
     if isinstance(value, tuple | list):
         return [_packed(each, f"{place}.{index}", arrays) for index, each in enumerate(value)]
     if type(value) not in _NAMES:
@@ -92,6 +100,8 @@ def _unpacked(entry: Any, place: str, arrays: Arrays) -> Any:
         return entry
     if "array" in entry:
         return arrays[entry["array"]]
+    if place == "encoder" and "part" not in entry:
+        return Encoder.unpack(entry, arrays)
     owner, own = f"The circuit's {place}", {k: v for k, v in entry.items() if k != "part"}
     _check_known(owner, [entry["part"]], _PARTS)
     kind = _PARTS[entry["part"]]

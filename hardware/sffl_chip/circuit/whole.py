@@ -7,6 +7,7 @@ import numpy as np
 
 from sffl_chip.circuit.encoding import Encoder
 from sffl_chip.circuit.readout import Readout, SpikeCounts
+from sffl_chip.circuit.values import ValueEncoder
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Events, Graph, Layer, Stimulus, check_graph, present
 from sffl_chip.graph.ranges import MAX_STEPS, MAX_TRIALS, check_bins, within
@@ -16,7 +17,7 @@ from sffl_chip.graph.ranges import MAX_STEPS, MAX_TRIALS, check_bins, within
 class Circuit:
     """All that inference needs. `check_ranges` says whether Lava computes it faithfully."""
 
-    encoder: Encoder
+    encoder: Encoder | ValueEncoder
     graph: Graph
     readout: SpikeCounts
     classes: tuple[str, ...]
@@ -89,12 +90,13 @@ def check_ranges(circuit: Circuit) -> None:
                 f"A window of {circuit.steps} steps would give the {frames} frames of events "
                 f"unequal weights. Make it a multiple of {frames}."
             )
-    if taken.shape != (channels, *sides):
+    converted = isinstance(circuit.encoder, ValueEncoder)
+    if not converted and taken.shape != (channels, *sides):
         raise UserError(f"The graph takes {taken.shape}, but is given {(channels, *sides)}.")
     check_graph(circuit.graph, circuit.steps)
     for output in circuit.graph.outputs:
         check_bins(output.starts, circuit.steps)
-        if output.weight is not None:
+        if output.weight is not None and not converted:
             rows = len(circuit.classes) * len(output.starts)
             owner = f"The readout of layer {output.layer + 1}"
             within(owner, "number of classes times bins", len(output.weight), rows, rows)

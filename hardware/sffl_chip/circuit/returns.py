@@ -1,0 +1,153 @@
+"""From a graph's outputs to what a converted model returns, in its nesting, shapes and units."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import expit, log_softmax, softmax
+
+from sffl_chip.circuit.readout import SpikeCounts
+from sffl_chip.errors import UserError
+from sffl_chip.graph.parts import STATE_LIMIT, Reset
+
+ENDINGS: dict[str, Callable[..., np.ndarray]] = {  # of values, and an axis
+    "softmax": softmax,
+    "log_softmax": log_softmax,
+    "sigmoid": lambda values, _: expit(values),
+    "tanh": lambda values, _: np.tanh(values),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One of the graph's outputs as a part of a returned tensor's flat features."""
+
+    output: int
+    gain: np.ndarray  # float32: [feature], or a matrix [value, feature]
+    over: Literal["each", "sum", "last"] = "each"
+    profile: np.ndarray | None = None  # each step's weight in a sum, if they differ
+    bounded: bool = False  # the values are potentials, which must not saturate
+    reset: Reset | None = None  # they are wanted after this reset
+    threshold: np.ndarray | None = None  # for that, in their units
+
+
+@dataclass(frozen=True, eq=False)
+class Returned:
+    """One tensor: the sum of its terms and `offset` + `growth` · steps; then its `ending`."""
+
+    terms: tuple[Term, ...]
+    features: tuple[int, ...]  # the axes of one input's values at one step
+    offset: np.ndarray  # float32 [feature]
+    growth: np.ndarray
+    batch_axis: int = 0
+    time_axis: int | None = None  # None if it is reduced over time
+    largest: bool = False  # it is the maximum over the steps
+    mean: bool = False  # its terms are divided by the number of steps
+    ending: tuple[str, int] | None = None  # one of ENDINGS, and its axis
+
+    def flat(self, total: np.ndarray, steps: int) -> np.ndarray:
+        """In the model's units, from the sum of the terms [..., feature]."""
+        total, offset = total / steps if self.mean else total, self.offset + self.growth * steps
+        return total + offset if offset.any() else total
+
+    def shaped(self, total: np.ndarray, steps: int) -> np.ndarray:
+        """As the model returns it, from the sum of the terms [input, time, feature]."""
+        values = self.flat(total, steps).reshape(*total.shape[:2], *self.features)
+        if self.time_axis is None:
+            values = np.moveaxis(values[:, 0], 0, self.batch_axis)
+        else:
+            values = np.moveaxis(values, (0, 1), (self.batch_axis, self.time_axis))
+        values = ENDINGS[self.ending[0]](values, self.ending[1]) if self.ending else values
+        return np.ascontiguousarray(values)
+
+
+class Tally:
+    """The sum of a tensor's terms over chunks of steps: each chunk's own, or all so far reduced."""
+
+    def __init__(self, returned: Returned) -> None:
+        self.returned, self.steps = returned, 0
+        self._kept: dict[Any, Any] = {}
+
+    def add(self, results: Sequence[np.ndarray], steps: int) -> np.ndarray:
+        """float32 [window, time, feature] from an executor's results."""
+        first, *rest = (self._term(term, results[term.output]) for term in self.returned.terms)
+        total, self.steps = sum(rest, first), self.steps + steps
+        if self.returned.largest:
+            total = np.maximum(total.max(1, keepdims=True), self._kept.get("largest", -np.inf))
+            self._kept["largest"] = total
+        return total
+
+    def _term(self, term: Term, values: np.ndarray) -> np.ndarray:
+        values = values.reshape(*values.shape[:2], -1)
+        if term.bounded and max(values.max(), -values.min()) >= STATE_LIMIT:
+            raise UserError(
+                "A potential that the model returns has outgrown the circuit's range. Convert with "
+                "examples that are as long and as strong as these inputs."
+            )
+        if term.reset:
+            values = self._after_reset(term, values)
+        if term.profile is not None:
+            values = values * term.profile[self.steps : self.steps + values.shape[1], None]
+        if term.over == "sum":
+            values = self._kept[term] = values.sum(1, keepdims=True) + self._kept.get(term, 0)
+        values = (values[:, -1:] if term.over == "last" else values).astype(np.float32)
+        if term.gain.ndim == 2:
+            return values @ term.gain
+        return values if (term.gain == 1).all() else values * term.gain
+
+    def _after_reset(self, term: Term, reached: np.ndarray) -> np.ndarray:
+        """As in `dynamics.fire`."""
+        assert term.threshold is not None
+        threshold, fired = term.threshold, reached > term.threshold
+        if term.reset == "zero":
+            return reached * ~fired
+        left = reached - fired * threshold
+        if term.reset == "subtract_ahead":
+            for step in left.swapaxes(0, 1):
+                step += self._kept.get((term, "owed"), False) * threshold
+                self._kept[term, "owed"] = step > threshold
+        return left
+
+
+@dataclass(frozen=True, eq=False)
+class ModelReadout(SpikeCounts):
+    """Its classes are scored by one tensor: summed over time, and over each class's population."""
+
+    returned: tuple[Returned, ...]
+    nesting: str  # JSON: a tensor's index, null, or [kind, parts] for a tuple, list, dict or steps
+    scored: int | None = None  # the tensor's index, if the model has scores
+    population: int = 1  # neighbouring features for each class
+
+    def nested(self, tensors: Sequence[Any]) -> Any:
+        def built(entry: Any) -> Any:
+            if not isinstance(entry, list):
+                return None if entry is None else tensors[entry]
+            kind, parts = entry
+            if kind == "dict":
+                return {key: built(part) for key, part in parts}
+            items = built(parts) if kind == "steps" else map(built, parts)
+            return tuple(items) if kind == "tuple" else list(items)
+
+        return built(json.loads(self.nesting))
+
+    def sums(self, results: Sequence[np.ndarray]) -> np.ndarray:
+        return Tally(self.scored_tensor).add(results, 0).sum(1)
+
+    def outputs(self, sums: np.ndarray, steps: int) -> np.ndarray:
+        """Spikes are counted. Anything else that comes at each step is averaged."""
+        scored, values = self.scored_tensor, sums.astype(np.float64)
+        counted = all((term.gain == 1).all() for term in scored.terms) and not scored.offset.any()
+        timed = scored.time_axis is not None
+        values = scored.flat(values / steps if timed and not counted else values, steps)
+        return values.reshape(*values.shape[:-1], -1, self.population).sum(-1)
+
+    @property
+    def scored_tensor(self) -> Returned:
+        if self.scored is None:
+            raise UserError(
+                "It is not clear which of the model's outputs scores the classes. Call the loaded "
+                "circuit as you would the model, or convert with scores=N for its N-th tensor."
+            )
+        return self.returned[self.scored]

@@ -1,0 +1,45 @@
+"""What the float network does on the examples, in memory that does not grow with the steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sffl_chip.graph import INPUT
+from sffl_snn.conversion.network import ZERO, Population, pooled, run
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """Of one population. Its rates are [input, channel, y, x], and its potentials [channel]."""
+
+    rates: Tensor
+    sent: Tensor  # the rates after pooling
+    farthest: Tensor  # from zero
+    telling: Tensor  # the farthest from which a neuron still started or stopped firing
+
+
+def measure(
+    populations: list[Population], batches: Sequence[Tensor], steps: int
+) -> dict[int, Activity]:
+    """By the index of each source, for batches [input, frame, channel, y, x]."""
+    parts = zip(*(_measure(populations, batch, steps) for batch in batches), strict=True)
+    means, activity = torch.cat([batch.mean(1) for batch in batches]), {}
+    for index, own in enumerate(parts):
+        rates, sent, *potentials = map(torch.cat, zip(*own, strict=True))
+        activity[index] = Activity(rates / steps, sent / steps, *(p.amax(0) for p in potentials))
+    return activity | {INPUT: Activity(means, means, ZERO, ZERO)}
+
+
+def _measure(populations: list[Population], batch: Tensor, steps: int) -> list[list[Tensor]]:
+    frames = [batch[:, 0]] * steps if batch.shape[1] == 1 else batch.unbind(1)
+    totals = [[ZERO] * 5 for _ in populations]
+    for cells in run(populations, frames):
+        for total, cell, population in zip(totals, cells, populations, strict=True):
+            counts, sent, farthest, telling, before = total
+            farthest = farthest.maximum(cell.reached.abs())
+            telling = torch.where(cell.spikes != before, farthest, telling)
+            sent = sent + pooled(population.pooling, cell.spikes)
+            total[:] = counts + cell.spikes, sent, farthest, telling, cell.spikes
+    return [[*total[:2], *(each.amax((2, 3)) for each in total[2:4])] for total in totals]

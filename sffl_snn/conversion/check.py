@@ -1,0 +1,166 @@
+"""Compares with the user's own model: first our reading of it in floats, and then the circuit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sffl_chip.circuit import Circuit, Noise
+from sffl_chip.circuit.calling import call, converted_parts
+from sffl_chip.circuit.returns import ModelReadout, Returned, Term
+from sffl_chip.errors import UserError
+from sffl_chip.graph import Output
+from sffl_snn.conversion.activity import Activity
+from sffl_snn.conversion.network import Population
+from sffl_snn.conversion.results import flattened
+from sffl_snn.conversion.subject import Observation, Subject
+from sffl_snn.engine import make_executor
+
+_MISREAD = 0.01  # of a typical example's spikes: floats in another order change far fewer
+_NEAR_TIE = 0.1  # of the usual lead of the best score over the mean
+_SPAN = 16  # steps, over which outputs are averaged so that a spike may be a little late
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """What the model itself does on the examples."""
+
+    counts: list[Tensor]  # of each population's spikes, [input, neuron]
+    tensors: list[Tensor]  # that it returns, [input, time, feature]
+
+    @classmethod
+    def of(
+        cls,
+        subject: Subject,
+        seen: Observation,
+        returned: Sequence[Returned],
+        batches: Sequence[Tensor],
+        steps: int,
+    ) -> "Truth":
+        counts, tensors = [], []
+        for batch in batches:
+            own, calls = dict[int, Any](), cycle(seen.calls)
+
+            def count(_: Any, __: str, forward: Any, *args: Any, **kwargs: Any) -> Any:
+                result, index = forward(*args, **kwargs), next(calls)  # noqa: B023
+                spikes = result[0] if isinstance(result, tuple) else result
+                own[index] = own.get(index, 0) + (spikes != 0).reshape(len(spikes), -1)  # noqa: B023
+                return result
+
+            tensors.append(_arranged(subject.run(batch, steps, count), returned, steps))
+            counts.append([own[index].float().cpu() for index in range(len(own))])
+        return cls(*([*map(torch.cat, zip(*each, strict=True))] for each in (counts, tensors)))
+
+
+def check_reading(
+    truth: Truth,
+    populations: list[Population],
+    activity: dict[int, Activity],
+    steps: int,
+    escape: str,
+) -> None:
+    for index, population in enumerate(populations):
+        theirs, ours = truth.counts[population.observed], activity[index].rates.flatten(1) * steps
+        errors = (theirs - ours).abs().sum(1) / theirs.sum(1).clamp(min=1)
+        if population.dynamics.threshold.isfinite().any() and errors.quantile(0.75) > _MISREAD:
+            cause = f"depend on {escape}" if escape else "start away from rest, or change with time"
+            raise UserError(
+                f"{population.name} does not fire as its weights and constants say: its spike "
+                f"counts differ by {errors.mean():.0%}, before any rounding. Does its current or "
+                f"its state {cause}? Does the neuron have equations of its own?"
+            )
+
+
+def check_circuit(
+    circuit: Circuit, truth: Truth, populations: list[Population], inputs: Tensor, tolerance: float
+) -> str:
+    """The report. `inputs` are as the model takes them."""
+    (encoder, readout), layers = converted_parts(circuit), range(len(circuit.layers))
+    steps = circuit.steps if encoder.time_axis is None else inputs.shape[encoder.time_axis]
+    found, counts = call(_counting(circuit), inputs, make_executor(), checked=False)
+    ours, width = _arranged(found, readout.returned, steps), max(len(p.name) for p in populations)
+    lines, errors = [f"Layer  {'Module':{width}}  Float rate  Circuit rate  Counts differ by"], {}
+    for index in (n for n in layers if circuit.layers[n].neurons.threshold is not None):
+        name, theirs = populations[index].name, truth.counts[populations[index].observed]
+        error = errors[name] = float(
+            (theirs - counts[index]).abs().sum() / theirs.sum().clamp(min=1)
+        )
+        rates = f"{theirs.mean() / steps:10.2%}  {counts[index].mean() / steps:12.2%}"
+        lines.append(f"{index + 1:5}  {name:{width}}  {rates}  {error:16.2%}")
+    apart = [*map(_distance, truth.tensors, ours)]
+    lines.append(f"The outputs differ by {', '.join(f'{each:.2%}' for each in apart)}.")
+    faulty = not max(apart) <= tolerance
+    if (scored := readout.scored) is not None:
+        same, ties, other = _classes(readout, truth.tensors[scored], ours[scored])
+        faulty |= other > max(1, tolerance / 5 * len(ours[0]))
+        lines.append(f"The same class for {same} of {len(ours[0])} examples. Near-ties: {ties}.")
+    if faulty:
+        worst = max(errors.values(), default=0)
+        first = next((name for name in errors if errors[name] >= worst / 3), "the readout")
+        raise UserError(
+            f"The circuit is too far from the model, first in {first}, whose spike counts differ "
+            f"by {errors.get(first, 0):.0%}. {' '.join(lines[len(errors) + 1 :])} The layer may "
+            "have weights of very different sizes, or be chaotic. To accept this, raise tolerance= "
+            f"from {tolerance:g}."
+        )
+    return "\n".join(lines)
+
+
+def check_alive(tensors: list[Tensor], examples: Tensor, counts: dict[str, Tensor]) -> None:
+    """An output that never changes would agree with any circuit that is as dead."""
+    varied = bool((examples != examples[:1]).any())
+    if not any((each != (each[:1] if varied else 0)).any() for each in tensors):
+        silent = next((f": {name} never fires" for name in counts if not counts[name].any()), "")
+        raise UserError(
+            f"The model's output is silent, or the same for all examples{silent}. Are its trained "
+            "weights loaded, and the examples in its units? For a NIR graph, check dt and decay."
+        )
+
+
+def _counting(circuit: Circuit) -> Circuit:
+    """Without noise. It returns what it did, and then each layer's spike counts."""
+    (_, readout), graph = converted_parts(circuit), circuit.graph
+    own, first, zero = len(readout.returned), len(graph.outputs), np.zeros(1, np.float32)
+    counts = tuple(
+        Returned((Term(first + n, zero + 1, "sum"),), (-1,), zero, zero)
+        for n in range(len(graph.layers))
+    )
+    nesting = f'["list", [{readout.nesting}, ["list", {[*range(own, own + len(counts))]}]]]'
+    outputs = [*graph.outputs, *(Output(n, "spikes") for n in range(len(counts)))]
+    readout = ModelReadout(readout.returned + counts, nesting)
+    circuit = replace(circuit, graph=graph.reading(outputs), readout=readout)
+    return circuit.with_layers(replace(layer, noise=Noise()) for layer in circuit.layers)
+
+
+def _arranged(result: Any, returned: Sequence[Returned], steps: int) -> list[Tensor]:
+    tensors = []
+    for tensor, each in zip(flattened(result, steps)[0], returned, strict=True):
+        tensor = (torch.stack(tensor) if isinstance(tensor, list) else tensor).float().cpu()
+        if each.time_axis is None:
+            tensor = tensor.movedim(each.batch_axis, 0)[:, None]
+        else:
+            tensor = tensor.movedim((each.batch_axis, each.time_axis), (0, 1))
+        tensors.append(tensor.reshape(*tensor.shape[:2], -1))
+    return tensors
+
+
+def _distance(theirs: Tensor, ours: Tensor) -> float:
+    """The mean difference, as a share of how far the model's values lie from their mean."""
+    spans = (theirs - ours).tensor_split(max(theirs.shape[1] // _SPAN, 1), 1)
+    difference = torch.stack([span.mean(1).abs().mean() for span in spans]).mean()
+    spread = (theirs - theirs.mean()).abs().mean() or theirs.abs().mean() or 1
+    return float(difference / spread)
+
+
+def _classes(readout: ModelReadout, theirs: Tensor, ours: Tensor) -> tuple[int, int, int]:
+    """How many examples get the same class, another that the model nearly chose, and any other."""
+    theirs, ours = (s.sum(1).unflatten(1, (-1, readout.population)).sum(2) for s in (theirs, ours))
+    same, best = theirs.argmax(1) == ours.argmax(1), theirs.amax(1)
+    lead = best - theirs.gather(1, ours.argmax(1, keepdim=True))[:, 0]
+    margin = _NEAR_TIE * float((best - theirs.mean(1)).mean())
+    near = lead <= (max(margin, 1) if theirs.eq(theirs.round()).all() else margin)  # or one spike
+    return int(same.sum()), int((near & ~same).sum()), int((~near).sum())

@@ -1,0 +1,96 @@
+"""Records the torch operations that a model applies to its input and its spikes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils.weak import WeakIdKeyDictionary
+
+from sffl_chip.graph import Pooling
+
+_SAME = {"detach", "detach_", "data", "clone", "contiguous", "requires_grad_"}
+_ONLY_SHAPE = {"zeros_like", "ones_like", "empty_like", "full_like"}
+_TO_PYTHON = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__"}
+
+
+class Source(NamedTuple):
+    """The input, or what a population shows. Pooled spikes are named by their pooling."""
+
+    population: int  # or INPUT
+    view: Literal["spikes", "potential", "current"] | Pooling = "spikes"
+
+
+@dataclass(eq=False)
+class Node:
+    """A tensor without its values: a source at one step, or the result of a call."""
+
+    shape: tuple[int, ...]
+    call: Callable[..., Any] | None = None  # of the arguments
+    arguments: list[Any] = field(default_factory=list)  # nodes and constants
+    name: str = ""  # of the operation
+    place: str = ""  # the module that applied it
+    source: Source | None = None
+    step: int | None = None  # a still input has none
+    options: tuple[Any, ...] = ((), {})  # the arguments as they were given, but for the tensor
+    number: int = field(default_factory=count().__next__)
+
+    def then(self, call: Callable[[Tensor], Tensor]) -> "Node":
+        """With a rearrangement of its values."""
+        return Node(call(torch.empty(self.shape, device="meta")).shape, call, [self])
+
+
+class Tape(TorchFunctionMode):
+    """All that does not depend on a source is a constant, such as a pruned weight."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes = WeakIdKeyDictionary()  # of the tensors that are alive
+        self.places = ["the model"]  # the modules that are running
+        self.paused = False
+        self.escape = ""  # the first operation that took values out of torch
+
+    def mark(self, tensor: Tensor, source: Source, step: int | None) -> Tensor:
+        self.nodes[tensor] = Node(tensor.shape, source=source, step=step)
+        return tensor
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func.__name__, kwargs or {}
+        if self.paused or name in _ONLY_SHAPE or name.startswith("new_"):
+            return func(*args, **kwargs)
+        flat, spec = tree_flatten((args, kwargs))
+        given = [self.nodes.get(each, each) if isinstance(each, Tensor) else each for each in flat]
+        if not any(isinstance(each, Node) for each in given):
+            return func(*args, **kwargs)
+        name = func.__self__.__name__ if name == "__get__" else name
+        changes = name == "__setitem__" or kwargs.get("inplace") or name[-1] == "_" != name[-2]
+        if changes and isinstance(given[0], Tensor):
+            given[0] = given[0].clone()
+
+        def call(first: Any, *rest: Any) -> Any:
+            first = first.clone() if changes else first
+            positional, named = tree_unflatten([first, *rest], spec)
+            result = func(*positional, **named)
+            return first if changes else result
+
+        result = func(*args, **kwargs)
+        made = args[0] if changes else result
+        node = Node((), call, given, name.strip("_"), self.places[-1], options=(args[1:], kwargs))
+        if name in _SAME:
+            self.nodes[made] = given[0]
+        elif isinstance(made, Tensor):
+            self.nodes[made], node.shape = node, made.shape
+        elif isinstance(made, tuple | list):
+            for index, part in enumerate(made):
+                if isinstance(part, Tensor):
+                    self.nodes[part] = Node(part.shape, itemgetter(index), [node], options=(index,))
+        elif name in _TO_PYTHON:
+            self.escape = self.escape or f"`{name.strip('_')}` in {self.places[-1]}"
+        if any(isinstance(each, Tensor) for each in tree_leaves(node.options)):
+            node.options = (), {}  # or the tape would keep their values
+        return result
