@@ -106,12 +106,10 @@ def load_test(
     if isinstance(source, Split):
         if source.classes in (None, classes) and source.span in (None, taken.span):
             return source.labelled()
-        source = Data(
-            source, source, source.classes or classes, "", replace(taken, span=source.span)
-        )
-    parts = _read(
-        source, data_dir, Stated(taken.kind, taken.label_pattern, time_axis=taken.time_axis)
-    )
+        read_as = replace(taken, span=source.span)
+        source = Data(source, source, source.classes or classes, read_as=read_as)
+    stated = Stated(taken.kind, taken.label_pattern, time_axis=taken.time_axis)
+    parts = _read(source, data_dir, stated)
     part = parts.test or parts.train
     if isinstance(source, Data):
         _check_frames_match(source.format, taken)

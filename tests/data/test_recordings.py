@@ -170,6 +170,7 @@ def test_a_time_window_merges_frames():
     assert np.array_equal(data.train.images, sums)
     chunks = np.array_split(FRAMES[0].transpose(1, 2, 3, 0), 4, axis=-1)
     assert np.array_equal(streamed(chunks, data.format), sums[0])
+    assert np.array_equal(streamed(sums[0, :, None], data.format), sums[0])
     assert np.array_equal(as_images(data.test, data.format), sums)
     assert np.array_equal(load_test(data, data.format, data.classes).images, sums)
 

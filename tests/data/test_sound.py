@@ -61,6 +61,12 @@ def test_any_chunks_give_the_frames_of_the_whole_sound_while_it_lasts(rate):
     assert sum(map(len, early)) > DATA.shape[0] / 2
 
 
+def test_a_steady_start_that_is_as_loud_as_the_rest_is_kept():
+    tones = np.r_[np.sin(np.arange(2400) * 2), np.sin(np.arange(2400))]
+    assert Cochlea().spikes(Sound(tones, 8000))[:50].sum(1).min() > 0
+    assert len(Cochlea().spikes(Sound(tones, 8000))) == (4800 - 200) // 40 + 1
+
+
 def test_spikes_do_not_depend_on_sound_still_to_come():
     soft = Sound(word(8000) / 100, 8000)
     so_far = Listener(Cochlea(), 8000, "").hear(soft)

@@ -76,11 +76,16 @@ def fit(frames: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
     return rows @ frames.astype(np.float32) @ columns.T
 
 
-def merge(counts: np.ndarray, taken: InputFormat) -> np.ndarray:
-    """The sums of each `taken.merged` frames."""
-    if taken.merged == 1:
+def to_merge(frames: np.ndarray, taken: InputFormat) -> int:
+    """How many of these make one. Those that only loading gives their shape are merged already."""
+    reshaped = taken.time_axis not in (0, 1) or taken.sensor not in (None, taken.shape[1:])
+    return 1 if reshaped and frames.shape[1:] == taken.shape[1:] else taken.merged
+
+
+def merge(counts: np.ndarray, frames: int) -> np.ndarray:
+    if frames == 1:
         return counts
-    return np.add.reduceat(counts, np.arange(0, len(counts), taken.merged), dtype=np.float32)
+    return np.add.reduceat(counts, np.arange(0, len(counts), frames), dtype=np.float32)
 
 
 def as_bytes(counts: np.ndarray, taken: InputFormat) -> np.ndarray:

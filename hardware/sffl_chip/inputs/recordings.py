@@ -61,7 +61,7 @@ def window_counts(recording: Any, taken: InputFormat, name: str) -> tuple[np.nda
     if not events.is_raw(recording):
         lacks_time = length == 1 and recording.ndim == 3 and 2 in recording.shape[::2]
         recording = recording[None] if lacks_time and taken.shape[1] == 2 else recording
-        counts = frames.merge(frames.fit(recording, taken, name), taken)
+        counts = frames.merge(frames.fit(recording, taken, name), frames.to_merge(recording, taken))
         if len(counts) > length:
             raise Misfit(
                 f"{name} makes {len(counts)} frames, where up to {length} frame(s) are needed. "
@@ -100,7 +100,6 @@ class Framer:
         self._waiting = np.empty((2, 0), np.int64)  # frame and place, while that frame is open
         self._unmerged = np.empty((0, *taken.shape[1:]), np.uint8)
         self._listener: Listener | None = None
-        self._rate, self._ticks = 0.0, 0  # of its sound
 
     def feed(self, chunk: Any, until: float | None = None) -> Iterator[np.ndarray]:
         """`until` is a timestamp before which no more raw events will come."""
@@ -112,30 +111,28 @@ class Framer:
         elif self._onset is not None or until is not None:
             raise UserError("Frames cannot follow raw events, and take no `until`.")
         else:
-            counts = frames.fit(chunk, self._taken, _CHUNK)
-            counts = np.concatenate([self._unmerged, counts])
-            over, self._unmerged = np.split(
-                counts, [len(counts) - len(counts) % self._taken.merged]
-            )
-            yield from self._in_parts(frames.merge(over, self._taken))
+            counts = np.concatenate([self._unmerged, frames.fit(chunk, self._taken, _CHUNK)])
+            merged = frames.to_merge(chunk, self._taken)
+            over, self._unmerged = np.split(counts, [len(counts) - len(counts) % merged])
+            yield from self._in_parts(frames.merge(over, merged))
 
     def finish(self) -> Iterator[np.ndarray]:
         """The frames that were open, and silence up to the end of the window."""
         if self._listener:
-            yield from self._hear(Sound([], self._rate), last=True)
+            yield from self._hear(Sound([], self._listener.rate), last=True)
         if self._doubted and self._unit != self._taken.time_unit:
             events.check_pace(self._seen, self._latest, self._taken, "The stream", over=True)
-        yield from self._in_parts(frames.merge(self._unmerged, self._taken))
+        yield from self._in_parts(frames.merge(self._unmerged, self._taken.merged))
         yield from self._up_to(max(self._waiting[0].max(initial=0) + 1, self._taken.shape[0]))
 
     def _hear(self, sound: Sound, last: bool = False) -> Iterator[np.ndarray]:
         if self._listener is None:
             self._listener = Listener(_needed(self._taken.cochlea, _CHUNK), sound.rate, _CHUNK)
-            self._rate = sound.rate
-        spikes = self._listener.hear(sound, last=last)
-        heard = events.from_counts(spikes, "tx", TICK, self._ticks)
-        self._ticks += len(spikes)
-        yield from self._up_to(self._add_events(heard, None if last else self._ticks * TICK))
+        first = self._listener.ticks
+        heard = events.from_counts(self._listener.hear(sound, last=last), "tx", TICK, first)
+        yield from self._up_to(
+            self._add_events(heard, None if last else self._listener.ticks * TICK)
+        )
 
     def _add_events(self, chunk: np.ndarray, until: float | None) -> int:
         """How many frames are then over."""

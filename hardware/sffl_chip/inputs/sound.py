@@ -11,14 +11,13 @@ from sffl_chip.errors import UserError
 TICK = 5_000  # µs between spectra
 _SPECTRUM = 0.025  # s of sound in each
 _LOWEST = 100  # Hz
-_SILENCE = 1e-20  # the energy of a band, far below that of 16-bit sound's rounding
+_SILENCE = 1e-20  # a band's energy, far below that of any recording's rounding
 _FORGETTING = 0.025  # dB a tick, by which the loudest level fades
 _AHEAD = 20  # ticks that gain control waits for, so that a soft start stays soft
-_LEAD_IN = 28  # ticks from which a steady start may be background
-_FAINT_LEAD_IN, _FAINT = 10, 0.02  # so may a shorter one, with that share of the later energy
 _CHANGE = 10  # dB, up or down, that end a steady start
 _PAUSE = 40  # ticks after that, in which a louder sound shows that it was background
-_MARGIN = 1  # times the background's energy is taken away
+_LEAD_INS = (28, 0.2), (10, 0.02)  # so many ticks, with at most that share of its energy, were
+_SAMPLES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,8 @@ class Listener:
                 f"{name} has {rate:,g} samples a second, but the cochlea hears up to "
                 f"{cochlea.highest:,g} Hz, which needs {2 * cochlea.highest:,g}."
             )
-        self._cochlea, self._rate, self._name = cochlea, rate, name
+        self.rate, self.ticks = rate, 0  # that have come out
+        self._cochlea, self._name = cochlea, name
         length, bands = round(_SPECTRUM * rate), int(cochlea.bands)
         self._taper = np.hanning(length + 1)[:-1] / length
         hertz = np.fft.rfftfreq(length, 1 / rate)[:, None]
@@ -67,23 +67,24 @@ class Listener:
         """Counts [tick, band] of the next ticks. With the `last` chunk come all that remain."""
         samples = np.asarray(sound.samples, float)
         samples = samples.mean(1) if samples.ndim == 2 and samples.shape[1] <= 8 else samples
-        if samples.ndim != 1 or not np.isfinite(samples).all() or sound.rate != self._rate:
+        if samples.ndim != 1 or not np.isfinite(samples).all() or sound.rate != self.rate:
             raise UserError(
                 f"{self._name} has shape {samples.shape} at {sound.rate:,g} Hz; give finite "
-                f"samples as [sample] or [sample, channel], all at {self._rate:,g} Hz."
+                f"samples as [sample] or [sample, channel], all at {self.rate:,g} Hz."
             )
-        energies = self._over_background(self._energies(samples), last)
+        parts = np.array_split(samples, len(samples) // _SAMPLES_AT_ONCE + 1)
+        energies = self._over_background(np.vstack([*map(self._energies, parts)]), last)
         shares = 1 + self._under_loudest(energies, last) / self._cochlea.decibels
         drive = np.rint(shares.clip(min=0) * self._cochlea.peak * TICK).astype(np.int64)
         charges = np.vstack([self._charge, drive]).cumsum(0)
-        self._charge = charges[-1] % 10**6
+        self._charge, self.ticks = charges[-1] % 10**6, self.ticks + len(drive)
         return np.diff(charges // 10**6, axis=0)
 
     def _energies(self, samples: np.ndarray) -> np.ndarray:
         """[tick, band] of the spectra that these samples complete."""
         samples, length = np.append(self._samples, samples), len(self._taper)
-        ticks = self._spectra + np.arange(len(samples) * 1e6 / (self._rate * TICK) + 2)
-        starts = (ticks * self._rate * TICK / 1e6).astype(np.int64)
+        ticks = self._spectra + np.arange(len(samples) * 1e6 / (self.rate * TICK) + 2)
+        starts = (ticks * self.rate * TICK / 1e6).astype(np.int64)
         starts -= starts[0]
         whole = starts[starts + length <= len(samples)]
         self._samples, self._spectra = samples[starts[len(whole)] :], self._spectra + len(whole)
@@ -91,7 +92,7 @@ class Listener:
         return abs(spectra) ** 2 @ self._filters
 
     def _over_background(self, energies: np.ndarray, last: bool) -> np.ndarray:
-        """A long, steady start before a louder sound is left out, and taken from the rest."""
+        """A steady start before a louder sound is left out, and taken from the rest."""
         if self._background is not None:
             return energies - self._background
         steady, rest = self._steady, np.vstack([self._undecided, energies])
@@ -102,11 +103,10 @@ class Listener:
         self._undecided = rest
         if len(rest) < _PAUSE and not last:
             return energies[:0]
-        changes = self._change(rest[:_PAUSE])
-        faint = self._usual.sum() < _FAINT * rest[:_PAUSE].sum(1).max(initial=0)
-        if len(steady) >= (_FAINT_LEAD_IN if faint else _LEAD_IN) and (changes >= _CHANGE).any():
-            goes_on = changes.min() > -_CHANGE / 2
-            self._background = _MARGIN * self._usual * goes_on
+        usual, loudest = self._usual.sum(), rest[:_PAUSE].sum(1).max(initial=0)
+        if any(len(steady) >= ticks and usual < share * loudest for ticks, share in _LEAD_INS):
+            goes_on = self._change(rest[:_PAUSE]).min() > -_CHANGE / 2
+            self._background = self._usual * goes_on
             return rest - self._background
         self._background = 0.0
         return np.vstack([*steady, rest])
