@@ -202,7 +202,7 @@ WRITERS = {
     "a.npy": np.save,
     "a.csv": lambda path, events: np.savetxt(path, events, "%d", ",", header="x,y,t,p"),
     "b.csv": spreadsheet,
-    "a.txt": lambda path, events: np.savetxt(path, events, "%d", header="x y t p", comments=""),
+    "a.txt": lambda path, events: np.savetxt(path, events, "%d", header="x y t p"),
     "a.bin": n_mnist,
 }
 

@@ -1,5 +1,6 @@
 """Files of recordings, each read by one call to a library that is imported when it is needed."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,9 @@ def _numpy(path: Path) -> np.ndarray:
 def _table(path: Path) -> np.ndarray:
     import pandas
 
-    table = pandas.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
-    table = table.dropna(how="all").rename(columns=lambda name: name.strip("# "))
-    return table.to_records(index=False)
+    text = io.StringIO(path.read_text("utf-8-sig").lstrip("# "))  # as np.savetxt starts a header
+    table = pandas.read_csv(text, sep=None, engine="python", skipinitialspace=True)
+    return table.dropna(how="all").rename(columns=str.strip).to_records(index=False)
 
 
 def _sound(path: Path) -> Sound:

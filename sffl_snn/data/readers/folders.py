@@ -188,7 +188,7 @@ def _from_folders(root: Path, folders: list[Path], tree: _Tree) -> dict[Path, st
         if label and not found:
             raise UserError(
                 f"The class folder {folder} has no images or recordings like the others. Add "
-                "some, or remove it."
+                "some, or remove it. docs/data.md lists the files that can be read."
             )
         labels |= dict.fromkeys(found, label)
     if others:
