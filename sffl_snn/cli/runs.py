@@ -126,7 +126,7 @@ def evaluate(
 def predict(
     run: options.Network,
     images: Annotated[
-        list[Path], Argument(metavar="IMAGE...", help="Image files, or recordings as .npy.")
+        list[Path], Argument(metavar="IMAGE...", help="Files of images, events or sound.")
     ],
     trials: options.Trials = None,
     seed: options.Seed = 0,
