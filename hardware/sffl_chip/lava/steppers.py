@@ -14,7 +14,7 @@ from sffl_chip.graph import INPUT, Connection, Graph, Output, Stimulus
 from sffl_chip.graph.outputs import reduced
 from sffl_chip.graph.reference import Moment, advance
 
-_WORTH_NUMBA = 2**23  # products in a step, since numba takes about a second to start
+_WORTH_NUMBA = 2**26  # products in a round, since numba takes about a second to start
 
 
 class Stepper:
@@ -75,15 +75,18 @@ class FusedStepper(Stepper):
         return self.readers[output].result()[:, 0]
 
 
-def steppers(graph: Graph, lanes: int) -> list[Stepper]:
+def steppers(graph: Graph, lanes: int, steps: int) -> list[Stepper]:
     """For all layers. They are fused if numba is installed, and the work is worth its start."""
     products = sum(
         each.synapses.weight.size * prod(each.sum_shape[1:])
         for layer in graph.layers
         for each in layer.connections
     )
-    kind = FusedStepper if lanes * products >= _WORTH_NUMBA and find_spec("numba") else Stepper
-    return [kind(graph, index, lanes) for index in range(len(graph.layers))]
+    fused = lanes * steps * products >= _WORTH_NUMBA and find_spec("numba")
+    return [
+        (FusedStepper if fused else Stepper)(graph, index, lanes)
+        for index in range(len(graph.layers))
+    ]
 
 
 def _at_each_step(output: Output) -> Output:

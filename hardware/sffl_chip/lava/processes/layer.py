@@ -94,7 +94,7 @@ class LayerModel(ClockedModel, metaclass=_PortsByName):
 def layer_processes(graph: Graph, clock: Clock, copies: int = 1) -> list[list[LayerProcess]]:
     """[copy, layer], each copy wired within itself. The ports that take the input are open."""
     lanes = prod(clock.lanes)
-    layers = steppers(graph, lanes)  # each process gets its own when Lava forks
+    layers = steppers(graph, lanes, clock.steps)  # each process gets its own when Lava forks
     silence = {index: stepper.sent for index, stepper in enumerate(layers)}
     silence[INPUT] = np.zeros((lanes, *graph.input.shape), np.int8)
     seen = [silence | {index: stepper.spikes} for index, stepper in enumerate(layers)]
