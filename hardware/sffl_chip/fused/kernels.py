@@ -1,6 +1,7 @@
 """The compiled loops. Each runs a chunk of windows of one layer, row by row within the cache.
 
-Spikes are bits: uint8 [window, y, x, step, channel / 8].
+Spikes are bits: uint8 [window, y, x, step, channel / 8]. numba renews its cache only when this
+file changes, so touch it after editing a function that it inlines.
 """
 
 from collections.abc import Callable

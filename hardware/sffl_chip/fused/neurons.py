@@ -89,7 +89,9 @@ def fire(
     (_, sources, steps), none = chunk.keys.shape, zeros(int32, LANES)
     keys, reset, neurons = window * sources * steps, cells.reset, cells.bias.size
     down, up, shown = max(shift, 0), max(-shift, 0), stop - first
-    phase = cells.phase if chunk.begins and first == 0 else 0
+    at_rest = chunk.begins and first == 0
+    phase, lingers = cells.phase if at_rest else 0, detail == _FULL and cells.lingers
+    owes = detail >= _LEAKY and reset in (_DELAYED, _ZERO_DELAYED)
     for x in range(width):
         for lane in range(0, lanes, LANES):
             neuron, channel = (
@@ -104,10 +106,12 @@ def fire(
             current_kept = _own(cells, cells.current_kept, neuron, channel)
             current_bias = _own(cells, cells.current_bias, neuron, channel)
             potential, current, spike, noise = none, none, none > 0, none
-            if chunk.carried.size:
+            if not at_rest and chunk.carried.size:
                 potential = load(chunk.carried, state, LANES)
-                current = load(chunk.carried, state + neurons, LANES)
-                spike = load(chunk.carried, state + 2 * neurons, LANES) > 0
+                if lingers:
+                    current = load(chunk.carried, state + neurons, LANES)
+                if owes:
+                    spike = load(chunk.carried, state + 2 * neurons, LANES) > 0
             if phase:
                 noise = draw(table, item(chunk.keys, keys + _PHASE * steps), phase)
             at, due = origin + x * pitch + lane, 0
@@ -136,7 +140,7 @@ def fire(
                 if sums.itemsize == 4:  # sums in 16 bits are never shifted
                     arriving = arriving >> down << up
                 arriving, noise = arriving + noise << STATE_SHIFT, none
-                if detail == _FULL and cells.lingers:  # which wraps at 24 bits, as Lava's does
+                if lingers:  # which wraps at 24 bits, as Lava's does
                     arriving = current = (arriving + _leak(current, current_kept) - 1 << 8 >> 8) + 1
                 if detail >= _LEAKY:
                     potential = _leak(potential, kept)
@@ -162,5 +166,7 @@ def fire(
                     at, due = at + width * pitch, due - shown
             if chunk.carried.size:
                 store(chunk.carried, state, potential)
-                store(chunk.carried, state + neurons, current)
-                store(chunk.carried, state + 2 * neurons, where(spike, 1, none))
+                if lingers:
+                    store(chunk.carried, state + neurons, current)
+                if owes:
+                    store(chunk.carried, state + 2 * neurons, where(spike, 1, none))

@@ -4,6 +4,7 @@ Any call into Lava may block for ever, its `stop` too. So the watchdog has the l
 worker fails or the caller leaves, it kills every worker and exits.
 """
 
+import gc
 import os
 import pickle
 import resource
@@ -43,6 +44,7 @@ def main() -> None:
                 if watchdog.host:
                     watchdog.host.release()
                 watchdog.host = None
+            gc.collect()
             watchdog.host = Host(message)
             watchdog.host.start()
             watchdog.reply(None)

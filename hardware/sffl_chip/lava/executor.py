@@ -20,7 +20,7 @@ from sffl_chip.streaming import Stream
 
 # Each of Lava's steps has a fixed cost, so many windows run side by side, each in a lane.
 _MOST_LANES = 2**12
-_NEURONS_AT_ONCE = 2**21  # over the lanes of one copy
+_NEURONS_AT_ONCE = 2**22  # over the lanes of one copy
 _VALUES_AT_ONCE = 2**25  # of the outputs, over all lanes and steps
 _NEURONS_WORTH_A_COPY = 2**17
 
@@ -56,18 +56,18 @@ class Lava(Executor):
         job = self._job(graph, stimulus, together=bool(state))
         if state and state.held:
             child = state.held
-            if not _holds(child, job):
+            if not _holds(child, job, slack=1):
                 raise UserError("This state is void, or belongs to another graph.")
         else:
-            child = self._prepared(job)
+            child = self._prepared(job, slack=1 if state else 2)
             self._idle = None if state else child
         return child, child.ask(Call(stimulus, state.step if state else 0))
 
-    def _prepared(self, job: Job) -> Child:
+    def _prepared(self, job: Job, slack: int) -> Child:
         started = time.perf_counter()
         child = self._idle if self._idle and self._idle.close.alive else Child()
         self._children.add(child)
-        if not _holds(child, job):
+        if not _holds(child, job, slack):
             child.ask(job)
         self.starting_seconds += time.perf_counter() - started
         return child
@@ -95,15 +95,15 @@ class LavaStream(Stream):
         super().__init__(circuit, Lava(), seed=seed, record=record)
 
 
-def _holds(child: Child, job: Job) -> bool:
-    """Whether the child's network can do the job."""
+def _holds(child: Child, job: Job, slack: int) -> bool:
+    """Whether the child's network can do the job, in at most `slack` times the rounds."""
     if not child.close.alive or not isinstance(own := child.job, Job):
         return False
     wanted, given = (
         (each.graph.layers, [vars(o) | {"weight": id(o.weight)} for o in each.graph.outputs])
         for each in (job, own)
     )
-    roomy = own.lanes * own.copies >= job.lanes * job.copies
+    roomy = slack * own.lanes * own.copies >= job.lanes * job.copies
     return wanted == given and (own.steps == job.steps if job.stock else roomy)
 
 

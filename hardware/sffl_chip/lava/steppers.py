@@ -61,9 +61,8 @@ class FusedStepper(Stepper):
         }
 
     def step(self, signals: Sequence[np.ndarray], keys: np.ndarray, step: int) -> None:
-        if not step:
-            for array in self.carried:
-                array.fill(0)
+        if not step:  # the neurons themselves then begin from rest
+            self.carried.late[:] = self.carried.own[:] = 0
         pairs = zip(self.connections, signals, strict=True)
         sources = [signal[:, None] if each.source == INPUT else signal for each, signal in pairs]
         keys = keys[..., None].copy()

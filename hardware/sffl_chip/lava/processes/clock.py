@@ -15,7 +15,7 @@ from lava.magma.core.process.ports.ports import InPort
 from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 
-from sffl_chip.graph.hashing import step_keys
+from sffl_chip.graph.hashing import Source, step_keys
 
 Keys = np.ndarray | Sequence[int]  # [window], or [round, lane] to run windows side by side
 FRESH_KEYS = range(2**32)
@@ -62,11 +62,13 @@ class ClockedModel(PyLoihiProcessModel):
         self.clock: Clock = proc_params["clock"]
         self.ticks = iter(self.clock)
 
-    def tick(self) -> tuple[int, np.ndarray]:
+    def tick(self, noisy: bool = True) -> tuple[int, np.ndarray]:
         """The step within the window, and its noise keys [..., source]."""
         if len(self.clock.keys):
             step, keys = next(self.ticks)
         else:
             steps, keys = self.tick_in.recv().T
             step = int(steps[0])
+        if not noisy:
+            return step, np.zeros((*self.clock.lanes, len(Source)), np.uint32)
         return step, step_keys(np.array(keys, np.uint32), self.clock.layer, 1, step)[..., 0]

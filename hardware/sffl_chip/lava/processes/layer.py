@@ -13,7 +13,7 @@ from lava.magma.core.model.py.type import LavaPyType
 from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from sffl_chip.graph import INPUT, Graph
+from sffl_chip.graph import INPUT, Graph, Noise
 from sffl_chip.graph.hashing import Source
 from sffl_chip.lava.processes.clock import Clock, Clocked, ClockedModel
 from sffl_chip.lava.steppers import Stepper, steppers
@@ -69,7 +69,8 @@ class LayerModel(ClockedModel, metaclass=_PortsByName):
             self.past[each.source] = deque(maxlen=each.delay + 1)
 
     def run_spk(self) -> None:
-        (step, keys), stepper, index = self.tick(), self.stepper, self.clock.layer
+        stepper, index = self.stepper, self.clock.layer
+        step, keys = self.tick(noisy=stepper.layer.noise != Noise())
         for source, past in self.past.items():
             if source < index:
                 past.appendleft(self._port(source).recv().astype(self.silence[source].dtype))
