@@ -75,7 +75,7 @@ def _pooling(rng, kind, shape):
     return Pooling(kind, size, _pair(rng, 1, (2, 2)), _pair(rng, 0, np.array(size) // 2))
 
 
-def _synapses(rng, signal, out, size, stride, padding, stock):
+def _synapses(rng, signal, out, size, stride, padding):
     inputs, channels = signal.shape[0], None
     if rng.random() < 0.35:
         groups = rng.choice([count for count in range(1, out + 1) if out % count == 0])
@@ -83,9 +83,8 @@ def _synapses(rng, signal, out, size, stride, padding, stock):
         rows = [np.sort(rng.permutation(signal.shape[0])[:inputs]) for _ in range(groups)]
         channels = np.array(rows, np.int32)
     weight = rng.integers(-100, 128, (out, inputs, *size), np.int8)
-    dense = weight.shape[1:] == signal.shape and not any(padding)
     shift = signal.limit.bit_length() - 1 - int(rng.integers(3))
-    return Synapses(weight, stride, padding, shift if dense or not stock else 0, channels)
+    return Synapses(weight, stride, padding, shift, channels)
 
 
 def _forward(rng, graph, out, stock):
@@ -97,7 +96,7 @@ def _forward(rng, graph, out, stock):
     if rng.random() < 0.7:
         size = _pair(rng, 1, np.minimum(size, 3))
         stride, padding = _pair(rng, 1, (1, 2)), _pair(rng, 0, np.array(size) // 2)
-    synapses = _synapses(rng, signal, out, size, stride, padding, stock)
+    synapses = _synapses(rng, signal, out, size, stride, padding)
     if not stock and rng.random() < 0.15:
         synapses = replace(synapses, pooling=_pooling(rng, "max", synapses.sum_shape(signal.shape)))
     return Connection(source, signal, synapses, int(rng.choice([0, 0, 0, 1, 3])))
@@ -116,7 +115,7 @@ def _with_more_connections(rng, graph, index, stock):
         delay = int(rng.choice([0, 0, 1, 2, 11])) + (source >= index)
         if stock and source > index:  # each synapse and each pool on the way takes a step
             delay += 2 * (source - index) + 1
-        synapses = _synapses(rng, signal, out, size, (1, 1), padding, stock)
+        synapses = _synapses(rng, signal, out, size, (1, 1), padding)
         connections.append(Connection(source, signal, synapses, delay))
     return replace(layer, connections=tuple(connections))
 
@@ -154,7 +153,7 @@ def _layer(rng, first, stock, hosted):
         gaussian=sometimes(threshold),
         shared=sometimes(threshold // 4),
         threshold=0 if stock else sometimes(threshold // 2),
-        failure=0 if stock and kind == "sum" else sometimes(CERTAIN // 2),
+        failure=sometimes(CERTAIN // 2),
         delay=0 if stock else sometimes(CERTAIN),
         quantum=sometimes(signal.limit) if hosted and isinstance(signal, Graded) else 0,
         dropout=sometimes(CERTAIN // 2) if hosted else 0,

@@ -1,44 +1,39 @@
 """Lava's speed in the steady state, and the memory of all its processes."""
 
-import os
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 
 import psutil
-from scipy.stats import theilslopes
 
-from sffl_chip.lava import simulate
+from sffl_chip.lava import Lava
 from sffl_snn.bench.workload import Figures, Workload
 
 OUR_LAVA, STOCK_LAVA = "Lava, our models", "Lava, stock"
+_STOCK_IMAGES = 4
 
 
 def measure_lava(workload: Workload, name: str) -> Figures:
-    """The median slope of time against images, which leaves out starting and draining."""
-    stock = name == STOCK_LAVA
-    unit = 1 if stock else workload.images_within(2**24, 128)
-
-    def seconds(count: int) -> float:
-        images, before = workload.images(count).images, _descendants_seconds()
-        result = simulate(workload.circuit, images, stock=stock, progress=False)
-        return _descendants_seconds() - before if workload.cpu_time else result.stepping_seconds
-
-    with ThreadPoolExecutor(1) as thread:  # memory is read during the warm-up, as that takes time
-        warm_up, peak = thread.submit(seconds, unit), 0
-        while wait([warm_up], timeout=0.1).not_done:
+    """From encoded images to the readout's sums, once Lava has started."""
+    stock, circuit = name == STOCK_LAVA, workload.circuit
+    count = _STOCK_IMAGES if stock else workload.images_within(2**25, 1024)
+    with closing(Lava(stock)) as lava, ThreadPoolExecutor(1) as thread:
+        work = partial(lava.read, circuit.graph, circuit.stimulus(workload.images(count).images))
+        start, peak = thread.submit(work), 0
+        while wait([start], timeout=0.1).not_done:  # reading the memory takes time
             peak = max(peak, _descendants_bytes())
-        warm_up.result()
-    counts = [unit, 2 * unit, 3 * unit]
-    slope = float(theilslopes([seconds(count) for count in counts], counts).slope)
-    if slope <= 0:
-        return {"failure": "its time did not grow with the images, so the machine is too busy"}
-    return workload.speed(1 / slope) | {"peak_bytes": peak}
+        start.result()
+        seconds = _WithDescendants(**vars(workload)).time(work)
+    return workload.speed(count / seconds) | {"peak_bytes": peak}
 
 
-def _descendants_seconds() -> float:
-    """The processor time of those that have ended."""
-    times = os.times()
-    return times.children_user + times.children_system
+class _WithDescendants(Workload):
+    def clock(self) -> float:
+        if not self.cpu_time:
+            return time.perf_counter()
+        descendants = psutil.Process().children(recursive=True)
+        return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in descendants)
 
 
 def _descendants_bytes() -> int:

@@ -13,7 +13,7 @@ import pytest
 from sffl_chip.graph import Neurons
 from sffl_chip.graph.dynamics import Membrane, fire
 from sffl_chip.graph.hashing import draw
-from sffl_chip.lava import simulate
+from sffl_chip.lava import Lava
 from sffl_snn.bench import lava, tutorial, workload
 from sffl_snn.bench.children import Children
 from sffl_snn.bench.limit import neuron_updater, row_adder
@@ -35,20 +35,20 @@ def test_a_time_is_a_median_without_the_warm_up(durations, expected, tiny_worklo
 
 
 @pytest.mark.parametrize("name", [lava.OUR_LAVA, lava.STOCK_LAVA])
-def test_lavas_speed_leaves_out_the_drain(name, tiny_workload, monkeypatch):
-    stock_flags = []
+def test_lavas_speed_leaves_out_its_start(name, tiny_workload, monkeypatch):
+    seconds, real = [], Lava.read
 
-    def with_a_known_clock(circuit, images, **options):
-        if not stock_flags:  # the warm-up, whose memory is measured
-            simulate(circuit, images, **options)
-        stock_flags.append(options["stock"])
-        return SimpleNamespace(stepping_seconds=5 + len(images) / 8)
+    def read(self, graph, stimulus):
+        assert self.stock == (name == lava.STOCK_LAVA)
+        if not seconds:  # the first call, whose memory is measured
+            real(self, graph, stimulus.part(slice(1)))
+        seconds.append(len(stimulus.keys) / tiny_workload.circuit.trials / 8 if seconds else 100)
 
-    monkeypatch.setattr(lava, "simulate", with_a_known_clock)
+    monkeypatch.setattr(Lava, "read", read)
+    monkeypatch.setattr(lava, "time", SimpleNamespace(perf_counter=lambda: sum(seconds)))
     figures = lava.measure_lava(tiny_workload, name)
     assert figures["images_per_second"] == pytest.approx(8)
     assert figures["peak_bytes"] > 0
-    assert set(stock_flags) == {name == lava.STOCK_LAVA}
 
 
 def test_we_train_on_ever_more_images_until_we_match_the_tutorial(tiny_workload, monkeypatch):

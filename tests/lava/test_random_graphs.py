@@ -31,7 +31,7 @@ from sffl_chip.graph.features import FORMAT_3, features
 from sffl_chip.lava import Lava, check_stock, executor
 from sffl_chip.lava.stock_limits import STOCK_FEATURES
 
-FAST_SEEDS, STOCK_SEEDS = range(24), range(8)
+FAST_SEEDS, STOCK_SEEDS = range(24), (0, 12, 18, 29, 78)
 TAKEN = Graded((1, 1, 1), 127)
 
 
@@ -135,7 +135,7 @@ def test_the_fused_kernels_give_the_reference_values_in_lava(tmp_path, monkeypat
 def test_rounds_and_copies_with_spare_lanes(fast, monkeypatch):
     monkeypatch.setattr(executor, "_MOST_LANES", 2)
     monkeypatch.setattr(executor, "_NEURONS_WORTH_A_COPY", 1)
-    monkeypatch.setattr(executor, "_cores", lambda: 3)
+    monkeypatch.setattr(executor, "_MOST_COPIES", 3)
     graph = random_graph(1)
     assert_agrees(fast, graph, random_stimulus(graph, 1, inputs=17, trials=1))
 

@@ -17,7 +17,7 @@ import pytest
 
 from circuits import random_circuit, random_event_circuit, random_images, reference_trace
 from sffl_chip.circuit import save_circuit
-from sffl_chip.lava import simulate
+from sffl_chip.lava import simulate, simulation
 
 PATIENCE = 30  # seconds after which a test calls it a hang
 PROGRAM = """
@@ -197,9 +197,10 @@ def test_an_error_in_the_caller_ends_lava_and_closes_its_pipes():
     assert own.num_fds() <= descriptors
 
 
-def test_memory_is_flat_over_ten_thousand_images():
-    circuit = replace(random_circuit(9, widths=[8], size=(20, 20)), steps=3)
-    images, own, sizes = random_images(circuit, 10_000), psutil.Process(), []
+def test_memory_does_not_grow_with_the_images(monkeypatch):
+    monkeypatch.setattr(simulation, "_NEURONS_IN_A_CALL", 2**21)
+    circuit = replace(random_circuit(9, widths=[8], size=(20, 20), noisy=False), steps=3)
+    images, own, sizes = random_images(circuit, 2000), psutil.Process(), []
     others = set(own.children(recursive=True))
 
     def expected(chunk):
@@ -208,5 +209,5 @@ def test_memory_is_flat_over_ten_thousand_images():
         return reference_trace(circuit, chunk)
 
     assert simulate(circuit, images, expected=expected).first_difference is None
-    assert len(sizes) >= 5
-    assert sizes[-1] - sizes[1] < 25e6  # the spikes in between are over 60 MB
+    assert len(sizes) >= 9
+    assert sizes[-1] - sizes[2] < 10e6  # the spikes in between are over 15 MB

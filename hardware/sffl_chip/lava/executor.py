@@ -1,7 +1,6 @@
 """Lava as an executor. Its network lives on in a supervised child process, from call to call."""
 
 import os
-import time
 from math import prod
 from typing import Any
 from weakref import WeakSet
@@ -19,7 +18,7 @@ from sffl_chip.lava.supervisor import Child
 from sffl_chip.streaming import Stream
 
 # Each of Lava's steps has a fixed cost, so many windows run side by side, each in a lane.
-_MOST_LANES = 2**12
+_MOST_LANES, _MOST_COPIES = 2**12, min(os.cpu_count() or 1, 8)
 _NEURONS_AT_ONCE = 2**22  # over the lanes of one copy
 _VALUES_AT_ONCE = 2**25  # of the outputs, over all lanes and steps
 _NEURONS_WORTH_A_COPY = 2**17
@@ -35,7 +34,6 @@ class Lava(Executor):
         super().__init__()
         require_lava()
         self.stock = stock
-        self.starting_seconds = 0.0  # spent on starting interpreters and compiling networks
         self._idle: Child | None = None
         self._children: WeakSet[Child] = WeakSet()  # a `State` holds one of its own
 
@@ -55,22 +53,15 @@ class Lava(Executor):
             raise UserError("Lava's own processes trail their input, so they cannot stream.")
         job = self._job(graph, stimulus, together=bool(state))
         if state and state.held:
-            child = state.held
-            if not _holds(child, job, slack=1):
+            if not _holds(child := state.held, job, slack=1):
                 raise UserError("This state is void, or belongs to another graph.")
         else:
-            child = self._prepared(job, slack=1 if state else 2)
+            child = self._idle if self._idle and self._idle.close.alive else Child()
+            self._children.add(child)
             self._idle = None if state else child
+            if not _holds(child, job, slack=1 if state else 2):
+                child.ask(job)
         return child, child.ask(Call(stimulus, state.step if state else 0))
-
-    def _prepared(self, job: Job, slack: int) -> Child:
-        started = time.perf_counter()
-        child = self._idle if self._idle and self._idle.close.alive else Child()
-        self._children.add(child)
-        if not _holds(child, job, slack):
-            child.ask(job)
-        self.starting_seconds += time.perf_counter() - started
-        return child
 
     def _job(self, graph: Graph, stimulus: Stimulus, together: bool) -> Job:
         """A copy of the processes for each core, and as few rounds of their lanes as fit."""
@@ -78,7 +69,7 @@ class Lava(Executor):
         if self.stock:
             return Job(graph, steps, stock=True)
         neurons = sum(prod(layer.shape) for layer in graph.layers)
-        copies = min(max(windows * neurons // _NEURONS_WORTH_A_COPY, 1), windows, _cores())
+        copies = min(max(windows * neurons // _NEURONS_WORTH_A_COPY, 1), windows, _MOST_COPIES)
         read = sum(
             prod(graph.layers[each.layer].shape) if each.weight is None else len(each.weight)
             for each in graph.outputs
@@ -105,7 +96,3 @@ def _holds(child: Child, job: Job, slack: int) -> bool:
     )
     roomy = slack * own.lanes * own.copies >= job.lanes * job.copies
     return wanted == given and (own.steps == job.steps if job.stock else roomy)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

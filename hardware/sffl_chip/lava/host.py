@@ -14,10 +14,10 @@ from lava.magma.core.run_conditions import RunContinuous
 from lava.magma.core.run_configs import Loihi2SimCfg
 
 from sffl_chip.graph import Stimulus
-from sffl_chip.lava.fast import fast_network, plastic_network
-from sffl_chip.lava.network import Tick
+from sffl_chip.lava.fast import fast_harness, plastic_harness
+from sffl_chip.lava.harness import Tick
 from sffl_chip.lava.protocol import Job, Lesson
-from sffl_chip.lava.stock import StockNetwork
+from sffl_chip.lava.stock import StockHarness
 
 _SLOTS = 2  # in each channel. Lava's 64 would only push the arrays out of the cache.
 
@@ -29,12 +29,12 @@ class Host:
 
     def __init__(self, job: Job | Lesson) -> None:
         if isinstance(job, Lesson):
-            self.network = plastic_network(job)
+            self.harness = plastic_harness(job)
         else:
-            self.network = StockNetwork(job.graph, job.steps) if job.stock else fast_network(job)
+            self.harness = StockHarness(job.graph, job.steps) if job.stock else fast_harness(job)
         self.root, self.steps_done = ProcessServer().processes[0], 0
-        self.in_ports = [port for inlet in self.network.inlets for port in inlet.ports]
-        self.out_ports = [*{port: 0 for outlet in self.network.outlets for port in outlet.ports}]
+        self.in_ports = [port for inlet in self.harness.inlets for port in inlet.ports]
+        self.out_ports = [*{port: 0 for outlet in self.harness.outlets for port in outlet.ports}]
 
     def start(self) -> None:
         for port in self.in_ports + self.out_ports:
@@ -51,22 +51,22 @@ class Host:
 
     def run(self, stimulus: Stimulus, first: int) -> list[np.ndarray]:
         """Round after round of windows, without a gap. Spare lanes repeat other windows."""
-        network, windows, steps = self.network, len(stimulus.keys), stimulus.steps
-        rounds = -(-windows // network.lanes)
-        order = np.resize(np.arange(windows), (rounds, network.lanes))
+        harness, windows, steps = self.harness, len(stimulus.keys), stimulus.steps
+        rounds = -(-windows // harness.lanes)
+        order = np.resize(np.arange(windows), (rounds, harness.lanes))
         parts, span = [stimulus.part(lanes) for lanes in order], rounds * steps
-        latency = max((outlet.lag for outlet in network.outlets), default=0)
-        received: list[list[Any]] = [[] for _ in network.outlets]
-        results: list[list[np.ndarray]] = [[] for _ in network.outlets]
-        for now in range(-(-self.steps_done % network.period), span + latency):
-            for ports, value, lag in network.inlets:
+        latency = max((outlet.lag for outlet in harness.outlets), default=0)
+        received: list[list[Any]] = [[] for _ in harness.outlets]
+        results: list[list[np.ndarray]] = [[] for _ in harness.outlets]
+        for now in range(-(-self.steps_done % harness.period), span + latency):
+            for ports, value, lag in harness.inlets:
                 number, offset = divmod((now - lag) % span, steps)  # what wraps round is unused
                 values = value(Tick.of(parts[number], first, offset))
                 for port, own in zip(ports, values.reshape(-1, *ports[0].shape), strict=True):
                     port.external_pipe_csp_send_port.send(own)
-            due = self.out_ports if (now + 1) % network.interval == 0 else []
+            due = self.out_ports if (now + 1) % harness.interval == 0 else []
             sent = {port: port.external_pipe_csp_recv_port.recv() for port in due}
-            for outlet, seen, done in zip(network.outlets, received, results, strict=True):
+            for outlet, seen, done in zip(harness.outlets, received, results, strict=True):
                 last = (now - outlet.lag + 1) % steps == 0
                 if sent and 0 <= now - outlet.lag < span:
                     seen.append([sent[port] for port in outlet.ports])
@@ -74,8 +74,7 @@ class Host:
                     done.append(outlet.result(np.array(seen), first))
                     seen.clear()
             self.steps_done += 1
-        spare = order.size - windows
-        return [np.concatenate(each)[: -spare or None] for each in results]
+        return [np.concatenate(each)[:windows] for each in results]
 
     def workers(self) -> list[Any]:
         """The operating system's processes that Lava has started so far."""

@@ -28,4 +28,4 @@ def learn_in_lava(
             stimulus = present(graph, inputs, steps, trials=TRIALS, seed=seed)
             by_image = np.arange(len(stimulus.keys)).reshape(TRIALS, -1).T.ravel()
             states = child.ask(Call(stimulus.part(by_image)))
-            yield [layer.with_state(flat) for layer, flat in zip(layers, states, strict=True)]
+            yield [layer.with_state(own) for layer, [own] in zip(layers, states, strict=True)]

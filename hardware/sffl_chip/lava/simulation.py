@@ -25,7 +25,6 @@ class Simulation:
     sums: np.ndarray  # int64 [trial, image, class]
     scores: np.ndarray  # float64 [image, class]
     seconds: float
-    stepping_seconds: float  # without starting the interpreter and compiling the processes
     spikes_compared: int | None = None
     spikes_differing: int | None = None
     scores_differing: int | None = None
@@ -67,9 +66,6 @@ def simulate(
             if expected:
                 verification.add(found, expected(chunk), start)
             bar.update(len(chunk))
-        stepping_seconds = time.perf_counter() - started - lava.starting_seconds
     sums = np.concatenate(parts, axis=1)
     scores, seconds = circuit.readout.scores(sums, circuit.steps), time.perf_counter() - started
-    return Simulation(
-        sums, scores, seconds, stepping_seconds, **(vars(verification) if expected else {})
-    )
+    return Simulation(sums, scores, seconds, **(vars(verification) if expected else {}))

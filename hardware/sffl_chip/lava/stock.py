@@ -1,7 +1,7 @@
 """A graph in Lava's own, unmodified processes. The host feeds in the input, noise and gates."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -19,8 +19,8 @@ from sffl_chip.graph.hashing import Source, neuron_table, step_keys
 from sffl_chip.graph.noise import happens, noise_current
 from sffl_chip.graph.partial_sums import assign_parts
 from sffl_chip.graph.parts import DEAD, FULL_LEAK, STATE_SHIFT
-from sffl_chip.lava.network import Inlet, Network, Outlet, Tick, over_time
-from sffl_chip.lava.processes.probe import Probe
+from sffl_chip.lava.harness import Harness, Inlet, Outlet, Tick, over_time
+from sffl_chip.lava.processes.probe import PotentialProbe
 from sffl_chip.lava.stock_limits import layer_lags, source_lag
 
 _GRADED = {"num_message_bits": 8}  # without these, synapses turn their input into spikes
@@ -28,16 +28,18 @@ _MAX_GROUPS = 127  # Conv keeps the number in an int8
 _LONGEST_LINE = 64  # steps in one DelaySparse
 
 
-class StockNetwork(Network):
+class StockHarness(Harness):
     """Signals are [x, y, channel], or that flattened. Each layer trails the input by its lag."""
 
     def __init__(self, graph: Graph, steps: int) -> None:
         super().__init__(period=steps)
         self.graph, self.lags = graph, layer_lags(graph)
-        self.neurons, self.probes, self.sent = [], {}, []
+        self.neurons: list[list[Any]] = []  # of each layer: its own, and any twin for a probe
+        self.sent: list[Any] = []
         for index, layer in enumerate(graph.layers):
             self.neurons.append([self._neurons(index, layer.neurons.own_threshold)])
             self.sent.append(self._transmission(index))
+        self._probe_of = cache(self._probe)
         self.outlets = [self._outlet(output) for output in graph.outputs]
         for index, layer in enumerate(graph.layers):
             currents = [self._connection(each, index) for each in layer.connections]
@@ -138,12 +140,12 @@ class StockNetwork(Network):
     def _outlet(self, output: Output) -> Outlet:
         index, signal = output.layer, self.graph.layers[output.layer].output
         port, lag = self.neurons[index][0].s_out, self.lags[index]
-        shape, dtype = self.graph.layers[index].shape, bool
+        shape, dtype = self.graph.layers[index].shape, np.dtype(bool)
         if output.quantity == "sent":
             port, lag = self.sent[index], source_lag(self.graph, self.lags, index)
-            shape, dtype = signal.shape, signal.dtype
+            shape, dtype = signal.shape, np.dtype(signal.dtype)
         elif output.quantity == "potential":
-            port, dtype = self._probe(index), np.int32
+            port, dtype = self._probe_of(index), np.dtype(np.int32)
         if output.weight is not None:
             weights = _in_parts(_by_port(output.spread(signal.shape)), signal.limit)
             readout = Sparse(**_exact_weights(weights))
@@ -160,13 +162,12 @@ class StockNetwork(Network):
         return Outlet([port], result, lag)
 
     def _probe(self, index: int) -> Any:
-        if index not in self.probes:
-            own, twin = self.neurons[index][0], self._neurons(index, DEAD)
-            self.probes[index] = probe = Probe(shape=own.v.shape)
-            self.neurons[index].append(twin)
-            probe.own.connect_var(own.v)
-            probe.twin.connect_var(twin.v)
-        return self.probes[index].v_out
+        own, twin = self.neurons[index][0], self._neurons(index, DEAD)
+        probe = PotentialProbe(own.v.shape)
+        probe.own.connect_var(own.v)
+        probe.twin.connect_var(twin.v)
+        self.neurons[index].append(twin)
+        return probe.v_out
 
     def _own_current(self, index: int, tick: Tick) -> np.ndarray:
         layer, keys = self.graph.layers[index], _keys(tick, index)

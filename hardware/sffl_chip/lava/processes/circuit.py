@@ -31,13 +31,13 @@ class CircuitProcess(AbstractProcess):
         [self.layers] = layer_processes(circuit.graph, Clock(circuit.steps, keys))
         self.readings = [self.layers[each.layer].readings[each] for each in circuit.graph.outputs]
         self.outputs = [OutPort((prod(port.shape),)) for port in self.readings]
-        vars(self).update({f"output_{index}": port for index, port in enumerate(self.outputs)})
+        self.__dict__.update({f"output_{index}": port for index, port in enumerate(self.outputs)})
         self.s_in = InPort(circuit.graph.input.shape[::-1])
         self.a_out = OutPort(self.outputs[0].shape)
 
 
 @implements(proc=CircuitProcess, protocol=LoihiProtocol)
-class CircuitModel(AbstractSubProcessModel):
+class CircuitProcessModel(AbstractSubProcessModel):
     def __init__(self, proc: CircuitProcess) -> None:
         self.layers = proc.layers
         for port in (each.sources[INPUT] for each in proc.layers if INPUT in each.sources):

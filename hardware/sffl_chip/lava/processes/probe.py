@@ -11,7 +11,7 @@ from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 
-class Probe(AbstractProcess):
+class PotentialProbe(AbstractProcess):
     """Sends the potential before any reset, from a `twin` with the same input that never fires.
 
     After each step, the twin takes on the neurons' `own` potential.
@@ -22,10 +22,10 @@ class Probe(AbstractProcess):
         self.own, self.twin, self.v_out = RefPort(shape), RefPort(shape), OutPort(shape)
 
 
-@implements(proc=Probe, protocol=LoihiProtocol)
+@implements(proc=PotentialProbe, protocol=LoihiProtocol)
 @requires(CPU)
 @tag("fixed_pt")
-class ProbeModel(PyLoihiProcessModel):
+class PotentialProbeModel(PyLoihiProcessModel):
     own: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
     twin: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
     v_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32)

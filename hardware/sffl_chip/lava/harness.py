@@ -40,7 +40,7 @@ class Outlet(NamedTuple):
 
 
 @dataclass
-class Network:
+class Harness:
     lanes: int = 1  # over all copies
     period: int = 1  # a window may begin only after a multiple of so many steps
     interval: int = 1  # the outlets send once in so many steps
