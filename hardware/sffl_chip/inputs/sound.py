@@ -16,7 +16,7 @@ _FORGETTING = 0.025  # dB a tick, by which the loudest level fades
 _AHEAD = 20  # ticks that gain control waits for, so that a soft start stays soft
 _CHANGE = 10  # dB, up or down, that end a steady start
 _PAUSE = 40  # ticks after that, in which a louder sound shows that it was background
-_LEAD_INS = (28, 0.2), (10, 0.02)  # so many ticks, with at most that share of its energy, were
+_LEAD_INS = (28, 0.2), (10, 0.01)  # its least ticks, and its most energy as a share of that
 _SAMPLES_AT_ONCE = 2**18
 
 
@@ -103,7 +103,7 @@ class Listener:
         self._undecided = rest
         if len(rest) < _PAUSE and not last:
             return energies[:0]
-        usual, loudest = self._usual.sum(), rest[:_PAUSE].sum(1).max(initial=0)
+        usual, loudest = self._usual.max(), rest[:_PAUSE].max(initial=0)
         if any(len(steady) >= ticks and usual < share * loudest for ticks, share in _LEAD_INS):
             goes_on = self._change(rest[:_PAUSE]).min() > -_CHANGE / 2
             self._background = self._usual * goes_on
