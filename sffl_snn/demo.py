@@ -1,8 +1,14 @@
 """The whole path on the bundled sample: train with both controls, export, run in Lava, draw."""
 
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
 from sffl_chip.errors import UserError
 from sffl_chip.lava import LavaMissing
@@ -11,16 +17,20 @@ from sffl_snn.data import Data, load_data
 from sffl_snn.inference.simulation import simulate
 from sffl_snn.recipes import load_recipe
 from sffl_snn.runs.folder import METRICS, RECIPE, latest
+from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
-from sffl_snn.studies.measurements import UNTRAINED
-from sffl_snn.studies.run_figure import learning_figure
-from sffl_snn.studies.style import rendered
+from sffl_snn.studies.designs.changes import changed
+from sffl_snn.studies.measurements import QUIET, UNTRAINED, evaluate
+from sffl_snn.studies.run_figure import draw_kernels, draw_raster, draw_term
+from sffl_snn.studies.style import label, rendered, series_style
 
 LAVA_IMAGES = 100
-_NETWORKS = {
-    "accuracy": "Blocks trained\nwith noise",
-    "no_noise_accuracy": "Control:\nno noise",
-    "untrained_accuracy": "Control:\nuntrained blocks",
+PIXEL_NOISE = (0, 0.05, 0.1, 0.15, 0.2)  # standard deviations, of the full range
+_CONTROLS = {"no_noise": QUIET, "untrained": UNTRAINED}
+_NAMES = {
+    "trained": "Learnt with noise",
+    "no_noise": "Learnt without (tuned)",
+    "untrained": "Untrained blocks",
 }
 
 
@@ -34,16 +44,18 @@ def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
         )
     run = train("demo", data, out, settings, overwrite=True)
     figures = run.evaluate(seed=seed).to_dict()
-    untrained, quiet = (
-        train("demo", data, None, settings | control) for control in (UNTRAINED, {"noise.scale": 0})
-    )
-    figures["untrained_accuracy"] = untrained.evaluate(seed=seed, progress=False).accuracy
-    figures["no_noise_accuracy"] = quiet.evaluate(seed=seed, progress=False).accuracy
+    runs = {name: train("demo", data, None, settings | own) for name, own in _CONTROLS.items()}
+    tests = [changed(data.test, "pixel noise", level, seed) for level in PIXEL_NOISE]
+    runs = {"trained": run} | runs
+    curves = {
+        name: [evaluate(each, test).accuracy for test in tests] for name, each in runs.items()
+    }
+    figures |= {f"{name}_accuracy": curves[name][0] for name in _CONTROLS}
+    figures |= {"pixel_noise": PIXEL_NOISE, "accuracy_by_pixel_noise": curves}
 
     circuit, picture = out / "demo.circuit", out / "demo.png"
     run.export(circuit)
-    accuracies = {name: figures[key] for key, name in _NETWORKS.items()}
-    figure = learning_figure(run, untrained, accuracies, data.test.images[0])
+    figure = learning_figure(runs, curves, [test.images[0] for test in tests])
     write_atomically(picture, rendered(figure, "png"))
     try:
         lava = simulate(circuit, data.test, limit=LAVA_IMAGES, seed=seed, verify=True).to_dict()
@@ -52,6 +64,38 @@ def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
         figures["lava_missing"] = str(error)
     seconds = time.perf_counter() - started
     return figures | {"seconds": seconds, "circuit": str(circuit), "figure": str(picture)}
+
+
+def learning_figure(
+    runs: Mapping[str, Run], curves: Mapping[str, Sequence[float]], images: Sequence[np.ndarray]
+) -> Figure:
+    """What learning and noise earn. `curves` and `images` are by level of `PIXEL_NOISE`."""
+    figure = Figure(figsize=(11, 5.6), layout="constrained")
+    left, right = figure.subfigures(1, 2, width_ratios=(1.45, 1), wspace=0.03)
+    (before, after), (raster, diversity) = left.subplots(2, 2, height_ratios=(1, 1.25))
+    draw_kernels(before, runs["untrained"], "First kernels, before learning")
+    draw_kernels(after, runs["trained"], "After learning, without labels")
+    before.set_xlabel("")
+    after.set_xlabel("")
+    draw_raster(raster, runs["trained"], images[0])
+    draw_term(diversity, pd.DataFrame(runs["trained"].metrics), "ed_d")
+
+    axes = right.subplots()
+    for (name, curve), look in zip(curves.items(), (1, 2, 0), strict=True):
+        style, accuracies = series_style(look), 100 * np.array(curve)
+        text = f"{_NAMES[name]}: {curve[0]:.1%} to {curve[-1]:.1%}"
+        axes.plot(PIXEL_NOISE, accuracies, label=text, **style | {"linewidth": 2, "markersize": 6})
+    for level, image in zip(PIXEL_NOISE, images, strict=True):
+        thumbnail = OffsetImage(image[0, 0], zoom=1.4, cmap="gray", interpolation="nearest")
+        place: dict[str, Any] = {"xycoords": ("data", "axes fraction"), "frameon": False}
+        axes.add_artist(AnnotationBbox(thumbnail, (level, 0.08), **place))
+    low, high = axes.get_ylim()
+    axes.set(xticks=PIXEL_NOISE, xlim=(-0.025, 0.225), ylim=(low - (high - low) / 5, high))
+    axes.grid(axis="y", color="0.92")
+    axes.legend(fontsize=9, frameon=False, loc="lower left", bbox_to_anchor=(0, 0.25))
+    along = "Pixel noise in the test images (of the full range)"
+    label(axes, "Accuracy as the images get noisier, one seed", along, "Accuracy (%)")
+    return figure
 
 
 def _holds_another_run(out: Path, data: Data) -> bool:

@@ -63,7 +63,9 @@ def test_help_and_one_prediction_import_no_torch(source, saved):
 def test_the_demo_does_the_whole_job(command, tmp_path):
     figures = command("demo", "--out", tmp_path, "--json")
     assert figures["accuracy"] >= 0.85 and figures["untrained_accuracy"] > 0.7
-    assert figures["no_noise_accuracy"] > 0.7
+    noisiest = {name: curve[-1] for name, curve in figures["accuracy_by_pixel_noise"].items()}
+    assert noisiest["trained"] > noisiest["untrained"] + 0.05
+    assert figures["no_noise_accuracy"] > 0.85
     assert figures["spikes_differing"] == 0 and figures["spikes_compared"] > 10**6
     assert Image.open(figures["figure"]).width > 800
     run = sffl_snn.load(tmp_path)
@@ -72,7 +74,9 @@ def test_the_demo_does_the_whole_job(command, tmp_path):
 
 def test_the_demo_leaves_another_run_alone(command, saved, tmp_path):
     assert "already holds a run" in command("demo", "--out", saved / "run", status=2)
-    sffl_snn.train("demo", tiny_data().subset(20), tmp_path)  # its recipe, on other data
+    sffl_snn.train(
+        "demo", tiny_data().subset(20), tmp_path, progress=False
+    )  # its recipe, on other data
     assert "already holds a run" in command("demo", "--out", tmp_path, status=2)
 
 

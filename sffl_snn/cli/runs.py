@@ -22,10 +22,13 @@ def demo(
     from sffl_snn.demo import run_demo
 
     figures = run_demo(out, seed)
+    noisy = {name: curve[-1] for name, curve in figures["accuracy_by_pixel_noise"].items()}
     lines = [
         f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images; "
         f"{figures['untrained_accuracy']:.2%} with untrained blocks, and "
         f"{figures['no_noise_accuracy']:.2%} without noise",
+        f"Under pixel noise of {figures['pixel_noise'][-1]}: {noisy['trained']:.2%}; "
+        f"{noisy['untrained']:.2%} untrained, and {noisy['no_noise']:.2%} without noise",
         *([figures["lava_missing"]] if "lava_missing" in figures else verification_lines(figures)),
         f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s",
     ]

@@ -1,7 +1,7 @@
 """Figures of a run: what it learnt, how it fires, how it trained, and what it confuses."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ from sffl_snn.studies.style import drawable, label, series_style
 
 _KERNELS, _NEURONS, _TRIALS = 96, 4, 6
 _NAMED_CLASSES = 25
+_TERMS = {
+    "ed_c": ("Consistency, ED$_c$ (lower is better)", "Effective dimensions"),
+    "ed_d": ("Diversity, ED$_d$ (higher is better)", "Effective dimensions"),
+    "accuracy": ("Training with labels", "Share correct"),
+}
 
 
 def run_figure(run: Run, image: np.ndarray | None = None) -> Figure:
@@ -24,37 +29,15 @@ def run_figure(run: Run, image: np.ndarray | None = None) -> Figure:
     top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     if run.spiking and image is not None:
         left, right = top.subplots(1, 2)
-        _draw_raster(right, run, image)
+        draw_raster(right, run, image)
     else:
         left = top.subplots()
-    _draw_kernels(left, run, "Kernels of block 1")
+    draw_kernels(left, run, "Kernels of block 1")
 
     metrics = pd.DataFrame(run.metrics)
-    if "ed_c" in metrics:
-        *terms, last = bottom.subplots(1, 3)
-        _draw_terms(terms, metrics)
-    else:
-        last = bottom.subplots()
-    _draw_curves(last, metrics, "loss")
-    label(last, "Training with labels", "Update", "Cross-entropy (nats)")
-    return figure
-
-
-def learning_figure(
-    run: Run, untrained: Run, accuracies: Mapping[str, float], image: np.ndarray
-) -> Figure:
-    """What learning changed. The first of `accuracies` is the run's, and the rest are controls'."""
-    figure = Figure(figsize=(11, 6.2), layout="constrained")
-    rows = figure.add_gridspec(2)
-    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
-    before, after, scores = top.subplots(1, 3, gridspec_kw={"wspace": 0.08})
-    raster, *terms = bottom.subplots(1, 3)
-    _draw_kernels(before, untrained, "Kernels of block 1, before learning")
-    _draw_kernels(after, run, "After learning, without labels")
-    after.set_xlabel("")
-    _draw_accuracies(scores, accuracies)
-    _draw_raster(raster, run, image)
-    _draw_terms(terms, pd.DataFrame(run.metrics))
+    terms = [term for term in _TERMS if term in metrics]
+    for axes, term in zip(bottom.subplots(1, len(terms), squeeze=False)[0], terms, strict=True):
+        draw_term(axes, metrics, term)
     return figure
 
 
@@ -82,13 +65,13 @@ def first_kernels(run: Run) -> np.ndarray:
     return run.network.blocks[0].kernel().detach().cpu().numpy()
 
 
-def _draw_kernels(axes: Axes, run: Run, title: str) -> None:
+def draw_kernels(axes: Axes, run: Run, title: str) -> None:
     shown = first_kernels(run)[:_KERNELS]
     if shown.shape[1] != 3:  # not colours: one tile for each input channel
         shown = shown.reshape(-1, 1, *shown.shape[2:])[:_KERNELS].repeat(3, axis=1)
     peaks = np.abs(shown).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
     tiles = np.kron(0.5 + 0.42 * shown / peaks, np.ones((4, 4)))  # darker than the thin white gaps
-    columns, side = math.ceil(math.sqrt(1.5 * len(shown))), tiles.shape[-1] + 1
+    columns, side = math.ceil(math.sqrt(2 * len(shown))), tiles.shape[-1] + 1
     sheet = np.ones((-(-len(shown) // columns) * side - 1, columns * side - 1, 3))
     for index, tile in enumerate(tiles):
         y, x = (side * place for place in divmod(index, columns))
@@ -98,26 +81,12 @@ def _draw_kernels(axes: Axes, run: Run, title: str) -> None:
     axes.set(xticks=[], yticks=[], frame_on=False)
 
 
-def _draw_accuracies(axes: Axes, accuracies: Mapping[str, float]) -> None:
-    for place, accuracy in enumerate(accuracies.values()):
-        colour = series_style(1)["color"] if place == 0 else "0.45"
-        axes.plot(100 * accuracy, place, "o", color=colour, markersize=9)
-        axes.text(100 * accuracy, place - 0.17, f"{accuracy:.2%}", color=colour, ha="center")
-    axes.set_yticks(range(len(accuracies)), list(accuracies))
-    least, most = 100 * min(accuracies.values()), 100 * max(accuracies.values())
-    margin = max(1, (most - least) / 4)
-    axes.set(xlim=(least - margin, most + margin), ylim=(len(accuracies) - 0.5, -0.6))
-    axes.grid(axis="y", color="0.92")
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    label(axes, "Test accuracy, one seed", "Accuracy (%)")
-
-
-def _draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
+def draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
     spikes = run.record(image[None], trials=_TRIALS).spikes.values[:, 0]
     trains = spikes.reshape(*spikes.shape[:2], -1).transpose(2, 0, 1)  # [neuron, trial, step]
     totals = trains.sum(axis=(1, 2))
     ranked = totals.argsort(kind="stable")[-max(int(np.count_nonzero(totals)), _NEURONS) :]
-    chosen = ranked[(np.linspace(0.7, 0.99, _NEURONS) * len(ranked)).astype(int)]
+    chosen = ranked[(np.linspace(0.3, 0.9, _NEURONS) * len(ranked)).astype(int)]
     band = _TRIALS + 2
     for place, neuron in enumerate(chosen):
         trial, step = np.nonzero(trains[neuron])
@@ -128,24 +97,15 @@ def _draw_raster(axes: Axes, run: Run, image: np.ndarray) -> None:
     axes.set_yticks(np.arange(_NEURONS) * band + (_TRIALS - 1) / 2, map(str, chosen))
     axes.set(xlim=(0.5, run.steps + 0.5), ylim=(-1.5, _NEURONS * band - 1.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    title = f"Spikes of block 1: one image, {_TRIALS} trials"
+    title = f"Block 1: one image, {_TRIALS} trials"
     label(axes, title, "Time (steps)", "Neuron (one row for each trial)")
 
 
-def _draw_terms(panels: Sequence[Axes], metrics: pd.DataFrame) -> None:
-    titles = {
-        "ed_c": "Consistency, ED$_c$ (lower is better)",
-        "ed_d": "Diversity, ED$_d$ (higher is better)",
-    }
-    for axes, (metric, title) in zip(panels, titles.items(), strict=True):
-        _draw_curves(axes, metrics, metric)
-        label(axes, title, "Update", "Effective dimensions")
-
-
-def _draw_curves(axes: Axes, metrics: pd.DataFrame, metric: str) -> None:
-    stages = metrics.dropna(subset=metric).groupby("stage", sort=False)[metric]
+def draw_term(axes: Axes, metrics: pd.DataFrame, term: str) -> None:
+    stages = metrics.dropna(subset=term).groupby("stage", sort=False)[term]
     for index, (stage, values) in enumerate(stages):
         style: dict[str, Any] = series_style(index) | {"marker": ""}
         axes.plot(np.arange(len(values)) + 1, values, label=stage, **style)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.legend(fontsize=8, frameon=False)
+    label(axes, _TERMS[term][0], "Update", _TERMS[term][1])

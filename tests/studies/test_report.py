@@ -10,8 +10,9 @@ import pytest
 
 import sffl_snn
 from sffl_chip.errors import UserError
+from sffl_snn.demo import learning_figure
 from sffl_snn.studies.measurements import UNTRAINED
-from sffl_snn.studies.run_figure import confusion_figure, first_kernels, learning_figure, run_figure
+from sffl_snn.studies.run_figure import confusion_figure, first_kernels, run_figure
 from sffl_snn.studies.style import rendered
 from small_study import DATA, RECIPE
 
@@ -64,12 +65,18 @@ def test_the_confusion_matrix_has_a_row_for_each_true_class():
 
 def test_the_learning_figure_shows_both_sets_of_kernels_and_each_accuracy():
     run, untrained = (sffl_snn.train(RECIPE, DATA, None, each) for each in ({}, UNTRAINED))
-    figure = learning_figure(run, untrained, {"ours": 0.9, "control": 0.875}, DATA.test.images[0])
+    runs = {"trained": run, "no_noise": run, "untrained": untrained}
+    curves = {"trained": [0.75] * 5, "no_noise": [0.5] * 5, "untrained": [0.25] * 5}
+    figure = learning_figure(runs, curves, DATA.test.images[:5])
     for axes, shown in zip(figure.axes, (untrained, run), strict=False):
-        kernel = first_kernels(shown)[0, 0]
         tile = np.asarray(axes.images[0].get_array()[:12:4, :12:4, 0])
-        assert tile == pytest.approx(0.5 + 0.42 * kernel / abs(kernel).max())
-    assert [line.get_xydata().tolist() for line in figure.axes[2].lines] == [[[90, 0]], [[87.5, 1]]]
+        assert np.corrcoef(tile.flat, first_kernels(shown)[0, 0].flat)[0, 1] == pytest.approx(1)
+    drawn = {line.get_label().split(":")[0]: line.get_ydata()[0] for line in figure.axes[-1].lines}
+    assert drawn == {
+        "Learnt with noise": 75,
+        "Learnt without (tuned)": 50,
+        "Untrained blocks": 25,
+    }
 
 
 @pytest.mark.parametrize("settings", [{"learning.rule": "backprop"}, {"network.blocks": "relu"}])

@@ -69,7 +69,18 @@ def design(recipe: Recipe, grid: Grid | None = None) -> Design:
 
 
 def measure(run: Run, data: Data, key: str = "", levels: Sequence[float] = ()) -> Iterator[Reading]:
-    yield from by_trials(run, evaluate(run, data.test, TRIALS[-1]), TRIALS)
+    alike = not (run.test_noise.scale or run.test.looks)  # then one trial stands for all
+    first, *_ = readings = list(
+        by_trials(run, evaluate(run, data.test, 1 if alike else TRIALS[-1]), TRIALS)
+    )
+    yield from readings
+    known = {_noise_of(run): first.values}  # a phase, for one, cannot grow beyond a threshold
     for level in levels:
-        tested = evaluate(run.with_settings({f"test.{key}": level}), data.test, 1)
-        yield Reading("other noise", level, {"accuracy": tested.accuracy})
+        tested = run.with_settings({f"test.{key}": level})
+        if _noise_of(tested) not in known:
+            known[_noise_of(tested)] = {"accuracy": evaluate(tested, data.test, 1).accuracy}
+        yield Reading("other noise", level, known[_noise_of(tested)])
+
+
+def _noise_of(run: Run) -> tuple[object, ...]:
+    return tuple(layer.noise for layer in run.circuit.layers)
