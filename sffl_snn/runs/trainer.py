@@ -58,15 +58,21 @@ class Trainer:
 
     def run(self, resumed: Saved | None, save: Callable[[Saved], None], progress: bool) -> None:
         first_stage, first_update = 0, 0
+        stages = [self.last] if self.frozen else list(self._stages())
         if resumed:
             header, arrays = resumed
             first_stage, first_update = header["position"]
             self.metrics, self.warnings = header["metrics"], header["warnings"]
-            for name, module in self.modules.items():
+            modules = self.modules
+            if is_older_checkpoint(resumed):  # its blocks stay, and its stage begins again
+                first_stage, first_update = min(first_stage, len(stages) - 1), 0
+                self.metrics = [each for each in self.metrics if each["stage"] != self.last.name]
+                modules = {"network": self.network}
+            for name, module in modules.items():
                 module.load_state_dict(tensors_under(name, arrays))
         else:  # the first weights may be another run's
             save(self._checkpoint(0, 0, None))
-        for index, stage in enumerate([self.last] if self.frozen else self._stages()):
+        for index, stage in enumerate(stages):
             if index < first_stage:
                 continue
             start = first_update if index == first_stage else 0
@@ -118,6 +124,11 @@ class Trainer:
             arrays |= stage.state()
         header = {"position": (index, update), "metrics": self.metrics, "warnings": self.warnings}
         return header, arrays
+
+
+def is_older_checkpoint(saved: Saved) -> bool:
+    """Before format 3, an unfinished readout was held in another form."""
+    return "circuit" not in saved[0] and "readout/shaping.mean" not in saved[1]
 
 
 def _summary(metrics: dict[str, float]) -> str:

@@ -25,7 +25,7 @@ from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
 from sffl_snn.runs import folder
 from sffl_snn.runs.limits import check_apart, check_lava, check_limits
 from sffl_snn.runs.run import Run
-from sffl_snn.runs.trainer import Trainer
+from sffl_snn.runs.trainer import Trainer, is_older_checkpoint
 
 _WIRING = "weight", "sources"  # what a block takes over from the run that it starts from
 
@@ -97,10 +97,10 @@ def train(
     path, fingerprint = None if ranks.rank() else out, data.checksum()
     with folder.claim(path, recipe, resume, overwrite) if path else nullcontext() as saved:
         saved = ranks.from_first(saved)
-        if saved and "circuit" not in saved[0] and "readout/shaping.mean" not in saved[1]:
+        if saved and data.format.kind == "events" and is_older_checkpoint(saved):
             raise UserError(
-                f"The run in {out} was begun by an earlier release, which trained in another way. "
-                "Train it anew with --overwrite, or finish it with that release."
+                f"The run in {out} was begun by an earlier release, which read events in another "
+                "way. Train it anew with --overwrite, or finish it with that release."
             )
         if saved and saved[0]["data"] != fingerprint:
             raise UserError(f"The run in {out} began on other data, so it cannot resume on this.")

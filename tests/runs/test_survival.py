@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -176,6 +177,16 @@ def test_other_circuits_of_every_released_format_give_the_same_scores(name):
     test = np.array(saved["inputs"]), np.arange(len(saved["inputs"])) % 2
     scores = sffl_snn.load(FIXTURES / f"{name}.circuit").evaluate(test, progress=False).scores
     np.testing.assert_allclose(scores, saved["scores"], rtol=1e-12)
+
+
+def test_an_unfinished_run_of_format_2_keeps_its_blocks_and_finishes(tmp_path):
+    shutil.copytree(FIXTURES / "format-2" / "unfinished", tmp_path, dirs_exist_ok=True)
+    _, before = folder.latest(tmp_path)
+    run = sffl_snn.train(tmp_path / folder.RECIPE, tiny_data(), tmp_path, resume=True)
+    assert len(run.weights) > 4
+    for name, array in run.weights.items():
+        np.testing.assert_array_equal(array, before[name])
+    assert run.evaluate(tiny_data().test).accuracy > 0.3
 
 
 def test_resuming_keeps_the_kernels_that_training_started_from(tmp_path, monkeypatch):
