@@ -13,7 +13,7 @@ import torch
 
 from sffl_snn.bench.workload import Figures
 
-_PRELOADED = ["sffl_snn.bench.limit", "torch._dynamo"]  # torch's optimisers import the second
+_PRELOADED = ["sffl_snn.bench.suite", "torch._dynamo"]  # torch's optimisers import the second
 _GRACE_SECONDS = 0.5
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 

@@ -24,13 +24,6 @@ _FORMATS = {
     "peer_accuracy": lambda value: f"to {value:.2%}",
     "peer_updates": lambda value: f"in {value} updates",
     "events_per_second": lambda value: f"{value / 1e9:8,.3f} G events/s",
-    "additions_per_second": lambda value: f"{value / 1e9:.0f} G additions/s from L1",
-    "layer_additions_per_second": lambda values: (
-        f"{'/'.join(f'{value / 1e9:.0f}' for value in values)} from the layers' weights"
-    ),
-    "updates_per_second": lambda value: f"{value / 1e9:.1f} G neuron updates/s",
-    "l1_images_per_second": lambda value: f"so {value:,.0f} images/s from L1",
-    "cached_images_per_second": lambda value: f"{value:,.0f} from the layers' weights",
     "peak_bytes": lambda value: f"peak {value / 1e6:6,.0f} MB",
     "batch": lambda value: f"batch {value}",
     "window": lambda value: f"{value} step(s)",
@@ -66,9 +59,6 @@ def ratios(results: Figures) -> dict[str, float]:
     for label in list(MULTIPLES)[1:]:
         sides = figure("scaling", label, "seconds"), figure("scaling", USUAL, "seconds")
         pairs[f"time at {label}"] = sides
-    for source, key in (("L1", "l1"), ("the layers' weights", "cached")):
-        sides = alone, figure("limit", "one core", f"{key}_images_per_second")
-        pairs[f"share of the limit from {source}"] = sides
     return {name: above / below for name, (above, below) in pairs.items() if above and below}
 
 

@@ -41,11 +41,11 @@ SIZES: dict[str, tuple[str, Settings]] = {  # a recipe, and changes to it
     "paper": ("quick", {"network.channels": [96, 384, 1536], "network.pool": 2}),
     "events": ("events", {}),
 }
-PARTS = ("inference", "training", "memory", "scaling", "limit", "converted", "lava", "tutorial")
+PARTS = ("inference", "training", "memory", "scaling", "converted", "lava", "tutorial")
 CONTESTANTS = (*ENGINES, *PEERS, OUR_LAVA, STOCK_LAVA)
 
 _BRIEFLY = {"images": 512, "learning.updates": 20, "readout.epochs": 1}
-_FOR_STILLS = ("training", "memory", "limit")
+_FOR_STILLS = ("training", "memory")
 _WINDOW_MULTIPLES = (1, 4, 16)
 
 
@@ -147,10 +147,6 @@ def _measure(
     elif part == "scaling" and first:
         for label, multiples in MULTIPLES.items():
             yield label, measure(FUSED, measure_scaling, *multiples)
-    elif part == "limit":
-        from sffl_snn.bench.limit import measure_limit  # a GPU run needs no numba
-
-        yield "one core", measure(FUSED, measure_limit)
     elif part == "converted" and first:
         for name in TUTORIALS:
             yield name, measure(FUSED, measure_converted, name)

@@ -10,13 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sffl_chip.graph import Neurons
-from sffl_chip.graph.dynamics import Membrane, fire
-from sffl_chip.graph.hashing import draw
 from sffl_chip.lava import Lava
 from sffl_snn.bench import lava, tutorial, workload
 from sffl_snn.bench.children import Children
-from sffl_snn.bench.limit import neuron_updater, row_adder
 from sffl_snn.bench.report import ratios
 from sffl_snn.recipes import load_recipe
 from tiny import TINY, tiny_data
@@ -86,33 +82,16 @@ def test_a_failure_is_reported_and_leaves_no_process(job, argument, timeout, fai
     assert set(multiprocessing.active_children()) <= before
 
 
-def test_the_micro_kernels_do_the_work_that_they_are_credited_with():
-    rng = np.random.default_rng(0)
-    words, rows = rng.integers(-900, 900, (7, 16), np.int16), rng.integers(7, size=30)
-    sums = np.empty((2, 16), np.int16)
-    row_adder(16)(words, rows.astype(np.uint32), sums)
-    np.testing.assert_array_equal(sums, [words[rows].sum(0), (words[rows] >> 8).sum(0)])
-
-    table, keys = rng.integers(2**32, size=(2, 32), dtype=np.uint32)
-    neurons, membrane, fired = Neurons(np.zeros(32, np.int16), 170), Membrane.at_rest(), 0
-    for key in keys:
-        membrane = fire(neurons, membrane, draw(table, key, 100))
-        fired += membrane.spikes.sum()
-    assert neuron_updater(32)(table, keys, 100, 170) == fired > 0
-
-
 def test_ratios_take_the_fastest_peer_and_leave_out_what_failed():
     speeds = {"fused": 120, "fused, 1 thread": 80, "snnTorch": 4, "SpikingJelly": 6}
     inference = {name: {"images_per_second": speed} for name, speed in speeds.items()}
     results = {
         "inference": inference | {"snnTorch, compiled": {"failure": "no compiler"}},
         "lava": {"Lava, our models": {"images_per_second": 9}, "Lava, stock": {"failure": "no"}},
-        "limit": {"one core": {"l1_images_per_second": 320}},
     }
     assert ratios(results) == {
         "inference against snnTorch": 30,
         "inference against the fastest peer": 20,
         "all threads against one": 1.5,
         "our Lava models against the fused engine": 0.075,
-        "share of the limit from L1": 0.25,
     }
