@@ -17,14 +17,13 @@ from sffl_chip.inputs.recordings import as_events, recording_name, window_counts
 from sffl_chip.inputs.sound import Cochlea, Sound
 from sffl_snn.data.layout import Size
 from sffl_snn.data.limits import check_shape, working_size
-from sffl_snn.data.parts import Part, Parts, log, spread
+from sffl_snn.data.parts import Part, Parts, spread
 from sffl_snn.data.stated import Stated
 
 _CAMERA_FRAMES, _ROW_FRAMES = 8, 16  # of a median recording, unless a time window is given
 _MOST_FRAMES = 256  # likewise, of the whole window
 _COVERED = 0.995  # the share of the recordings that end within the window
 _RECORDINGS_TIMED = 2000
-_KEPT_BANDS, _WORKING_BANDS = 128, 64  # a longer ordered row shrinks, unless a size is given
 _HIGHEST_BAND = 8000  # Hz, unless a sound has too few samples for it
 
 
@@ -36,20 +35,14 @@ def choose_event_format(parts: Parts, size: Size | None, stated: Stated) -> Inpu
         taken = _of_frames(parts, stated)
         ordered = first.ndim != 2 if stated.ordered is None else stated.ordered
     length, polarities, height, width = taken.shape
-    shape = length, polarities, *(size or _working_size(height, width))
-    if not ordered:
-        if size not in (None, (1, 1)):
-            raise UserError(
-                "Unordered neurons cannot be resized. Set input.ordered if they are not."
-            )
+    if ordered:
+        shape = length, polarities, *(size or working_size(train.name, height, width, height == 1))
+    elif size in (None, (1, 1)):
         taken = replace(taken, sensor=(polarities, height, width))
         shape = length, polarities * height * width, 1, 1
-    elif size is None and shape[2:] != (height, width):
-        log.warning(
-            "%s: a sensor of %d×%d shrinks to %d×%d. Give a size to choose another.",
-            *(train.name, height, width, *shape[2:]),
-        )
-    check_shape(train.name, sum(len(part.labels) for part in (train, parts.test) if part), shape)
+    else:
+        raise UserError("Unordered neurons cannot be resized. Set input.ordered if they are not.")
+    check_shape(train.name, len(parts), shape)
     taken = replace(taken, shape=shape)
     return replace(taken, span=_count_span(train, taken))
 
@@ -63,12 +56,6 @@ def is_one_recording(array: np.ndarray, taken: InputFormat) -> bool:
     if math.prod(frame) == math.prod(sensor) or array.shape[1:] == taken.shape[1:]:
         return True
     return height > 1 and (array.ndim == 3 or polarities > 1 or array.shape[1] == 1)
-
-
-def _working_size(height: int, width: int) -> Size:
-    if height == 1 and width > _KEPT_BANDS:
-        return 1, _WORKING_BANDS
-    return working_size(height, width)
 
 
 def _recordings(parts: Parts) -> Iterator[tuple[Any, str]]:

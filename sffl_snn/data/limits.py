@@ -8,6 +8,7 @@ import psutil
 from sffl_chip.errors import UserError
 from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_chip.inputs.format import ImageShape
+from sffl_snn.data.parts import log
 
 MAX_SIDE = 1024
 MAX_CHANNELS = 64
@@ -15,13 +16,22 @@ MAX_NEURONS = 2**14  # unordered ones, which are the channels of a single positi
 MAX_CLASSES = 10_000
 KEPT_AREA = 128 * 128  # larger images shrink to the working area, unless a size is given
 WORKING_AREA = 64 * 64
+KEPT_BANDS, WORKING_BANDS = 128, 64
 
 
-def working_size(height: int, width: int) -> tuple[int, int]:
-    if height * width <= KEPT_AREA:
+def working_size(name: str, height: int, width: int, row: bool = False) -> tuple[int, int]:
+    """The default size. A `row` is one of frequency bands."""
+    if row and width > KEPT_BANDS:
+        size = 1, WORKING_BANDS
+    elif height * width > KEPT_AREA:
+        factor = math.sqrt(WORKING_AREA / (height * width))
+        size = max(1, round(height * factor)), max(1, round(width * factor))
+    else:
         return height, width
-    factor = math.sqrt(WORKING_AREA / (height * width))
-    return max(1, round(height * factor)), max(1, round(width * factor))
+    log.warning(
+        "%s: %d×%d shrinks to %d×%d. Give a size to choose another.", name, height, width, *size
+    )
+    return size
 
 
 def check_size(size: object) -> None:

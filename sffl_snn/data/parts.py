@@ -47,6 +47,9 @@ class Parts:
     order: tuple[str, ...] = ()  # of the classes, if the source gives one
     sensor_size: tuple[int, int, int] | None = None  # likewise: Tonic's (width, height, polarities)
 
+    def __len__(self) -> int:
+        return len(self.train.labels) + len(self.test.labels if self.test else ())
+
     def named(self, names: Sequence[Any]) -> "Parts":
         """With labels that number `names` replaced by those names."""
         order = tuple(map(class_name, names))

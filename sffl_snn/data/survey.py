@@ -12,7 +12,7 @@ from sffl_chip.inputs.sound import Sound
 from sffl_snn.data.events import choose_event_format
 from sffl_snn.data.layout import Size, standard_axes
 from sffl_snn.data.limits import check_shape, working_size
-from sffl_snn.data.parts import Images, Part, Parts, log, spread
+from sffl_snn.data.parts import Images, Part, Parts, spread
 from sffl_snn.data.pixels import are_pictures, sampled_values, stacks
 from sffl_snn.data.stated import Stated
 
@@ -26,8 +26,9 @@ def choose_format(parts: Parts, size: Size | None, stated: Stated) -> InputForma
     train, first = parts.train, parts.train.images[0]
     picture = isinstance(first, Picture) and not is_recording_file(first)
     values = [] if stated.kind == "events" else list(sampled_values(train.images).values())
-    kind = stated.kind or ("images" if picture else None)
-    if kind == "events" or (kind is None and _are_events(train, values, stated)):
+    if stated.kind == "events" or (
+        not (stated.kind or picture) and _are_events(train, values, stated)
+    ):
         if picture:
             raise UserError(f"{train.name} has image files, which hold no events. Give arrays.")
         return choose_event_format(parts, size, stated)
@@ -36,7 +37,9 @@ def choose_format(parts: Parts, size: Size | None, stated: Stated) -> InputForma
             f"{train.name} has files that can only be recordings. If they count events, say so "
             "with --kind events (kind= in Python). Put images in one .npz file."
         )
-    shape = _working_shape(parts, size)
+    frames, channels, height, width = _natural_shape(train, size)
+    shape = frames, channels, *(size or working_size(train.name, height, width))
+    check_shape(train.name, len(parts), shape)
     deep = [each for each in values if each.dtype not in (np.uint8, np.bool_)]
     deep += _values_of_files(train.images)
     return InputFormat(shape, "images", _fit_span(deep, train.name) if deep else None)
@@ -45,9 +48,7 @@ def choose_format(parts: Parts, size: Size | None, stated: Stated) -> InputForma
 def _are_events(part: Part, values: list[np.ndarray], stated: Stated) -> bool:
     """Raw events and sound are, and so are whole numbers in frames of two polarities."""
     first = load_recording(part.images[0])
-    if isinstance(first, Sound) or is_raw(first):
-        return True
-    if stated != Stated(label_pattern=stated.label_pattern):
+    if isinstance(first, Sound) or is_raw(first) or stated != Stated(None, stated.label_pattern):
         return True
     if not values or any(not_counts(each).size for each in values if each.dtype.kind in "if"):
         return False
@@ -61,21 +62,6 @@ def _are_events(part: Part, values: list[np.ndarray], stated: Stated) -> bool:
             "events. Say which with --kind images or --kind events (kind= in Python)."
         )
     return False
-
-
-def _working_shape(parts: Parts, size: Size | None) -> ImageShape:
-    name = parts.train.name
-    frames, channels, height, width = _natural_shape(parts.train, size)
-    if parts.test and frames > 1:  # the longest recording may be a test one
-        frames = max(frames, _natural_shape(parts.test, size)[0])
-    shape = frames, channels, *(size or working_size(height, width))
-    check_shape(name, sum(len(part.labels) for part in (parts.train, parts.test) if part), shape)
-    if size is None and shape[2:] != (height, width):
-        log.warning(
-            "%s: images of %d×%d shrink to %d×%d. Give a size to choose another.",
-            *(name, height, width, *shape[2:]),
-        )
-    return shape
 
 
 def _natural_shape(part: Part, size: Size | None) -> ImageShape:

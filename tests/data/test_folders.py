@@ -42,7 +42,7 @@ def test_large_photos_shrink_and_one_in_colour_makes_all_colour(tmp_path, caplog
     save(tmp_path, "b/2.png", colour="red", size=(300, 500))
     data = load_data(tmp_path)
     assert data.shape == (1, 3, 48, 85)
-    assert "900×1600 shrink to 48×85" in caplog.text
+    assert "900×1600 shrinks to 48×85" in caplog.text
     assert np.array_equal(load_data(ImageFolder(tmp_path)).train.images, data.train.images)
     assert as_images(str(tmp_path / "b/2.png"), data.format)[0, 0, :, 9, 9].tolist() == [255, 0, 0]
     assert load_data(tmp_path, size=(8, 9)).shape == (1, 3, 8, 9)
