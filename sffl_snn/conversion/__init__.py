@@ -145,9 +145,7 @@ def _batches(reading: Reading, examples: Tensor) -> tuple[Tensor, ...]:
         return (examples,)
     neurons = sum(prod(each.shape) for each in reading.populations)
     count = min(len(examples), _EXAMPLES, max(_NEURONS // neurons, 8))
-    chosen = (
-        torch.linspace(0, len(examples) - 1, count).round().long().repeat(1 if count > 1 else 2)
-    )
+    chosen = torch.linspace(0, len(examples) - 1, count).round().long()
     at_once = _NEURON_STEPS_AT_ONCE // (neurons * reading.steps)
     return examples[chosen].tensor_split(max(len(chosen) // max(at_once, 2), 1))
 

@@ -161,7 +161,7 @@ class _Neurons:
             )
             rising = torch.cat([threshold.expand(self.shape) * (n + 1) for n in range(self.copies)])
             dynamics = Dynamics(beta, rising, drift=drift, scale=scale)
-        self.cells = Cells(dynamics)
+        self.cells = Cells(dynamics, type(node).__name__)
 
     def __call__(self, inputs: Tensor, before: Tensor | None) -> Tensor:
         if prod(self.shape) == inputs[0].numel() > 1:

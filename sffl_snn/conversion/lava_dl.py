@@ -61,8 +61,9 @@ def from_lava_dl(
     encoder = ValueEncoder(features, taken, one, 0 * one, time_axis, counts=True)
     axes = layers[-1].shape if last["type"] == "conv" else layers[-1].shape[:1]
     time = (time_axis or 0) if (time_axis or 0) < 2 else len(axes) + 1
+    fires = layers[-1].threshold < CURRENT_LIMIT  # or it is a readout, whose potential counts
     returned = Returned((Term(0, one),), axes, 0 * one, 0 * one, int(time == 0), time)
-    graph = Graph(taken, tuple(layers), (Output(len(layers) - 1, "sent", "each"),))
+    graph = Graph(taken, tuple(layers), (Output(len(layers) - 1, "sent" if fires else "potential", "each"),))
     steps = min(steps or examples.shape[1], MAX_STEPS)
     encoder = replace(encoder, frames=1 if time_axis is None else steps)
     circuit = Circuit(encoder, graph, ModelReadout((returned,), "0"), (), steps)
@@ -74,7 +75,7 @@ def from_lava_dl(
     check_alive([spikes.movedim(returned.batch_axis, 0)], some, {})
     return (
         circuit,
-        f"{len(layers)} layers, with no rounding. The last fires at {spikes.mean():.2%}.",
+        f"{len(layers)} layers, with no rounding.",
     )
 
 

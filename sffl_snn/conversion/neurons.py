@@ -20,9 +20,12 @@ _KINDS = snntorch.Leaky, snntorch.Synaptic, snntorch.RLeaky, snntorch.RSynaptic,
 class Cells(nn.Module):
     """Neurons of any `Dynamics`, called as snnTorch's are with `init_hidden`."""
 
-    def __init__(self, dynamics: Dynamics) -> None:
+    def __init__(self, dynamics: Dynamics, kind: str = "") -> None:
         super().__init__()
-        self.dynamics, self.cell = dynamics, Cell()
+        self.dynamics, self.kind, self.cell = dynamics, kind, Cell()
+
+    def _get_name(self) -> str:
+        return self.kind
 
     def reset_mem(self) -> None:
         self.cell = Cell()

@@ -138,7 +138,7 @@ class Subject:
         try:
             reset(self.model.eval())
             for path, module in modules:
-                name, forward = f"{path} ({type(module).__name__})", module.forward
+                name, forward = f"{path} ({module._get_name()})", module.forward
                 if isinstance(module, NeuronBlock):
                     cells, forward = stepwise(module)
                     vars(cells)["forward"] = partial(watcher, cells, name, cells.forward)
