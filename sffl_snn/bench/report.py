@@ -15,7 +15,7 @@ MULTIPLES = {  # of the images, steps and trials
 
 _FORMATS = {
     "images_per_second": lambda value: f"{value:10,.{1 if value >= 10 else 3}f} images/s",
-    "peer_images_per_second": lambda value: f"snnTorch {value:,.0f} images/s",
+    "peer_images_per_second": lambda value: f"its own library {value:,.0f} images/s",
     "same_class": lambda value: f"the same class for {value:.1%}",
     "seconds": lambda value: f"{value:10.3f} s",
     "accuracy": lambda value: f"to {value:.2%}",
@@ -55,7 +55,7 @@ def ratios(results: Figures) -> dict[str, float]:
         pairs["times sooner than snnTorch's tutorial"] = sides
     for label in results.get("converted", ()):
         sides = figure("converted", label), figure("converted", label, "peer_images_per_second")
-        pairs[f"converted {label} against snnTorch"] = sides
+        pairs[f"converted {label} against its own library"] = sides
     for label in list(MULTIPLES)[1:]:
         sides = figure("scaling", label, "seconds"), figure("scaling", USUAL, "seconds")
         pairs[f"time at {label}"] = sides

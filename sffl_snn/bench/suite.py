@@ -16,7 +16,7 @@ from llvmlite.binding import get_host_cpu_name
 
 from sffl_chip.errors import UserError
 from sffl_snn.bench.children import Children
-from sffl_snn.bench.converted import TUTORIALS, measure_converted
+from sffl_snn.bench.converted import NETWORKS, measure_converted
 from sffl_snn.bench.inference import (
     ENGINES,
     FUSED,
@@ -148,7 +148,7 @@ def _measure(
         for label, multiples in MULTIPLES.items():
             yield label, measure(FUSED, measure_scaling, *multiples)
     elif part == "converted" and first:
-        for name in TUTORIALS:
+        for name in NETWORKS:
             yield name, measure(FUSED, measure_converted, name)
     elif part == "tutorial" and first:
         yield "same accuracy", measure(FUSED, measure_tutorial, *lesson)

@@ -130,12 +130,15 @@ class ValueEncoder:
 
     def _count(self, values: np.ndarray, levels: np.ndarray) -> float:
         low, high = self._range
-        with np.errstate(invalid="ignore"):
-            levels[:] = values
-        if levels.min() < low or levels.max() > high or not np.array_equal(levels, values):
-            odd = values[(levels != values) | (levels < low) | (levels > high)][0]
+        if (low, high) == (0, 1):  # comparisons are faster than casts
+            wrong = np.equal(values, 1, out=levels.view(bool)) ^ (values != 0)
+        else:
+            with np.errstate(invalid="ignore"):
+                levels[:] = values
+            wrong = (levels != values) | (levels < low) | (levels > high)
+        if wrong.any():
             raise UserError(
-                f"An input is {odd:g}, but the examples were spikes or counts, so the circuit "
-                f"takes whole numbers from {low} to {high}. Convert with examples like these."
+                f"An input is {values[wrong][0]:g}, but the examples were spikes or counts, so the "
+                f"circuit takes whole numbers from {low} to {high}. Convert with such examples."
             )
         return 0
