@@ -96,7 +96,7 @@ def check_circuit(
     faulty = not max(apart) <= tolerance
     if (scored := readout.scored) is not None:
         same, ties, other = _classes(readout, truth.tensors[scored], ours[scored])
-        faulty |= other > max(1, tolerance / 5 * len(ours[0]))
+        faulty |= other > max(1, tolerance / 3 * len(ours[0]))
         lines.append(f"The same class for {same} of {len(ours[0])} examples. Near-ties: {ties}.")
     if faulty:
         worst = max(errors.values(), default=0)

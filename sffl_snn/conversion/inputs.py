@@ -107,20 +107,17 @@ def _ranges(values: Tensor, links: list[Link]) -> tuple[Tensor, Tensor]:
     """
     dense = all(n.weight.shape[1:] == values.shape[1:] and not any(n.padding) for n in links)
     shared = (0,) if dense else (0, 2, 3)
-    effect = sum(
-        (n.weight.square().sum(shared, True)[0] for n in links), torch.tensor(1e-30)
-    ).sqrt()
-    low, high = values.amin(shared, True)[0], values.amax(shared, True)[0]
+    effect = sum(n.weight.square().sum(shared, True)[0] + 1e-30 for n in links) ** 0.5
     origin, some = torch.zeros(()), values[:: values.numel() // _VALUES + 1]
     if not any(n.delay or (n.pooling and any(n.padding)) for n in links):  # those need a true zero
-        distant = (high > low) & ((low + high).abs() > 8 * (high - low))
-        if (some == low.min()).float().mean() > 0.25 and low.min() < high.max():
-            origin = low.min()  # a background, which is then exact and costs no work
-        elif len(values) >= 16 and distant.any():
-            origin = (low + high) / 2 * distant
-    some, own = (some - origin).abs(), torch.maximum(high - origin, origin - low) * _HEADROOM
-    widest = torch.ones(()) if low.min() >= 0 and 0.8 < high.max() <= 1 else own.max()
-
+        if (some == values.min()).float().mean() > 0.25:
+            origin = values.min() * (values.min() < values.max())  # a background costs no work
+        elif len(values) >= 16 and (some == 0).float().mean() < 0.25:
+            origin = torch.tensor(
+                np.quantile(some, (0.01, 0.99), shared, keepdims=True).mean((0, 1))
+            )
+    origin, some = origin.float(), (some - origin).abs()
+    own = (values - origin).abs().amax(shared, True)[0] * _HEADROOM
     whole = (some * effect).sum((1, 2, 3)).quantile(0.9)
 
     def error(reach: Tensor) -> float:
@@ -128,7 +125,8 @@ def _ranges(values: Tensor, links: list[Link]) -> tuple[Tensor, Tensor]:
         lost = ((some - reach).clamp(min=0) + reach / GRADED_LIMIT / 4) * effect
         return float(lost.sum((1, 2, 3)).clamp(max=whole).sum())
 
-    reaches = [((own * effect).max() / effect / 2 ** (n / 2)).clamp(max=widest) for n in range(24)]
+    widest = (own * effect).max() / effect
+    reaches = [(widest / 2 ** (n / 2)).clamp(max=own.max()) for n in range(24)]
     errors = [*map(error, reaches)]
     reach = reaches[np.argmin(errors) if 2 * min(errors) < errors[0] else 0]
     return origin, reach.max() if reach.max() <= 4 * reach.min() else reach

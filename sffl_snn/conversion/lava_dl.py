@@ -63,7 +63,9 @@ def from_lava_dl(
     time = (time_axis or 0) if (time_axis or 0) < 2 else len(axes) + 1
     fires = layers[-1].threshold < CURRENT_LIMIT  # or it is a readout, whose potential counts
     returned = Returned((Term(0, one),), axes, 0 * one, 0 * one, int(time == 0), time)
-    graph = Graph(taken, tuple(layers), (Output(len(layers) - 1, "sent" if fires else "potential", "each"),))
+    graph = Graph(
+        taken, tuple(layers), (Output(len(layers) - 1, "sent" if fires else "potential", "each"),)
+    )
     steps = min(steps or examples.shape[1], MAX_STEPS)
     encoder = replace(encoder, frames=1 if time_axis is None else steps)
     circuit = Circuit(encoder, graph, ModelReadout((returned,), "0"), (), steps)

@@ -156,12 +156,14 @@ class _Draft:
         worst = (peak + offset) / kept / CURRENT_LIMIT
         wraps = fires and float((worst / natural).median()) > 1 / _COARSEST
         need = torch.stack([*needs, worst / 16 if wraps else worst]).amax(0) / 0.95
-        if not fires:
-            natural = need.clamp(min=1e-30) * MAX_THRESHOLD
-        elif not stock:  # a few neurons with huge weights or biases get lower thresholds
-            excess = torch.stack([need, *sizes]) / natural
-            excess = (excess / excess.quantile(0.75, 1, True).clamp(min=1e-9)).amax(0)
-            natural = natural * excess.where(excess > 2, 1)
+        natural = natural if fires else need.clamp(min=1e-30) * MAX_THRESHOLD
+        least = torch.tensor([0] + [1 / (64 * signal.limit) for signal in self.signals])[:, None]
+        excess = (torch.stack([need, *sizes]) / natural).maximum(least)
+        excess = (excess / excess.quantile(0.5, 1, True)).amax(0)
+        if not fires or (excess.max() > 2.5 * excess.median() and not stock):  # a scale for each
+            natural = natural * (excess / excess.median()).clamp(
+                min=1 if dynamics.noise.peak else 0
+            )
         finest = [WEIGHT_LIMIT / float((size / natural).max()) for size in sizes]
         room = min(1 / float((need / natural).max()), MAX_THRESHOLD)
         while True:
