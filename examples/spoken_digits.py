@@ -23,27 +23,29 @@ class Listener(nn.Module):
         super().__init__()
         self.fc1, self.fc2 = nn.Linear(inputs, hidden), nn.Linear(hidden, classes)
         self.hidden = snn.RLeaky(
-            torch.full((hidden,), 0.9), linear_features=hidden, learn_beta=True
+            torch.full((hidden,), 0.5), linear_features=hidden, learn_beta=True
         )
 
     def forward(self, x):  # [step, recording, input]
         spikes, potential = self.hidden.reset_mem()
         total = 0
         for step in x:
-            spikes, potential = self.hidden(self.fc1(step), spikes, potential)
+            spikes, potential = self.hidden(self.fc1(step / 4), spikes, potential)
             total = total + self.fc2(spikes)
         return total
 
 
 torch.manual_seed(0)
 model = Listener(x.shape[2], 128, len(data.classes))
-optimiser = torch.optim.Adam(model.parameters(), 2e-3)
-for _ in range(12):
+optimiser = torch.optim.Adam(model.parameters(), 1e-2)
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 25)
+for _ in range(25):
     for batch in torch.randperm(len(y)).split(64):
         optimiser.zero_grad()
-        nn.functional.cross_entropy(model(x[:, batch]) / 10, y[batch]).backward()
+        nn.functional.cross_entropy(model(x[:, batch]) / 5, y[batch]).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
+    schedule.step()
 
 circuit = sffl_snn.convert(model, x, time_axis=0)
 net = sffl_snn.load(circuit, engine="lava")

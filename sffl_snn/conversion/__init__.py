@@ -22,7 +22,7 @@ from sffl_chip.graph import INPUT
 from sffl_chip.graph.parts import Reset
 from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_snn.conversion.activity import measure
-from sffl_snn.conversion.check import Truth, check_alive, check_circuit, check_reading
+from sffl_snn.conversion.check import check_alive, check_circuit, check_reading, truth_of
 from sffl_snn.conversion.inputs import as_examples, fit_encoder, with_pixels
 from sffl_snn.conversion.reading import Reading, read_model
 from sffl_snn.conversion.rounding import Rounding
@@ -80,6 +80,7 @@ def convert(
                 from sffl_snn.conversion.from_nir import from_nir
 
                 module = from_nir(module, tuple(examples.shape[2:]), **stated)  # type: ignore[arg-type]
+            module = getattr(module, "_orig_mod", module)  # from within torch.compile
             reading = read_model(module, examples, time_axis, steps)
             circuit, report = _rounded(reading, examples, classes, scores, stock, tolerance)
     if pixels is not None:
@@ -103,37 +104,29 @@ def _rounded(
     populations, wiring, steps = reading.populations, reading.wiring, reading.steps
     results, time_axis = reading.results, reading.subject.time_axis
     batches = _batches(reading, examples)
-    truth = Truth.of(reading.subject, reading.seen, results.returned, batches, steps)
-    names = (each.name for each in reading.seen.populations)
-    check_alive(
-        truth.tensors, some := torch.cat(batches), dict(zip(names, truth.counts, strict=True))
-    )
+    truth = truth_of(reading, batches)
+    some, names = torch.cat(batches), [each.name for each in reading.seen.populations]
+    check_alive(truth.tensors, some, dict(zip(names, truth.counts, strict=True)))
     order, shape = slice(None) if wiring.order is None else wiring.order, wiring.input_shape
     frames = [b.reshape(*b.shape[:2], -1)[..., order].unflatten(2, shape) for b in batches]
     activity = measure(populations, frames, steps)
-    check_reading(truth, populations, activity, steps, reading.seen.tape.escape)
+    check_reading(truth, reading, activity)
 
     fed = [link for each in populations for link in each.links if link.source == INPUT]
     encoder = fit_encoder(examples, time_axis, shape, wiring.order, fed)
     frames_kept = min(encoder.frames, MAX_STEPS) if reading.any_length else encoder.frames
     encoder = replace(encoder, any_length=reading.any_length, frames=frames_kept)
     places = [(reading.places[s], s.view in ("potential", "current")) for s in results.sources]
-    rounding = Rounding(
-        populations, encoder, activity, {n for n, probed in places if probed}, stock
-    )
-    readout = ModelReadout(
-        tuple(rounding.returned(r, places) for r in results.returned), results.nesting
-    )
+    probed = {place for place, potential in places if potential}
+    rounding = Rounding(populations, encoder, activity, probed, stock)
+    returned = tuple(rounding.returned(each, places) for each in results.returned)
+    readout = ModelReadout(returned, results.nesting)
     circuit = Circuit(encoder, rounding.graph, readout, (), min(steps, MAX_STEPS))
     check_ranges(circuit)
     if scores is None:  # the only tensor; or neurons' spikes, if the others only go with them
-        first, layers = (
-            reading.seen.populations[results.sources[0].population],
-            {s.population for s in results.sources},
-        )
-        fires = results.sources[0].view == "spikes" and first.dynamics.reset != "none"
-        clear = len(truth.tensors) == 1 or (len(layers) == 1 and fires and truth.tensors[0].any())
-        scores = 0 if clear else None
+        (first, probing), alone = places[0], len({s.population for s in results.sources}) == 1
+        fires = not probing and populations[first].dynamics.reset != "none"
+        scores = 0 if len(returned) == 1 or (alone and fires and truth.tensors[0].any()) else None
     circuit = _with_classes(circuit, classes, scores)
     inputs = some[:, 0] if time_axis is None else some.movedim(1, time_axis)
     return circuit, check_circuit(circuit, truth, populations, inputs, tolerance)
@@ -155,9 +148,7 @@ def _with_classes(circuit: Circuit, classes: Sequence[str] | None, scores: int |
     readout = circuit.readout
     assert isinstance(readout, ModelReadout)
     if scores not in (None, *range(len(readout.returned))):
-        raise UserError(
-            f"scores is {scores!r}, but the model returns {len(readout.returned)} tensors."
-        )
+        raise UserError(f"scores is {scores!r}; the limit is 0 to {len(readout.returned) - 1}.")
     features = () if scores is None else readout.returned[scores].features
     size = prod(features)
     if classes is None and (size < 2 or size > max(features)):

@@ -12,11 +12,12 @@ from sffl_snn.conversion.network import ZERO, Population, pooled, run
 
 @dataclass(frozen=True, eq=False)
 class Activity:
-    """Of one population. Its rates are [input, channel, y, x], and its potentials [channel]."""
+    """Of one population. The first three are [input, channel, y, x], and the others [channel]."""
 
     rates: Tensor
     sent: Tensor  # the rates after pooling
-    farthest: Tensor  # from zero
+    last: Tensor  # potential
+    farthest: Tensor  # of the potentials, from zero
     telling: Tensor  # the farthest from which a neuron still started or stopped firing
 
 
@@ -27,9 +28,9 @@ def measure(
     parts = zip(*(_measure(populations, batch, steps) for batch in batches), strict=True)
     means, activity = torch.cat([batch.mean(1) for batch in batches]), {}
     for index, own in enumerate(parts):
-        rates, sent, *potentials = map(torch.cat, zip(*own, strict=True))
-        activity[index] = Activity(rates / steps, sent / steps, *(p.amax(0) for p in potentials))
-    return activity | {INPUT: Activity(means, means, ZERO, ZERO)}
+        rates, sent, last, *far = map(torch.cat, zip(*own, strict=True))
+        activity[index] = Activity(rates / steps, sent / steps, last, *(p.amax(0) for p in far))
+    return activity | {INPUT: Activity(means, means, ZERO, ZERO, ZERO)}
 
 
 def _measure(populations: list[Population], batch: Tensor, steps: int) -> list[list[Tensor]]:
@@ -42,4 +43,5 @@ def _measure(populations: list[Population], batch: Tensor, steps: int) -> list[l
             telling = torch.where(cell.spikes != before, farthest, telling)
             sent = sent + pooled(population.pooling, cell.spikes)
             total[:] = counts + cell.spikes, sent, farthest, telling, cell.spikes
-    return [[*total[:2], *(each.amax((2, 3)) for each in total[2:4])] for total in totals]
+    pairs = zip(totals, cells, strict=True)
+    return [[*t[:2], cell.reached, *(each.amax((2, 3)) for each in t[2:4])] for t, cell in pairs]

@@ -1,13 +1,14 @@
 """Compares with the user's own model: first our reading of it in floats, and then the circuit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from sffl_chip.circuit import Circuit, Noise
 from sffl_chip.circuit.calling import call, converted_parts
@@ -16,8 +17,8 @@ from sffl_chip.errors import UserError
 from sffl_chip.graph import Output
 from sffl_snn.conversion.activity import Activity
 from sffl_snn.conversion.network import Population
+from sffl_snn.conversion.reading import Reading
 from sffl_snn.conversion.results import flattened
-from sffl_snn.conversion.subject import Observation, Subject
 from sffl_snn.engine import make_executor
 
 _MISREAD = 0.01  # of a typical example's spikes: floats in another order change far fewer
@@ -25,54 +26,57 @@ _NEAR_TIE = 0.1  # of the usual lead of the best score over the mean
 _SPAN = 16  # steps, over which outputs are averaged so that a spike may be a little late
 
 
-@dataclass(frozen=True, eq=False)
-class Truth:
+class Truth(NamedTuple):
     """What the model itself does on the examples."""
 
     counts: list[Tensor]  # of each population's spikes, [input, neuron]
+    potentials: list[Tensor]  # at the last step
     tensors: list[Tensor]  # that it returns, [input, time, feature]
 
-    @classmethod
-    def of(
-        cls,
-        subject: Subject,
-        seen: Observation,
-        returned: Sequence[Returned],
-        batches: Sequence[Tensor],
-        steps: int,
-    ) -> "Truth":
-        counts, tensors = [], []
-        for batch in batches:
-            own, calls = dict[int, Any](), cycle(seen.calls)
 
-            def count(_: Any, __: str, forward: Any, *args: Any, **kwargs: Any) -> Any:
-                result, index = forward(*args, **kwargs), next(calls)  # noqa: B023
-                spikes = result[0] if isinstance(result, tuple) else result
-                own[index] = own.get(index, 0) + (spikes != 0).reshape(len(spikes), -1)  # noqa: B023
-                return result
+def truth_of(reading: Reading, batches: Sequence[Tensor]) -> Truth:
+    def watched(batch: Tensor) -> Truth:
+        counts, potentials, calls = dict[int, Any](), dict[int, Any](), cycle(reading.seen.calls)
 
-            tensors.append(_arranged(subject.run(batch, steps, count), returned, steps))
-            counts.append([own[index].float().cpu() for index in range(len(own))])
-        return cls(*([*map(torch.cat, zip(*each, strict=True))] for each in (counts, tensors)))
+        def count(neuron: Any, _: str, forward: Any, *args: Any, **kwargs: Any) -> Any:
+            result, index = forward(*args, **kwargs), next(calls)
+            spikes, potentials[index] = tree_leaves(result)[0], neuron.mem
+            counts[index] = counts.get(index, 0) + (spikes != 0)
+            return result
+
+        result = reading.subject.run(batch, reading.steps, count)
+        flat = (
+            [v.reshape(len(v), -1).float().cpu() for v in own.values()]
+            for own in (counts, potentials)
+        )
+        return Truth(
+            next(flat), next(flat), _arranged(result, reading.results.returned, reading.steps)
+        )
+
+    parts = zip(*map(watched, batches), strict=True)
+    return Truth(*([*map(torch.cat, zip(*each, strict=True))] for each in parts))
 
 
-def check_reading(
-    truth: Truth,
-    populations: list[Population],
-    activity: dict[int, Activity],
-    steps: int,
-    escape: str,
-) -> None:
-    for index, population in enumerate(populations):
-        theirs, ours = truth.counts[population.observed], activity[index].rates.flatten(1) * steps
-        errors = (theirs - ours).abs().sum(1) / theirs.sum(1).clamp(min=1)
-        if population.dynamics.threshold.isfinite().any() and errors.quantile(0.75) > _MISREAD:
+def check_reading(truth: Truth, reading: Reading, activity: dict[int, Activity]) -> None:
+    """A layer is judged on the examples in which no spike before it fell another way by chance."""
+    exact, escape = torch.ones(len(truth.counts[0]), dtype=torch.bool), reading.seen.tape.escape
+    for index, population in enumerate(reading.populations):
+        dynamics, observed = population.dynamics, reading.seen.populations[population.observed]
+        if dynamics.threshold.isinf().all() and observed.dynamics.threshold.isfinite().any():
+            continue  # a synaptic current
+        theirs, ours = truth.counts[population.observed], activity[index].rates * reading.steps
+        same = theirs.eq(ours.flatten(1).round()).all(1)
+        if dynamics.reset == "none":
+            theirs, ours = truth.potentials[population.observed], activity[index].last
+        errors = (theirs - ours.flatten(1)).abs().sum(1) / theirs.abs().sum(1).clamp(min=1e-3)
+        if exact.float().mean() >= 0.25 and errors[exact].quantile(0.6) > _MISREAD:
             cause = f"depend on {escape}" if escape else "start away from rest, or change with time"
             raise UserError(
-                f"{population.name} does not fire as its weights and constants say: its spike "
-                f"counts differ by {errors.mean():.0%}, before any rounding. Does its current or "
-                f"its state {cause}? Does the neuron have equations of its own?"
+                f"{population.name} does not respond as its weights and constants say, even before "
+                f"any rounding. Does its current or its state {cause}? Does the neuron have "
+                "equations of its own?"
             )
+        exact &= same
 
 
 def check_circuit(
@@ -86,11 +90,9 @@ def check_circuit(
     lines, errors = [f"Layer  {'Module':{width}}  Float rate  Circuit rate  Counts differ by"], {}
     for index in (n for n in layers if circuit.layers[n].neurons.threshold is not None):
         name, theirs = populations[index].name, truth.counts[populations[index].observed]
-        error = errors[name] = float(
-            (theirs - counts[index]).abs().sum() / theirs.sum().clamp(min=1)
-        )
+        errors[name] = float((theirs - counts[index]).abs().sum() / theirs.sum().clamp(min=1))
         rates = f"{theirs.mean() / steps:10.2%}  {counts[index].mean() / steps:12.2%}"
-        lines.append(f"{index + 1:5}  {name:{width}}  {rates}  {error:16.2%}")
+        lines.append(f"{index + 1:5}  {name:{width}}  {rates}  {errors[name]:16.2%}")
     apart = [*map(_distance, truth.tensors, ours)]
     lines.append(f"The outputs differ by {', '.join(f'{each:.2%}' for each in apart)}.")
     faulty = not max(apart) <= tolerance

@@ -35,9 +35,8 @@ def read_model(
     model: nn.Module, examples: Tensor, time_axis: int | None, steps: int | None
 ) -> Reading:
     """`examples` are [input, frame, *features]."""
-    size = min(
-        max(_BATCH_VALUES // (examples[0].numel() * (16 if time_axis is None else 1)), 2), _BATCH
-    )
+    size = _BATCH_VALUES // (examples[0].numel() * (16 if time_axis is None else 1))
+    size = min(max(size, 2), _BATCH)
     few, failures = examples[torch.arange(size) % len(examples)], []
     watched = _WATCHED_STEPS + getattr(model, "longest_delay", 0)
     for batch, loops in ((few, True), (few, False), (examples, True), (examples, False)):
@@ -47,13 +46,11 @@ def read_model(
         except ModelFailed as error:
             failures.append(str(error))
             continue
-        calls = {each.steps for each in seen.populations}
-        if calls and not (
-            loops and (calls == {1} or (steps and time_axis is None and calls != {steps}))
-        ):
-            break
-        if not calls:
+        if not (calls := {each.steps for each in seen.populations}):
             raise UserError("The model calls none of snnTorch's neurons, such as snntorch.Leaky.")
+        repeated = calls == {1} or (time_axis is None and steps and calls != {steps})
+        if not (loops and repeated):
+            break
     else:
         causes = " Or, taken as a model of one step: ".join(dict.fromkeys(failures[-2:]))
         raise UserError(f"The model fails on the examples. {causes}") from None
@@ -106,11 +103,11 @@ def _at_other_lengths(
         again, _ = Wiring(seen, tuple(batch.shape[2:])).populations(short.sources)
     except UserError:
         return None
-    old, new = (
-        torch.cat(
-            [v.flatten() for each in own for v in (each.bias, *(n.weight for n in each.links))]
-        )
-        for own in (populations, again)
-    )
+    old, new = map(_all_weights, (populations, again))
     same = old.shape == new.shape and close(old, new)
     return for_any_length(results, short, steps, fewer) if same else None
+
+
+def _all_weights(populations: list[Population]) -> Tensor:
+    weights = [link.weight for each in populations for link in each.links]
+    return torch.cat([each.flatten() for each in (*weights, *(n.bias for n in populations))])

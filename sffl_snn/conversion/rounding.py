@@ -1,7 +1,7 @@
 """The float network as an integer graph, with its readout."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,11 +23,10 @@ from sffl_chip.graph.ranges import (
 )
 from sffl_snn.conversion.activity import Activity
 from sffl_snn.conversion.network import Link, Population
-from sffl_snn.model.quantise import MAX_THRESHOLD
+from sffl_snn.model.quantise import MAX_THRESHOLD, NOISE_ROOM, peak_currents
 
 _MAX_SHIFT = SUM_LIMIT.bit_length() - PORT_LIMIT.bit_length()
 _MARGIN = 4  # potentials may go so many times as far as on the examples
-_NOISE_ROOM = 2  # thresholds of current that are kept free
 _ORDINARY = 16  # times the median weight: up to this, none is clipped
 _COARSEST = 32  # units in a threshold, below which the current's worst case is given up
 
@@ -41,11 +40,9 @@ class Rounding:
     activity: dict[int, Activity]
     probed: set[int]  # the populations whose potentials are read
     stock: bool
-    layers: list[Layer] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
-    _units: list[Tensor] = field(default_factory=list)  # of current, in one of the model's
 
     def __post_init__(self) -> None:
+        self.layers, self.outputs, self._units = list[Layer](), list[Output](), list[Tensor]()
         for index in range(len(self.populations)):
             self._add_layer(index)
 
@@ -114,15 +111,11 @@ class Rounding:
             means.append(rates.mean(0, keepdim=True))
             bias = bias + _difference(link, kept.weight, means[-1])
         reach = activity.farthest if index in self.probed else activity.telling
-        if population.dynamics.threshold.min() > 1000 * activity.farthest.max() > 0:  # never fire
-            endless = torch.full(population.shape, torch.inf)
-            population = replace(
-                population, dynamics=replace(population.dynamics, threshold=endless)
-            )
-        draft = _Draft(
-            population, links, [self._signal(n.source, index) for n in links], means, bias
-        )
-        unit, layer = draft.fitted(reach, self.stock)
+        if (dynamics := population.dynamics).threshold.min() > 1000 * activity.farthest.max() > 0:
+            dynamics = replace(dynamics, threshold=dynamics.threshold + torch.inf)  # out of reach
+        signals = [self._signal(link.source, index) for link in links]
+        population = replace(population, links=tuple(links), bias=bias, dynamics=dynamics)
+        unit, layer = _Draft(population, signals, means).fitted(reach, self.stock)
         self._units.append(unit)
         self.layers.append(layer)
 
@@ -132,10 +125,11 @@ class _Draft:
     """A population whose links take integers. A `unit` [channel] is its scale, in currents."""
 
     population: Population
-    links: list[Link]
     signals: list[Signal]
     means: list[Tensor]  # of the signals
-    bias: Tensor
+
+    def __post_init__(self) -> None:
+        self.links, self.bias = self.population.links, self.population.bias
 
     def fitted(self, reach: Tensor, stock: bool) -> tuple[Tensor, Layer]:
         """At the largest unit at which no input overflows the current, or `reach` saturates."""
@@ -149,7 +143,8 @@ class _Draft:
             if peak_current(layer) <= CURRENT_LIMIT and self.bias.abs().max() <= BIAS_LIMIT:
                 return ones, layer
         sizes = [link.weight.abs().amax((1, 2, 3)).clamp(min=1e-30) for link in self.links]
-        peak = sum(map(_peak, self.links, self.signals), _NOISE_ROOM * natural * fires)
+        peaks = map(peak_currents, (link.weight for link in self.links), self.signals)
+        peak = sum(peaks, NOISE_ROOM * natural * fires)
         offset = (self.bias.abs() + dynamics.drift.abs()).amax((1, 2))
         kept = max(1 - float(dynamics.alpha.max()), 1 / FULL_LEAK)
         needs = [peak / PORT_LIMIT, offset / BIAS_LIMIT, _MARGIN * reach / CURRENT_LIMIT]
@@ -224,11 +219,6 @@ def _shift(weight: Tensor) -> int:
 
 def _whole(*tensors: Tensor) -> bool:
     return all(each.eq(each.round()).all() for each in tensors)
-
-
-def _peak(link: Link, signal: Signal) -> Tensor:
-    up, down = link.weight.clamp(min=0).sum((1, 2, 3)), -link.weight.clamp(max=0).sum((1, 2, 3))
-    return signal.limit * (up + down if signal.signed else up.maximum(down))
 
 
 def _difference(link: Link, weight: Tensor, mean: Tensor) -> Tensor:

@@ -102,7 +102,8 @@ class Wiring:
         if not affine.keeps_examples_apart():
             raise UserError(
                 f"The current into {name} mixes the examples of a batch, or they are not its first "
-                "axis. Check time_axis, and look for a mean or a reshaping over the batch."
+                "axis. Check time_axis. Look for a mean over the batch, or for max pooling "
+                "while the steps are folded into the batch."
             )
         if not affine.leaves or not bias.isfinite().all():
             raise UserError(f"The weights into {name} are all zero, or some are NaN or infinite.")

@@ -115,7 +115,8 @@ class Block(nn.Module):
 
     def _channel_mean(self, values: Tensor, squared: bool = False) -> Tensor:
         places = values.movedim(1, -1).flatten(0, 2)
-        sums = sum_of_squares(places) if squared else places.sum(0, dtype=self.mean.dtype)
+        wide = torch.promote_types(self.mean.dtype, torch.float32)
+        sums = sum_of_squares(places) if squared else places.sum(0, dtype=wide)
         totals = self.total(F.pad(sums, (0, 1), value=len(places)))
         return (totals[:-1] / totals[-1]).to(self.mean.dtype)
 

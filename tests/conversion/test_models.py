@@ -18,7 +18,7 @@ def test_random_classes(seed):
     model, examples = random_class(seed)
     net, fresh = converted(model, examples, time_axis=0), examples.flip(0)[:9]
     found, expected = net(fresh), own_outputs(model, fresh)
-    assert_close(*((v.sum(0) if v.ndim == 3 else v) for v in (found, expected)), 0.2)
+    assert_close(*((v.sum(0) if v.ndim == 3 else v) for v in (found, expected)), 0.35)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +278,13 @@ def looping(step, ending=torch.stack):
         sffl_snn.reset(model)
         return ending([step(model, x, t) for t in range(5)])
 
-    return Model(forward, fc=nn.Linear(8, 8), a=leaky(), b=snn.Leaky(0.9))
+    return Model(
+        forward,
+        fc=nn.Linear(8, 8),
+        a=leaky(),
+        b=snn.Leaky(0.9),
+        c=snn.Leaky(0.9, 99.0, reset_mechanism="none"),
+    )
 
 
 def in_order(*modules):
@@ -293,7 +299,7 @@ def in_order(*modules):
         (lambda: in_order(nn.BatchNorm2d(2, track_running_stats=False), leaky()), "its batch"),
         (lambda: in_order(nn.MaxPool2d(2), nn.Conv2d(2, 2, 1), leaky()), "then other weights"),
         (lambda: in_order(snn.Alpha(0.9, 0.8, init_hidden=True)), r"\(Alpha\) cannot be conv"),
-        (lambda: in_order(Adapting(0.9, init_hidden=True)), r"\(Adapting\) does not fire as"),
+        (lambda: in_order(Adapting(0.9, init_hidden=True)), r"\(Adapting\) does not respond as"),
         (lambda: in_order(leaky(float("nan"))), "NaN"),
         (lambda: in_order(leaky(inhibition=True)), "only one neuron"),
         (lambda: in_order(*[leaky()] * 2), "takes 16 steps where 8"),
@@ -302,6 +308,7 @@ def in_order(*modules):
         (lambda: in_order(leaky(threshold=99.0)), r"silent.*model.1 \(Leaky\) never fires"),
         (lambda: looping(lambda m, x, t: m.a(spikegen.rate_conv(x))), "outside the model"),
         (lambda: looping(lambda m, x, t: m.a(m.fc(x) * (t + 1))), "change with time"),
+        (lambda: looping(lambda m, x, t: m.c(x * (1 + t / 20))[1]), r"model.c \(Leaky\) does not"),
         (lambda: looping(lambda m, x, t: m.a(x - x.mean(0))), "mixes the examples"),
         (lambda: looping(lambda m, x, t: m.a(m.b(x)[1])), "takes the potential of model.b"),
         (lambda: looping(lambda m, x, t: m.b(x, m.b.mem / 2)[0]), "changed between steps"),

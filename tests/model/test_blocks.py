@@ -98,3 +98,9 @@ def test_blocks_learn_under_autocast(kind):
     with torch.autocast("cpu"):
         block(torch.randn(3, 2, 6, 6)).square().sum().backward()
     assert 0 < block.spatial.weight.grad.norm() < torch.inf
+
+
+def test_a_block_in_half_precision_takes_more_places_than_that_type_can_count():
+    block, inputs = RateBlock(1, 2, steps=2).half(), torch.randn(128, 1, 28, 28).half() + 2
+    assert block(inputs).dtype == torch.float16
+    assert block.mean.item() == pytest.approx(2 * block.momentum, rel=0.02)
