@@ -140,12 +140,13 @@ class StockHarness(Harness):
     def _outlet(self, output: Output) -> Outlet:
         index, signal = output.layer, self.graph.layers[output.layer].output
         port, lag = self.neurons[index][0].s_out, self.lags[index]
-        shape, dtype = self.graph.layers[index].shape, np.dtype(bool)
+        shape = self.graph.layers[index].shape
+        dtype: type = bool
         if output.quantity == "sent":
             port, lag = self.sent[index], source_lag(self.graph, self.lags, index)
-            shape, dtype = signal.shape, np.dtype(signal.dtype)
+            shape, dtype = signal.shape, signal.dtype
         elif output.quantity == "potential":
-            port, dtype = self._probe_of(index), np.dtype(np.int32)
+            port, dtype = self._probe_of(index), np.int32
         if output.weight is not None:
             weights = _in_parts(_by_port(output.spread(signal.shape)), signal.limit)
             readout = Sparse(**_exact_weights(weights))
