@@ -85,8 +85,8 @@ class Stream:
         return self.prediction
 
     def close(self) -> None:
-        self._closed = True
-        self._executor.close()
+        """In Lava, dropping the state ends its process."""
+        self._closed, self._state = True, None
 
     def __enter__(self) -> "Stream":
         return self

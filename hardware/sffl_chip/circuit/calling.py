@@ -66,8 +66,8 @@ class ModelStream:
         ]
 
     def close(self) -> None:
-        self._closed = True
-        self._executor.close()
+        """In Lava, dropping the state ends its process."""
+        self._closed, self._state = True, State()
 
     def __enter__(self) -> "ModelStream":
         return self

@@ -83,12 +83,20 @@ def connection_kernel(mode: int, lanes: int, detail: int) -> Callable[..., None]
 @cache
 def neuron_kernel(detail: int) -> Callable[..., None]:
     @kernel
-    def respond(cells: Cells, chunk: Chunk, currents: Array) -> None:
-        """To int32 currents [window, y, frame, x, channel], in one bundle."""
+    def respond(cells: Cells, chunk: Chunk, currents: Array, shift: int) -> None:
+        """To currents [window, y, frame, x, channel], in one bundle."""
         windows, height, frames, width, channels = currents.shape
         for window, y in np.ndindex(windows, height):
             origin = (window * height + y) * frames * width * channels
-            fire(cells, chunk, (window, y, 0, 0, chunk.keys.shape[2]), currents, origin, 0, detail)
+            fire(
+                cells,
+                chunk,
+                (window, y, 0, 0, chunk.keys.shape[2]),
+                currents,
+                origin,
+                shift,
+                detail,
+            )
 
     return respond
 
@@ -101,6 +109,7 @@ def recurrent_kernel(lanes: int) -> Callable[..., None]:
     def recur(
         wiring: Wiring,
         currents: Array,
+        shift: int,
         events: Array,
         marks: Array,
         sums: Array,
@@ -117,6 +126,7 @@ def recurrent_kernel(lanes: int) -> Callable[..., None]:
                 sum_spikes(wiring, events, marks, bundle, sums, 0, zeros(int16, words))
                 for x in range(width):
                     others = load(currents, (row + x) * channels + bundle * lanes, lanes)
+                    others = convert(others, sums) >> max(shift, 0) << max(-shift, 0)
                     store(sums, x * lanes, (load(sums, x * lanes, lanes) >> down << up) + others)
                 fire(cells, chunk, (window, y, bundle, step, step + 1), sums, 0, 0, _FULL)
 

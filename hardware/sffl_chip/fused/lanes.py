@@ -6,8 +6,10 @@ a contiguous array and are not checked. A scalar operand is converted to the vec
 """
 
 import operator
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
@@ -24,11 +26,20 @@ _MULTIPLY_PAIRS = (  # x86's instruction and its lanes: LLVM does not always fin
     else _FEATURES.get("avx2") and ("llvm.x86.avx2.pmadd.wd", 8)
 )
 
+_PACKAGE = Path(__file__).parents[1]
+_SOURCES = zlib.crc32(
+    b"".join(
+        map(Path.read_bytes, sorted([*_PACKAGE.glob("fused/*.py"), *_PACKAGE.glob("graph/*.py")]))
+    )
+)
+
 # The kernels allocate nothing, so they need no reference counting.
 inlined = njit(_nrt=False, error_model="numpy", forceinline=True)
 
 
 def kernel(function: Callable) -> Any:
+    # numba's cache watches only the kernel's own file, and is named after the function.
+    function.__qualname__ += f"_{_SOURCES:08x}"
     compiled = njit(_nrt=False, error_model="numpy", nogil=True)(function)
     with suppress(RuntimeError):  # numba finds no writable folder, so each start compiles
         compiled.enable_caching()

@@ -102,14 +102,14 @@ class FusedLayer:
         elif self.loop and carried:
             spikes[:, :, :, :delay] = carried.own
             sums = aligned_empty((1, 1, 1, width, self.lanes), np.int32)
-            arguments = self._currents(sources, chunk), *_lists(self.loop, spikes, 1), sums
+            arguments = *self._currents(sources, chunk), *_lists(self.loop, spikes, 1), sums
             kernels.recurrent_kernel(self.lanes)(self.loop.wiring, *arguments, self.cells, chunk)
             carried.own[:], spikes = (
                 spikes[:, :, :, steps:],
                 aligned(spikes[:, :, :, delay:], np.uint8),
             )
         else:
-            kernels.neuron_kernel(detail)(self.cells, chunk, self._currents(sources, chunk))
+            kernels.neuron_kernel(detail)(self.cells, chunk, *self._currents(sources, chunk))
         transmitted = self._pooled(spikes)
         if carried and (noise.failure or noise.delay):
             transmitted = transmitted.copy()
@@ -137,13 +137,17 @@ class FusedLayer:
         )
         return sums
 
-    def _currents(self, sources: Sequence[np.ndarray], chunk: Chunk) -> np.ndarray:
-        """int32 [window, y, frame, x, channel], with one frame or one for each step."""
+    def _currents(self, sources: Sequence[np.ndarray], chunk: Chunk) -> tuple[np.ndarray, int]:
+        """[window, y, frame, x, channel], of one frame or all steps, and a shift still to make."""
         (windows, _, steps), (out, height, width) = chunk.keys.shape, self.shape
         parts = []
         for summing, source in zip(self.summings, sources, strict=True):
-            sums, shift = self._connect(summing, source, chunk)[..., :out], summing.wiring.shift
-            if pooling := summing.connection.synapses.pooling:
+            sums, shift = self._connect(summing, source, chunk), summing.wiring.shift
+            pooling, fits = summing.connection.synapses.pooling, summing.channels >= self.channels
+            if len(sources) == 1 and fits and not pooling and sums.shape[2] in (1, steps):
+                return sums, shift
+            sums = sums[..., :out]
+            if pooling:
                 by_frame = sums.transpose(0, 2, 4, 1, 3).astype(np.int32, copy=False)
                 sums = dynamics.pool(pooling, by_frame).transpose(0, 3, 1, 4, 2)
             if sums.shape[2] not in (1, steps):
@@ -155,7 +159,7 @@ class FusedLayer:
         currents = np.zeros((windows, height, frames, width, self.channels), np.int32)
         for part in parts:
             currents[..., :out] += part
-        return currents
+        return currents, 0
 
     def _pooled(self, spikes: np.ndarray) -> np.ndarray:
         if not self.pooling or self.pooling.kind != "or":

@@ -55,13 +55,12 @@ class Reader:
             self.parts[part.start] = totals = np.empty(len(bits), np.int64)
             kernels.count_all(bits.reshape(len(bits), -1).view(np.uint32), totals)
         else:
-            if output.quantity == "potential":
-                values = fired.reached.transpose(0, 3, 1, 2, 4)
-            else:
-                values = np.unpackbits(bits.transpose(0, 3, 1, 2, 4), -1, bitorder="little").view(
-                    bool
+            values = fired.reached
+            if output.quantity != "potential":
+                values = (
+                    np.unpackbits(bits, bitorder="little").view(bool).reshape(*bits.shape[:4], -1)
                 )
-            values = pool(self.summing, np.moveaxis(values[..., : self.channels], -1, 2))
+            values = pool(self.summing, values[..., : self.channels].transpose(0, 3, 4, 1, 2))
             self.parts[part.start] = reduced(output, values, self.first)
 
     def result(self) -> np.ndarray:
