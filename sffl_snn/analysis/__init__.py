@@ -4,8 +4,7 @@ Spikes are [trial, image, step, channel, y, x] and counts are [trial, image, cha
 a neuron is too silent for a statistic, its entry is masked, so `.mean()` is over the others.
 """
 
-from sffl_snn.analysis.calibration import expected_calibration_error, reliability_curve
-from sffl_snn.analysis.confidence import mean_interval
+# ruff: noqa: F401
 from sffl_snn.analysis.correlations import (
     count_covariance,
     noise_correlations,
@@ -27,24 +26,8 @@ from sffl_snn.analysis.spike_trains import (
     interval_cv,
     spike_time_jitter,
 )
-
-__all__ = [
-    "count_covariance",
-    "ed_terms",
-    "eigenspectrum",
-    "expected_calibration_error",
-    "fano_curve",
-    "fano_factors",
-    "firing_rates",
-    "information_breakdown",
-    "interval_cv",
-    "kernel_orthogonality",
-    "linear_probe",
-    "mean_interval",
-    "noise_correlations",
-    "reliability_curve",
-    "shuffle_trials",
-    "signal_correlations",
-    "spike_time_jitter",
-    "split_ed_c",
-]
+from sffl_snn.analysis.uncertainty import (
+    expected_calibration_error,
+    mean_interval,
+    reliability_curve,
+)

@@ -1,5 +1,8 @@
 """The axes that the analyses take, and ratios that silent neurons leave undefined."""
 
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,9 +12,23 @@ SPIKES = ("trial", "image", "step", "channel", "y", "x")
 COUNTS = ("trial", "image", "channel", "y", "x")
 
 
+def numbers(values: Any) -> np.ndarray:
+    """Of an array, a tensor or nested lists."""
+    with suppress(ValueError, TypeError):
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        if array.ndim and (array.dtype.kind in "biu" or np.isfinite(array).all()):
+            return array
+    raise UserError("This analysis takes an array of finite numbers, with rows of one length.")
+
+
+def check_whole(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise UserError(f"{name} is {value!r}; it must be a whole number, {least} or more.")
+
+
 def with_axes(values: ArrayLike, axes: tuple[str, ...], **least: int) -> np.ndarray:
     """`values` as a plain array, if it has these axes, each at least as long as `least` says."""
-    array = np.asarray(values)
+    array = numbers(values)
     if array.ndim != len(axes):
         raise UserError(
             f"This analysis takes an array of [{', '.join(axes)}], not one of shape {array.shape}. "

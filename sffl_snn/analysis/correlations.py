@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sffl_chip.errors import UserError
-from sffl_snn.analysis.arrays import COUNTS, SPIKES, ratio, with_axes
+from sffl_snn.analysis.arrays import COUNTS, SPIKES, check_whole, ratio, with_axes
 
 MAX_NEURONS = 10_000  # a matrix of 800 MB
 
@@ -34,6 +34,7 @@ def shuffle_trials(responses: ArrayLike, seed: int = 0) -> np.ndarray:
 
     This removes noise correlations, and keeps every statistic of a single neuron.
     """
+    check_whole("The seed", seed, 0)
     axes = SPIKES if np.ndim(responses) == len(SPIKES) else COUNTS
     responses = with_axes(responses, axes, trial=2)
     shape = [1 if axis == "step" else n for axis, n in zip(axes, responses.shape, strict=True)]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sffl_chip.errors import UserError
-from sffl_snn.analysis.arrays import COUNTS, with_axes
+from sffl_snn.analysis.arrays import COUNTS, numbers, with_axes
 
 
 class EdTerms(NamedTuple):
@@ -57,7 +57,7 @@ def kernel_orthogonality(weight: ArrayLike) -> float:
 
     Kernels of all zeros have no direction and are left out. With fewer than two others it is 0.
     """
-    kernels = np.asarray(weight, float)
+    kernels = numbers(weight).astype(float)
     kernels = kernels.reshape(len(kernels), -1)
     kernels = kernels[kernels.any(axis=1)]
     if len(kernels) < 2:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sffl_chip.errors import UserError
-from sffl_snn.analysis.arrays import labels_for, with_axes
+from sffl_snn.analysis.arrays import check_whole, labels_for, with_axes
 
 _VARIANCE_FLOOR = 1e-6  # of each feature's own: a probe's outputs sum to a constant
 
@@ -27,6 +27,8 @@ def information_breakdown(
 
     The fitted model's information is integrated over `samples` random draws, to about 0.01 bit.
     """
+    check_whole("The number of samples", samples, 1)
+    check_whole("The seed", seed, 0)
     responses = with_axes(responses, ("trial", "image", "feature")).astype(float)
     labels = labels_for(labels, responses.shape[1])
     responses = responses[..., np.ptp(responses, axis=(0, 1)) > 0]

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sffl_chip.errors import UserError
-from sffl_snn.analysis.arrays import COUNTS, SPIKES, ratio, with_axes
+from sffl_snn.analysis.arrays import COUNTS, SPIKES, check_whole, ratio, with_axes
 
 
 def firing_rates(spikes: ArrayLike) -> np.ndarray:
@@ -52,8 +51,7 @@ def spike_time_jitter(spikes: ArrayLike, nth: int = 1) -> np.ma.MaskedArray:
 
     Trials with fewer spikes are left out; a neuron needs two that remain.
     """
-    if nth < 1:
-        raise UserError(f"The spike to time is number {nth}; the first is 1.")
+    check_whole("nth", nth, 1)
     spikes = with_axes(spikes, SPIKES, trial=2)
     counts, steps = np.zeros((2, *spikes[:, :, 0].shape), np.int16)
     for step in range(spikes.shape[2]):

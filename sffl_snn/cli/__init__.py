@@ -1,5 +1,6 @@
 """Thin commands over the Python API. Each imports what it needs only when it runs."""
 
+import io
 import logging
 import os
 import sys
@@ -36,6 +37,8 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     # Read when torch loads. Threads that spin as they wait make a busy machine ten times as slow.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     try:
         app(arguments, prog_name="sffl-snn")

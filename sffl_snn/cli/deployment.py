@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Exit, Option
+from typer import Option
 
 import sffl_snn
 from sffl_chip.errors import UserError
@@ -20,10 +20,8 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a run's integer network as one file. --set changes test.* settings."""
-    from sffl_snn.recipes import parse_settings
-
-    loaded = sffl_snn.load(run).with_settings(parse_settings(assignments or []))
-    figures = {"file": str(out), "format": kind}
+    loaded = sffl_snn.load(run).with_settings(options.settings(assignments))
+    figures = {"file": str(out), "format": kind, "noise_warning": loaded.noise_warning}
     if kind == "nir":
         from sffl_snn.interop.nir import export_nir
 
@@ -31,7 +29,7 @@ def export(
         loaded.warn_of_noise()
     else:
         loaded.export(out)
-    emit(as_json, figures | options.noise_entry(loaded.noise_warning), f"Saved {out}.")
+    emit(as_json, figures, f"Saved {out}.")
 
 
 def simulate(
@@ -57,8 +55,6 @@ def simulate(
         data_dir=data_dir,
     ).to_dict()
     emit(as_json, figures, *accuracy_lines(figures), *verification_lines(figures) if verify else [])
-    if figures.get("first_difference"):
-        raise Exit(1)
 
 
 def inspect(

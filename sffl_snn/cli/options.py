@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from sffl_chip.text import printable
 
@@ -29,10 +29,19 @@ Device = Annotated[str, Option(help="cpu or cuda.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
+def settings(assignments: list[str] | None, seed: int | None = None) -> dict[str, Any]:
+    from sffl_snn.recipes import parse_settings
+
+    return parse_settings(assignments or []) | ({} if seed is None else {"seed": seed})
+
+
 def emit(as_json: bool, figures: dict[str, Any], *lines: str | tuple[object, ...]) -> None:
-    """A line that is a tuple has tabs between its fields."""
+    """A line that is a tuple has tabs between its fields. A difference in Lava exits with 1."""
+    figures = {key: value for key, value in figures.items() if value or key != "noise_warning"}
     rows = (line if isinstance(line, tuple) else [line] for line in lines)
     print(json.dumps(figures) if as_json else "\n".join("\t".join(map(printable, r)) for r in rows))
+    if figures.get("first_difference"):
+        raise Exit(1)
 
 
 def accuracy_lines(figures: dict[str, Any]) -> list[str]:
@@ -45,10 +54,6 @@ def accuracy_lines(figures: dict[str, Any]) -> list[str]:
         f"Balanced accuracy {figures['balanced_accuracy']:.2%}; lowest recall: "
         + ", ".join(f"{name} {recall:.1%}" for name, recall in lowest),
     ]
-
-
-def noise_entry(warning: str | None) -> dict[str, str]:
-    return {"noise_warning": warning} if warning else {}
 
 
 def verification_lines(figures: dict[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import sffl_snn
 from sffl_snn.cli import options
@@ -22,19 +22,15 @@ def demo(
     from sffl_snn.demo import run_demo
 
     figures = run_demo(out, seed)
-    noisy = {name: curve[-1] for name, curve in figures["accuracy_by_pixel_noise"].items()}
-    lines = [
-        f"Accuracy {figures['accuracy']:.2%} on {figures['images']:,} test images; "
-        f"{figures['untrained_accuracy']:.2%} with untrained blocks, and "
-        f"{figures['no_noise_accuracy']:.2%} without noise",
-        f"Under pixel noise of {figures['pixel_noise'][-1]}: {noisy['trained']:.2%}; "
-        f"{noisy['untrained']:.2%} untrained, and {noisy['no_noise']:.2%} without noise",
-        *([figures["lava_missing"]] if "lava_missing" in figures else verification_lines(figures)),
-        f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s",
-    ]
-    emit(as_json, figures, *lines)
-    if figures.get("first_difference"):
-        raise Exit(1)
+    curves, lines = figures["accuracy_by_pixel_noise"], []
+    for images, end in (f"{figures['images']:,} test images", 0), ("their noisiest copies", -1):
+        lines.append(
+            f"Accuracy {curves['trained'][end]:.2%} on {images}; {curves['untrained'][end]:.2%} "
+            f"with untrained blocks, and {curves['no_noise'][end]:.2%} without noise"
+        )
+    lines += [figures["lava_missing"]] if "lava_missing" in figures else verification_lines(figures)
+    saved = f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s"
+    emit(as_json, figures, *lines, saved)
 
 
 def train(
@@ -48,11 +44,7 @@ def train(
     seed: Annotated[int | None, Option(help="Of the weights, the batches and the noise.")] = None,
     start: Annotated[
         Path | None,
-        Option(
-            "--start",
-            "--start-from",
-            help="Begin with this run's kernels. Under torchrun, write --start-from.",
-        ),
+        Option("--start", "--start-from", help="Start from a run. Under torchrun: --start-from."),
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the folder's run.")] = False,
@@ -66,16 +58,14 @@ def train(
 ) -> None:
     """Train the blocks without labels, then a linear readout, and test the result."""
     from sffl_snn.learning import ranks
-    from sffl_snn.recipes import parse_settings
 
     started = time.perf_counter()
-    settings = parse_settings(assignments or []) | ({} if seed is None else {"seed": seed})
     with ranks.joined(device) as device:
         run = sffl_snn.train(
             recipe,
             data,
             out,
-            settings,
+            options.settings(assignments, seed),
             kind=kind,
             start=start,
             resume=resume,
@@ -109,10 +99,9 @@ def evaluate(
 ) -> None:
     """Measure a run's accuracy on test images. --set changes test.* settings."""
     from sffl_snn.inference.evaluation import first_images
-    from sffl_snn.recipes import parse_settings
 
     loaded = sffl_snn.load(run, engine=engine, device=device)
-    loaded = loaded.with_settings(parse_settings(assignments or []), trials=trials, steps=steps)
+    loaded = loaded.with_settings(options.settings(assignments), trials=trials, steps=steps)
     split = first_images(loaded.test_images(data, data_dir), limit)
     curve = loaded.accuracy_over_time(split, seed=seed).tolist() if over_time else []
     figures = loaded.evaluate(split, seed=seed).to_dict()
@@ -149,6 +138,7 @@ def predict(
         "images": len(predictions),
         "seconds": seconds,
         "images_per_second": len(predictions) / seconds,
-    } | options.noise_entry(loaded.noise_warning)
+        "noise_warning": loaded.noise_warning,
+    }
     rows = zip(images, predictions, strict=True)
     emit(as_json, figures, *((path, name, f"{sure:.3f}") for path, (name, sure) in rows))

@@ -19,12 +19,7 @@ def study(
     name: Annotated[str, Argument(help=NAMES)],
     data: options.Data,
     out: Annotated[Path, Option(help="A folder, which studies can share. Work in it is reused.")],
-    recipe: Annotated[
-        str | None,
-        Option(
-            help="Name or file. Default: demo; for paper, paper-spiking; for adaptation, plastic."
-        ),
-    ] = None,
+    recipe: Annotated[str | None, Option(help="A name or file. Most studies take demo.")] = None,
     kind: options.Kind = None,
     seeds: Annotated[int, Option(help="How many seeds.")] = 3,
     seed: Annotated[int | None, Option(help="The first seed.")] = None,
@@ -34,9 +29,7 @@ def study(
         Option(metavar="KEY=[VALUES]", help="For sweep, repeatable; or one for noise-level."),
     ] = None,
     foreign: Annotated[str | None, Option(help="For uncertainty: data of other classes.")] = None,
-    validation: Annotated[
-        int | None, Option(help="Score on so many held-out training images, not the test images.")
-    ] = None,
+    validation: Annotated[int | None, Option(help="Score on N held-out training images.")] = None,
     limit: options.Limit = None,
     jobs: Annotated[int, Option(help="Processes that train side by side.")] = 1,
     scheduler: Annotated[str | None, Option(help="The address of a Dask cluster.")] = None,
@@ -45,17 +38,15 @@ def study(
     as_json: options.Json = False,
 ) -> None:
     """Answer a question about noise, over seeds and with controls, in tables and figures."""
-    from sffl_snn.recipes import parse_settings
-
     result = sffl_snn.study(
         name,
         data,
         out,
         recipe,
-        parse_settings(assignments or []) | ({} if seed is None else {"seed": seed}),
+        options.settings(assignments, seed),
         kind=kind,
         seeds=seeds,
-        grid=parse_settings(grid or []),
+        grid=options.settings(grid),
         foreign=foreign,
         validation=validation,
         limit=limit,

@@ -90,7 +90,7 @@ def recipe_text(recipe: Recipe) -> str:
 
 
 def _read(source: str | Path) -> dict[str, Any]:
-    path = BUNDLED.get(str(source), Path(source))
+    path = BUNDLED.get(str(source), Path(str(source)))
     with reading(path):
         content = path.read_bytes() if path.is_file() else None
     if content is None:

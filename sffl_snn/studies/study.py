@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from sffl_chip.errors import UserError
 from sffl_chip.inputs.format import Kind
 from sffl_chip.storage import write_atomically
 from sffl_chip.text import printable
+from sffl_snn.analysis.arrays import check_whole
 from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine
 from sffl_snn.inference.evaluation import first_images
@@ -32,6 +32,7 @@ from sffl_snn.studies.points import conclusion
 from sffl_snn.studies.style import rendered
 from sffl_snn.studies.tables import EACH, INTERVAL_SEEDS, as_csv, for_reading, records, summarise
 
+MAX_SEEDS = 100
 MANIFEST = ".study.json"  # after the study's name
 
 
@@ -88,9 +89,15 @@ def study(
     other classes, for `uncertainty`. `losses` are your own, by name, for `rules`. The result has
     the tables `values` and `summary`.
     """
-    for option, number, most in ("seeds", seeds, 100), ("jobs", jobs, 1024):
-        if not isinstance(number, Integral) or not 1 <= number <= most:
-            raise UserError(f"{option} cannot be {number!r}: give a whole number from 1 to {most}.")
+    wholes = {"seeds": seeds, "jobs": jobs, "limit": limit, "validation": validation}
+    for option, value in wholes.items():
+        if value is not None:
+            check_whole(option, value, 1)
+    for option, given in {"settings": settings, "grid": grid, "losses": losses}.items():
+        if not isinstance(given or {}, Mapping):
+            raise UserError(f"{option} is {given!r}; it must be a dictionary, by name.")
+    if seeds > MAX_SEEDS:
+        raise UserError(f"seeds is {seeds}; the limit is {MAX_SEEDS}.")
     check_unedited()
     recipe = recipe or {"paper": "paper-spiking", "adaptation": "plastic"}.get(name, "demo")
     if name not in ("sweep", "rules"):  # there, trials are to differ in their noise alone

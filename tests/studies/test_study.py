@@ -200,9 +200,12 @@ def test_a_dask_cluster_does_the_work(first, tmp_path):
         ("budget", {"settings": {"network.blocks": "rate"}}, "needs spiking blocks"),
         ("sensor", {}, "noise.sensor above 0"),
         ("rules", {"losses": {"mine": "abs"}}, "losses cannot be"),
-        ("budget", {"seeds": 2.5}, "seeds cannot be 2.5"),
-        ("budget", {"seeds": 0}, "seeds cannot be 0"),
-        ("budget", {"jobs": 0}, "jobs cannot be 0"),
+        ("budget", {"seeds": 2.5}, "seeds is 2.5"),
+        ("budget", {"seeds": 0}, "seeds is 0"),
+        ("budget", {"jobs": 0}, "jobs is 0"),
+        ("budget", {"limit": 5.0}, "limit is 5.0"),
+        ("budget", {"settings": ["seed=1"]}, "must be a dictionary"),
+        ("budget", {"settings": {1: 2}}, "no setting 1"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(tmp_path, name, options, message):

@@ -26,7 +26,7 @@ def design(recipe: Recipe) -> Design:
         Condition("neurons, shared sensor", measure, shared),
         Condition("shared sensor only", measure, quiet | shared),
     ]
-    both = partial(Panel, "", "accuracy", series="test", where={"test": ["clean", "changed"]})
+    both = partial(Panel, measure="accuracy", series="test", where={"test": ["clean", "changed"]})
     others = [*(each.name for each in parts[:3]), "untrained"]
     default = partial(Panel, "Default", "accuracy", "test", where={"condition": "default"})
     caption = (
@@ -34,7 +34,11 @@ def design(recipe: Recipe) -> Design:
         "sensor noise is the same in all trials, so it is mere augmentation. 'Changed' is the mean "
         "over pixel noise of 0.05, a blur of 1 pixel, JPEG at quality 75 and half the contrast."
     )
-    panels = [both(), both(against="no noise"), *(default(against=other) for other in others)]
+    panels = [
+        both("By condition"),
+        both("", against="no noise"),
+        *(default(against=other) for other in others),
+    ]
     return Design(
         "What do the neurons' noise and the sensor's each earn?",
         [*controls(measure), *parts],

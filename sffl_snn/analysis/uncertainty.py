@@ -1,12 +1,13 @@
-"""Whether a prediction made with a confidence of p is right a share p of the time."""
+"""How sure to be: of a prediction, by its calibration, and of a mean over seeds."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
 from sffl_chip.errors import UserError
-from sffl_snn.analysis.arrays import labels_for, with_axes
+from sffl_snn.analysis.arrays import check_whole, labels_for, with_axes
 
 
 class Reliability(NamedTuple):
@@ -26,8 +27,7 @@ def reliability_curve(probabilities: ArrayLike, labels: ArrayLike, bins: int = 1
         raise UserError("Each image's probabilities must sum to 1. Take the softmax of scores.")
     if not np.isin(labels, np.arange(classes)).all():
         raise UserError(f"The labels must be class indices from 0 to {classes - 1}.")
-    if bins < 1:
-        raise UserError(f"The number of bins is {bins}; it must be 1 or more.")
+    check_whole("The number of bins", bins, 1)
     confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
     places = np.digitize(confidence, np.arange(1, bins) / bins, right=True)
     _, places, sizes = np.unique(places, return_inverse=True, return_counts=True)
@@ -42,3 +42,21 @@ def expected_calibration_error(
     """The mean over images of |accuracy − confidence| in the image's bin."""
     curve = reliability_curve(probabilities, labels, bins)
     return float(np.average(np.abs(curve.accuracy - curve.confidence), weights=curve.images))
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
+    """The mean of values [seed] with Student's t confidence interval. One seed has NaN bounds."""
+    values = with_axes(values, ("seed",))
+    if not 0 < level < 1:
+        raise UserError(f"The confidence level is {level}; it must lie between 0 and 1.")
+    mean, seeds = float(values.mean()), len(values)
+    if seeds == 1:
+        return Interval(mean, np.nan, np.nan)
+    reach = float(stdtrit(seeds - 1, (1 + level) / 2) * values.std(ddof=1) / seeds**0.5)
+    return Interval(mean, mean - reach, mean + reach)
