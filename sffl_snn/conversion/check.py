@@ -85,7 +85,7 @@ def check_circuit(
     """The report. `inputs` are as the model takes them."""
     (encoder, readout), layers = converted_parts(circuit), range(len(circuit.layers))
     steps = circuit.steps if encoder.time_axis is None else inputs.shape[encoder.time_axis]
-    found, counts = call(_counting(circuit), inputs, make_executor(), checked=False)
+    found, counts = call(_counting(circuit), inputs, make_executor(), most_clipped=np.inf)
     ours, width = _arranged(found, readout.returned, steps), max(len(p.name) for p in populations)
     lines, errors = [f"Layer  {'Module':{width}}  Float rate  Circuit rate  Counts differ by"], {}
     for index in (n for n in layers if circuit.layers[n].neurons.threshold is not None):

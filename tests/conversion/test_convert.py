@@ -2,11 +2,14 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from PIL import Image
 from torch import nn
@@ -166,6 +169,15 @@ def test_no_axis_or_unit_is_guessed(shape):
             net(later)
 
 
+def test_a_stream_refuses_another_unit_and_another_batch(timed):
+    inputs = torch.rand(14, 30, 9)
+    stream = converted(timed[0], inputs, time_axis=0).stream()
+    stream.feed(inputs)
+    for message, chunk in {"units of the examples": inputs * 255, "has 30": inputs[:, :2]}.items():
+        with pytest.raises(UserError, match=message):
+            stream.feed(chunk)
+
+
 def test_spikes_stay_spikes(timed):
     model, inputs = timed
     net = converted(model, inputs, time_axis=0)
@@ -243,6 +255,17 @@ def test_the_file_runs_without_torch(timed, tmp_path):
     program = "import sys; sys.modules['torch'] = None; from sffl_chip.__main__ import main; main()"
     printed = subprocess.check_output([sys.executable, "-c", program, *files])
     assert json.loads(printed)["outputs"] == [each.tolist() for each in net(inputs[:, :1])]
+
+
+def test_the_example_on_speech_tells_two_tones_apart_in_lava(tmp_path, monkeypatch, capsys):
+    rng, times = np.random.default_rng(0), np.arange(2400) / 8000
+    for index in range(40):
+        tone = np.sin(2 * np.pi * (300, 1500)[index % 2] * rng.uniform(0.9, 1.1) * times)
+        soundfile.write(tmp_path / f"{index % 2}_tone_{index}.wav", tone / 2, 8000)
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "spoken_digits.py"))
+    printed = capsys.readouterr().out
+    assert "In Lava: 100.00%" in printed and re.search(r"A (\d), as it is heard: .*\1$", printed)
 
 
 def test_other_mistakes_are_named(small):

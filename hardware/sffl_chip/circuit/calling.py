@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.circuit.returns import ModelReadout, Tally
-from sffl_chip.circuit.values import ValueEncoder
+from sffl_chip.circuit.values import MOST_CLIPPED, ValueEncoder
 from sffl_chip.circuit.whole import Circuit
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Executor, Reference, State, present
@@ -42,7 +42,7 @@ class ModelStream:
             raise UserError(f"The chunk has {len(values)} inputs, but the stream has {batch}.")
         if not encoder.any_length and self.steps + values.shape[1] > encoder.frames:
             raise UserError(f"The model runs for {encoder.frames} steps, and so does its stream.")
-        totals = self.advance(encoder(values, checked=False), values.shape[1])
+        totals = self.advance(encoder(values, most_clipped=2), values.shape[1])
         return _returned(self._readout, totals, self.steps, chunk)
 
     def advance(self, levels: np.ndarray, steps: int, ends: bool = False) -> list[np.ndarray]:
@@ -82,11 +82,11 @@ def call(
     executor: Executor | None = None,
     *,
     seed: int = 0,
-    checked: bool = True,
+    most_clipped: float = MOST_CLIPPED,
 ) -> Any:
     """What the model returns for a batch: tensors for a tensor, and otherwise arrays.
 
-    It runs one trial, by default with NumPy alone. Unless `checked`, any input is clipped to fit.
+    It runs one trial, by default with NumPy alone. `most_clipped` is the encoder's.
     """
     encoder, readout = converted_parts(circuit)
     values = encoder.arranged(_array(inputs))
@@ -94,7 +94,7 @@ def call(
     size = max(_VALUES_AT_ONCE // values[0].size, 1)
     parts = [
         ModelStream(circuit, executor, seed=seed).advance(
-            encoder(values[start : start + size], checked), steps, ends=True
+            encoder(values[start : start + size], most_clipped), steps, ends=True
         )
         for start in range(0, len(values), size)
     ]

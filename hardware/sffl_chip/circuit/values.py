@@ -12,7 +12,7 @@ from sffl_chip.graph.parts import Signal
 from sffl_chip.inputs.format import ImageShape, InputFormat
 
 _VALUES_AT_ONCE = 2**17
-_MOST_CLIPPED = 0.1  # of all that the inputs hold
+MOST_CLIPPED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +82,11 @@ class ValueEncoder:
             f"{given.dtype} of {list(given.shape)}."
         )
 
-    def __call__(self, values: np.ndarray, checked: bool = True) -> np.ndarray:
-        """int8 [input, frame, channel, y, x] from `arranged` values, or from uint8 pictures."""
+    def __call__(self, values: np.ndarray, most_clipped: float = MOST_CLIPPED) -> np.ndarray:
+        """int8 [input, frame, channel, y, x] from `arranged` values, or from uint8 pictures.
+
+        They are refused if clipping takes more than this share of what it leaves.
+        """
         if values.dtype == np.uint8:
             if values.shape[1:] != (shape := self.format.shape) or self.pixels is None:
                 raise UserError(f"The circuit takes pictures of {shape}, not {values.shape[1:]}.")
@@ -97,7 +100,7 @@ class ValueEncoder:
                 part = part.reshape(*part.shape[:2], -1)[..., self.order]
             own = levels[start : start + size]
             clipped += (self._count if self.counts else self._round)(part.reshape(own.shape), own)
-        if checked and clipped and clipped > _MOST_CLIPPED * np.abs(levels).sum():
+        if clipped and clipped > most_clipped * np.abs(levels).sum():
             high, low = (self.origin + self.unit * each for each in self._range[::-1])
             raise UserError(
                 f"The inputs run from {values.min():g} to {values.max():g}, and the circuit takes "
