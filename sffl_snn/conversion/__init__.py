@@ -21,10 +21,10 @@ from sffl_chip.errors import UserError
 from sffl_chip.graph import INPUT
 from sffl_chip.graph.parts import Reset
 from sffl_chip.graph.ranges import MAX_STEPS
-from sffl_snn.conversion.activity import measure
 from sffl_snn.conversion.check import check_alive, check_circuit, check_reading, truth_of
+from sffl_snn.conversion.firing import measure
 from sffl_snn.conversion.inputs import as_examples, fit_encoder, with_pixels
-from sffl_snn.conversion.reading import Reading, read_model
+from sffl_snn.conversion.reading import Findings, read_model
 from sffl_snn.conversion.rounding import Rounding
 
 _EXAMPLES, _NEURONS = 256, 2**23  # at most, for the check: inputs, and their neurons in all
@@ -81,8 +81,8 @@ def convert(
 
                 module = from_nir(module, tuple(examples.shape[2:]), **stated)  # type: ignore[arg-type]
             module = getattr(module, "_orig_mod", module)  # from within torch.compile
-            reading = read_model(module, examples, time_axis, steps)
-            circuit, report = _rounded(reading, examples, classes, scores, stock, tolerance)
+            findings = read_model(module, examples, time_axis, steps)
+            circuit, report = _rounded(findings, examples, classes, scores, stock, tolerance)
     if pixels is not None:
         circuit = replace(circuit, encoder=with_pixels(circuit.encoder, pixels))  # type: ignore[arg-type]
     if stock:
@@ -94,29 +94,29 @@ def convert(
 
 
 def _rounded(
-    reading: Reading,
+    findings: Findings,
     examples: Tensor,
     classes: Sequence[str] | None,
     scores: int | None,
     stock: bool,
     tolerance: float,
 ) -> tuple[Circuit, str]:
-    populations, wiring, steps = reading.populations, reading.wiring, reading.steps
-    results, time_axis = reading.results, reading.subject.time_axis
-    batches = _batches(reading, examples)
-    truth = truth_of(reading, batches)
-    some, names = torch.cat(batches), [each.name for each in reading.seen.populations]
+    populations, topology, steps = findings.populations, findings.topology, findings.steps
+    results, time_axis = findings.results, findings.subject.time_axis
+    batches = _batches(findings, examples)
+    truth = truth_of(findings, batches)
+    some, names = torch.cat(batches), [each.name for each in findings.seen.populations]
     check_alive(truth.tensors, some, dict(zip(names, truth.counts, strict=True)))
-    order, shape = slice(None) if wiring.order is None else wiring.order, wiring.input_shape
+    order, shape = slice(None) if topology.order is None else topology.order, topology.input_shape
     frames = [b.reshape(*b.shape[:2], -1)[..., order].unflatten(2, shape) for b in batches]
     activity = measure(populations, frames, steps)
-    check_reading(truth, reading, activity)
+    check_reading(truth, findings, activity)
 
     fed = [link for each in populations for link in each.links if link.source == INPUT]
-    encoder = fit_encoder(examples, time_axis, shape, wiring.order, fed)
-    frames_kept = min(encoder.frames, MAX_STEPS) if reading.any_length else encoder.frames
-    encoder = replace(encoder, any_length=reading.any_length, frames=frames_kept)
-    places = [(reading.places[s], s.view in ("potential", "current")) for s in results.sources]
+    encoder = fit_encoder(examples, time_axis, shape, topology.order, fed)
+    frames_kept = min(encoder.frames, MAX_STEPS) if findings.any_length else encoder.frames
+    encoder = replace(encoder, any_length=findings.any_length, frames=frames_kept)
+    places = [(findings.places[s], s.view in ("potential", "current")) for s in results.sources]
     probed = {place for place, potential in places if potential}
     rounding = Rounding(populations, encoder, activity, probed, stock)
     returned = tuple(rounding.returned(each, places) for each in results.returned)
@@ -132,14 +132,14 @@ def _rounded(
     return circuit, check_circuit(circuit, truth, populations, inputs, tolerance)
 
 
-def _batches(reading: Reading, examples: Tensor) -> tuple[Tensor, ...]:
+def _batches(findings: Findings, examples: Tensor) -> tuple[Tensor, ...]:
     """Some of the examples, spread evenly, in batches for which the model needs little memory."""
-    if not reading.any_batch:
+    if not findings.any_batch:
         return (examples,)
-    neurons = sum(prod(each.shape) for each in reading.populations)
+    neurons = sum(prod(each.shape) for each in findings.populations)
     count = min(len(examples), _EXAMPLES, max(_NEURONS // neurons, 8))
     chosen = torch.linspace(0, len(examples) - 1, count).round().long()
-    at_once = _NEURON_STEPS_AT_ONCE // (neurons * reading.steps)
+    at_once = _NEURON_STEPS_AT_ONCE // (neurons * findings.steps)
     return examples[chosen].tensor_split(max(len(chosen) // max(at_once, 2), 1))
 
 

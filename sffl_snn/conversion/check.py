@@ -15,9 +15,9 @@ from sffl_chip.circuit.calling import call, converted_parts
 from sffl_chip.circuit.returns import ModelReadout, Returned, Term
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Output
-from sffl_snn.conversion.activity import Activity
+from sffl_snn.conversion.firing import Firing
 from sffl_snn.conversion.network import Population
-from sffl_snn.conversion.reading import Reading
+from sffl_snn.conversion.reading import Findings
 from sffl_snn.conversion.results import flattened
 from sffl_snn.engine import make_executor
 
@@ -34,9 +34,9 @@ class Truth(NamedTuple):
     tensors: list[Tensor]  # that it returns, [input, time, feature]
 
 
-def truth_of(reading: Reading, batches: Sequence[Tensor]) -> Truth:
+def truth_of(findings: Findings, batches: Sequence[Tensor]) -> Truth:
     def watched(batch: Tensor) -> Truth:
-        counts, potentials, calls = dict[int, Any](), dict[int, Any](), cycle(reading.seen.calls)
+        counts, potentials, calls = dict[int, Any](), dict[int, Any](), cycle(findings.seen.calls)
 
         def count(neuron: Any, _: str, forward: Any, *args: Any, **kwargs: Any) -> Any:
             result, index = forward(*args, **kwargs), next(calls)
@@ -44,27 +44,27 @@ def truth_of(reading: Reading, batches: Sequence[Tensor]) -> Truth:
             counts[index] = counts.get(index, 0) + (spikes != 0)
             return result
 
-        result = reading.subject.run(batch, reading.steps, count)
+        result = findings.subject.run(batch, findings.steps, count)
         flat = (
             [v.reshape(len(v), -1).float().cpu() for v in own.values()]
             for own in (counts, potentials)
         )
         return Truth(
-            next(flat), next(flat), _arranged(result, reading.results.returned, reading.steps)
+            next(flat), next(flat), _arranged(result, findings.results.returned, findings.steps)
         )
 
     parts = zip(*map(watched, batches), strict=True)
     return Truth(*([*map(torch.cat, zip(*each, strict=True))] for each in parts))
 
 
-def check_reading(truth: Truth, reading: Reading, activity: dict[int, Activity]) -> None:
+def check_reading(truth: Truth, findings: Findings, activity: dict[int, Firing]) -> None:
     """A layer is judged on the examples in which no spike before it fell another way by chance."""
-    exact, escape = torch.ones(len(truth.counts[0]), dtype=torch.bool), reading.seen.tape.escape
-    for index, population in enumerate(reading.populations):
-        dynamics, observed = population.dynamics, reading.seen.populations[population.observed]
+    exact, escape = torch.ones(len(truth.counts[0]), dtype=torch.bool), findings.seen.tape.escape
+    for index, population in enumerate(findings.populations):
+        dynamics, observed = population.dynamics, findings.seen.populations[population.observed]
         if dynamics.threshold.isinf().all() and observed.dynamics.threshold.isfinite().any():
             continue  # a synaptic current
-        theirs, ours = truth.counts[population.observed], activity[index].rates * reading.steps
+        theirs, ours = truth.counts[population.observed], activity[index].rates * findings.steps
         same = theirs.eq(ours.flatten(1).round()).all(1)
         if dynamics.reset == "none":
             theirs, ours = truth.potentials[population.observed], activity[index].last

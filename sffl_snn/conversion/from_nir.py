@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from sffl_chip.errors import UserError, reading
 from sffl_chip.graph.parts import Reset
 from sffl_snn.conversion.network import ZERO, Dynamics
-from sffl_snn.conversion.neurons import Cells
+from sffl_snn.conversion.neurons import FloatNeurons
 from sffl_snn.interop.extras import needs_extra
 
 with needs_extra("nir"):
@@ -161,7 +161,7 @@ class _Neurons:
             )
             rising = torch.cat([threshold.expand(self.shape) * (n + 1) for n in range(self.copies)])
             dynamics = Dynamics(beta, rising, drift=drift, scale=scale)
-        self.cells = Cells(dynamics, type(node).__name__)
+        self.cells = FloatNeurons(dynamics, type(node).__name__)
 
     def __call__(self, inputs: Tensor, before: Tensor | None) -> Tensor:
         if prod(self.shape) == inputs[0].numel() > 1:

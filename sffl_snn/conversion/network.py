@@ -16,7 +16,7 @@ from sffl_snn.model.levels import NoiseLevels
 ZERO = torch.zeros(())
 
 
-class Cell(NamedTuple):
+class FloatState(NamedTuple):
     """Neurons after a step, or at rest."""
 
     spikes: Tensor = ZERO
@@ -38,7 +38,7 @@ class Dynamics:
     noise: NoiseLevels = field(default_factory=NoiseLevels)
     shows_reset: bool = False  # whether the model sees the potential after its reset
 
-    def step(self, before: Cell, arriving: Tensor) -> Cell:
+    def step(self, before: FloatState, arriving: Tensor) -> FloatState:
         threshold, reset = self.threshold, self.reset
         current = self.alpha * before.current + arriving
         reached = self.beta * before.potential + current + self.drift
@@ -52,7 +52,7 @@ class Dynamics:
             potential = reached * (1 - spikes)
         elif reset in ("subtract", "subtract_ahead"):
             potential = reached - spikes * threshold + owed
-        return Cell(spikes, potential, current, reached)
+        return FloatState(spikes, potential, current, reached)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +97,11 @@ def pooled(pooling: Pooling | None, values: Tensor) -> Tensor:
     )
 
 
-def run(populations: list[Population], frames: Iterable[Tensor]) -> Iterator[list[Cell]]:
+def run(populations: list[Population], frames: Iterable[Tensor]) -> Iterator[list[FloatState]]:
     """Each step's neurons, for frames [input, channel, y, x]."""
     longest = max(link.delay for each in populations for link in each.links)
     past: deque[dict[int, Tensor]] = deque(maxlen=longest + 1)
-    cells, known = [Cell()] * len(populations), dict[Link, tuple[Tensor, Tensor]]()
+    cells, known = [FloatState()] * len(populations), dict[Link, tuple[Tensor, Tensor]]()
     for frame in frames:
         past.appendleft({INPUT: frame})
         for index, population in enumerate(populations):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sffl_chip.errors import UserError
 from sffl_chip.graph.parts import Reset
-from sffl_snn.conversion.network import ZERO, Cell, Dynamics
+from sffl_snn.conversion.network import ZERO, Dynamics, FloatState
 from sffl_snn.model.blocks import NeuronBlock
 from sffl_snn.model.levels import NoiseLevels
 from sffl_snn.model.neuron import NoisyLIF
@@ -17,18 +17,18 @@ from sffl_snn.model.neuron import NoisyLIF
 _KINDS = snntorch.Leaky, snntorch.Synaptic, snntorch.RLeaky, snntorch.RSynaptic, snntorch.Lapicque
 
 
-class Cells(nn.Module):
+class FloatNeurons(nn.Module):
     """Neurons of any `Dynamics`, called as snnTorch's are with `init_hidden`."""
 
     def __init__(self, dynamics: Dynamics, kind: str = "") -> None:
         super().__init__()
-        self.dynamics, self.kind, self.cell = dynamics, kind, Cell()
+        self.dynamics, self.kind, self.cell = dynamics, kind, FloatState()
 
     def _get_name(self) -> str:
         return self.kind
 
     def reset_mem(self) -> None:
-        self.cell = Cell()
+        self.cell = FloatState()
 
     def forward(self, current: Tensor) -> Tensor:
         self.cell = self.dynamics.step(self.cell, current)
@@ -37,11 +37,11 @@ class Cells(nn.Module):
 
 
 def is_neuron(module: nn.Module) -> bool:
-    return isinstance(module, Cells | snntorch.SpikingNeuron)
+    return isinstance(module, FloatNeurons | snntorch.SpikingNeuron)
 
 
 def dynamics_of(neuron: Any, name: str) -> Dynamics:
-    if isinstance(neuron, Cells):
+    if isinstance(neuron, FloatNeurons):
         return neuron.dynamics
     if not isinstance(neuron, _KINDS) or type(neuron).__name__ == "DeltaLeaky":
         kinds = ", ".join(kind.__name__ for kind in _KINDS)
@@ -87,10 +87,10 @@ def current_of(neuron: Any, given: Tensor, spikes: Tensor | None) -> Tensor:
     return given
 
 
-def stepwise(block: NeuronBlock) -> tuple[Cells, Callable[[Tensor], Tensor]]:
+def stepwise(block: NeuronBlock) -> tuple[FloatNeurons, Callable[[Tensor], Tensor]]:
     """The neurons of one of our blocks, and a `forward` that takes them through one step."""
     beta, noise = torch.tensor(1 - block.leak), NoiseLevels(block.phase, block.membrane)
-    cells = Cells(Dynamics(beta, torch.ones(()), "zero", noise=noise))
+    cells = FloatNeurons(Dynamics(beta, torch.ones(()), "zero", noise=noise))
     return cells, lambda inputs: block.max_pool(cells(block.drive(inputs)))
 
 

@@ -10,8 +10,8 @@ from sffl_snn.conversion.affine import close
 from sffl_snn.conversion.network import Population
 from sffl_snn.conversion.results import Results, for_any_length, read_results
 from sffl_snn.conversion.subject import ModelFailed, Observation, Subject
-from sffl_snn.conversion.tape import Source
-from sffl_snn.conversion.wiring import Wiring
+from sffl_snn.conversion.tape import Sender
+from sffl_snn.conversion.topology import Topology
 
 _WATCHED_STEPS = 8  # of a model of one step, beyond any `longest_delay` that it states
 _SHORT = 24  # steps at most, of a second look at a model with its own loop
@@ -19,12 +19,12 @@ _BATCH, _BATCH_VALUES = 32, 2**21  # more examples measure more weights at once
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Findings:
     subject: Subject
     seen: Observation
-    wiring: Wiring
+    topology: Topology
     populations: list[Population]
-    places: dict[Source, int]  # among the populations
+    places: dict[Sender, int]  # among the populations
     results: Results
     steps: int
     any_length: bool
@@ -33,7 +33,7 @@ class Reading:
 
 def read_model(
     model: nn.Module, examples: Tensor, time_axis: int | None, steps: int | None
-) -> Reading:
+) -> Findings:
     """`examples` are [input, frame, *features]."""
     size = _BATCH_VALUES // (examples[0].numel() * (16 if time_axis is None else 1))
     size = min(max(size, 2), _BATCH)
@@ -55,14 +55,16 @@ def read_model(
         causes = " Or, taken as a model of one step: ".join(dict.fromkeys(failures[-2:]))
         raise UserError(f"The model fails on the examples. {causes}") from None
     steps = _steps(seen, watched if not loops else None, examples.shape[1], time_axis, steps)
-    wiring = Wiring(seen, tuple(examples.shape[2:]))
+    topology = Topology(seen, tuple(examples.shape[2:]))
     results = read_results(seen, len(batch), steps if loops else watched)
-    populations, places = wiring.populations(results.sources)
+    populations, places = topology.populations(results.sources)
     general: Results | None = results
     if loops and time_axis is not None:
         general = _at_other_lengths(subject, batch, populations, results)
     flexible = general is not None, batch is few
-    return Reading(subject, seen, wiring, populations, places, general or results, steps, *flexible)
+    return Findings(
+        subject, seen, topology, populations, places, general or results, steps, *flexible
+    )
 
 
 def _steps(
@@ -100,7 +102,7 @@ def _at_other_lengths(
         if fewer < 3 or {each.steps for each in seen.populations} != {fewer}:
             return None
         short = read_results(seen, len(batch), fewer)
-        again, _ = Wiring(seen, tuple(batch.shape[2:])).populations(short.sources)
+        again, _ = Topology(seen, tuple(batch.shape[2:])).populations(short.sources)
     except UserError:
         return None
     old, new = map(_all_weights, (populations, again))

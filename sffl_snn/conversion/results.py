@@ -14,7 +14,7 @@ from sffl_chip.errors import UserError
 from sffl_chip.graph import INPUT
 from sffl_snn.conversion.affine import Affine, close
 from sffl_snn.conversion.subject import Observation
-from sffl_snn.conversion.tape import Node, Source
+from sffl_snn.conversion.tape import Node, Sender
 
 _UNEVEN = (
     "mixes the steps in a way that a circuit cannot. It can give each step, the last, the maximum "
@@ -28,12 +28,12 @@ class Results:
 
     returned: tuple[Returned, ...]
     nesting: str
-    sources: list[Source]
+    sources: list[Sender]
 
 
 def read_results(seen: Observation, batch: int, steps: int) -> Results:
     tensors, nesting = flattened(seen.returned, steps)
-    sources: list[Source] = []
+    sources: list[Sender] = []
     returned = []
     for index, tensor in enumerate(tensors):
         name = f"The model's output {index}" if len(tensors) > 1 else "The model's output"
@@ -104,7 +104,7 @@ class _Reading:
     name: str
     batch: int
     steps: int
-    sources: list[Source]
+    sources: list[Sender]
 
     def whole(self, node: Node) -> Returned:
         """Its last operations may be a maximum over time, and one of the `ENDINGS`."""

@@ -21,7 +21,7 @@ from sffl_chip.graph.ranges import (
     peak_current,
     peak_input,
 )
-from sffl_snn.conversion.activity import Activity
+from sffl_snn.conversion.firing import Firing
 from sffl_snn.conversion.network import Link, Population
 from sffl_snn.model.quantise import MAX_THRESHOLD, NOISE_ROOM, peak_currents
 
@@ -37,7 +37,7 @@ class Rounding:
 
     populations: list[Population]
     encoder: ValueEncoder
-    activity: dict[int, Activity]
+    activity: dict[int, Firing]
     probed: set[int]  # the populations whose potentials are read
     stock: bool
 

@@ -14,7 +14,7 @@ from sffl_chip.errors import UserError
 from sffl_chip.graph import INPUT
 from sffl_snn.conversion.network import Dynamics
 from sffl_snn.conversion.neurons import current_of, dynamics_of, is_neuron, stepwise
-from sffl_snn.conversion.tape import Node, Source, Tape
+from sffl_snn.conversion.tape import Node, Sender, Tape
 from sffl_snn.model.blocks import NeuronBlock
 from sffl_snn.model.neuron import NoisyLIF, reset
 
@@ -56,12 +56,12 @@ class Observation:
         spikes = result[0] if isinstance(result, tuple) else result
         tape.paused = False
         for attribute, shown in (
-            ("mem", Source(index, "potential")),
-            ("syn", Source(index, "current")),
+            ("mem", Sender(index, "potential")),
+            ("syn", Sender(index, "current")),
         ):
             if hasattr(neuron, attribute):
                 tape.mark(getattr(neuron, attribute), shown, population.steps)
-        tape.mark(spikes, Source(index), population.steps)
+        tape.mark(spikes, Sender(index), population.steps)
         if not torch.all(
             torch.as_tensor(factor := getattr(neuron, "graded_spikes_factor", 1)) == 1
         ):
@@ -98,7 +98,7 @@ class Subject:
         def frame(step: int) -> Tensor:
             own = inputs[:, step % inputs.shape[1]].to(like, copy=True)
             still = self.loops and self.time_axis is None
-            return tape.mark(own, Source(INPUT), None if still else step) if tape else own
+            return tape.mark(own, Sender(INPUT), None if still else step) if tape else own
 
         with torch.no_grad(), self._watched(watcher, tape), tape or torch.no_grad():
             try:

@@ -19,7 +19,7 @@ _ONLY_SHAPE = {"zeros_like", "ones_like", "empty_like", "full_like"}
 _TO_PYTHON = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__"}
 
 
-class Source(NamedTuple):
+class Sender(NamedTuple):
     """The input, or what a population shows. Pooled spikes are named by their pooling."""
 
     population: int  # or INPUT
@@ -35,7 +35,7 @@ class Node:
     arguments: list[Any] = field(default_factory=list)  # nodes and constants
     name: str = ""  # of the operation
     place: str = ""  # the module that applied it
-    source: Source | None = None
+    source: Sender | None = None
     step: int | None = None  # a still input has none
     options: tuple[Any, ...] = ((), {})  # the arguments as they were given, but for the tensor
     number: int = field(default_factory=count().__next__)
@@ -55,7 +55,7 @@ class Tape(TorchFunctionMode):
         self.paused = False
         self.escape = ""  # the first operation that took values out of torch
 
-    def mark(self, tensor: Tensor, source: Source, step: int | None) -> Tensor:
+    def mark(self, tensor: Tensor, source: Sender, step: int | None) -> Tensor:
         self.nodes[tensor] = Node(tensor.shape, source=source, step=step)
         return tensor
 

@@ -65,8 +65,8 @@ def quantise(layer: FloatLayer, source: int = INPUT) -> Layer:
     weight = (weight * min(threshold, largest)).round_()
     # From the rounded weights, so that their errors do not add up to an offset.
     bias = layer.bias * threshold - layer.centre_current(weight)
-    bias = bias.round_().clamp_(-BIAS_LIMIT, BIAS_LIMIT).short().contiguous().cpu().numpy()
+    biases = bias.round_().clamp_(-BIAS_LIMIT, BIAS_LIMIT).short().contiguous().cpu().numpy()
     levels = weight.to(torch.int8).contiguous().cpu().numpy()
     synapses = Synapses(levels, padding=layer.padding, channels=layer.channels)
-    neurons = Neurons(bias, threshold, round(layer.leak * FULL_LEAK))
+    neurons = Neurons(biases, threshold, round(layer.leak * FULL_LEAK))
     return Layer((Connection(source, taken, synapses),), neurons, layer.pooling)

@@ -14,9 +14,9 @@ from sffl_snn.conversion.affine import Affine, ancestors, as_shape, per_channel,
 from sffl_snn.conversion.kernels import fit_kernel
 from sffl_snn.conversion.network import ZERO, Dynamics, Link, Population
 from sffl_snn.conversion.subject import Observation
-from sffl_snn.conversion.tape import Node, Source
+from sffl_snn.conversion.tape import Node, Sender
 
-Links = list[tuple[Source, Link]]
+Links = list[tuple[Sender, Link]]
 _POOLING = "A circuit has it only directly before or after a neuron: move it, or use mean pooling."
 
 
@@ -24,7 +24,7 @@ class _NoConvolution(Exception):
     pass
 
 
-class Wiring:
+class Topology:
     """A population that no convolution feeds is flat, and its links are matrices."""
 
     def __init__(self, seen: Observation, features: tuple[int, ...]) -> None:
@@ -54,32 +54,32 @@ class Wiring:
             raise UserError(f"The spikes of {name} are max-pooled, but no convolution feeds it.")
         return prod(shape), 1, 1
 
-    def populations(self, read: Sequence[Source]) -> tuple[list[Population], dict[Source, int]]:
+    def populations(self, read: Sequence[Sender]) -> tuple[list[Population], dict[Sender, int]]:
         """Also the index of each source among them, for those that are linked or `read`.
 
         A layer sends its spikes in one way, so there is a copy for each further pooling. A synaptic
         current is read as the potential of a copy that only integrates.
         """
         views: list[dict[object, None]] = [{} for _ in self.observed]
-        linked = [s for n, (links, _) in enumerate(self._read) for s, _ in links if s != Source(n)]
+        linked = [s for n, (links, _) in enumerate(self._read) for s, _ in links if s != Sender(n)]
         for population, view in (*linked, *read):
             if population != INPUT and view != "potential":
                 views[population][view] = None
         for own in views:
             if not own or "current" in own:
                 own["spikes"] = None
-        sources = [Source(n, view) for n, own in enumerate(views) for view in own]  # type: ignore[arg-type]
-        places = {source: index for index, source in enumerate(sources)} | {Source(INPUT): INPUT}
+        sources = [Sender(n, view) for n, own in enumerate(views) for view in own]  # type: ignore[arg-type]
+        places = {source: index for index, source in enumerate(sources)} | {Sender(INPUT): INPUT}
         places |= {
-            Source(s.population, "potential"): places[s] for s in sources if s.view != "current"
+            Sender(s.population, "potential"): places[s] for s in sources if s.view != "current"
         }
         return [self._population(source, places) for source in sources], places
 
-    def _population(self, own: Source, places: dict[Source, int]) -> Population:
+    def _population(self, own: Sender, places: dict[Sender, int]) -> Population:
         (index, view), shape = own, self.shape(own.population)
         (links, bias), observed = self._read[index], self.observed[index]
         if view != "current":
-            places = places | {Source(index): places[own]}
+            places = places | {Sender(index): places[own]}
         constants = {
             name: values.expand(1, *self.currents[index].shape[1:]).reshape(shape)
             for name, values in vars(observed.dynamics).items()
@@ -135,7 +135,7 @@ class Wiring:
 
     def _pooled(
         self, index: int, after: Affine, leaf: Node, shape: Shape
-    ) -> tuple[Source, Link, Tensor]:
+    ) -> tuple[Sender, Link, Tensor]:
         """A max pooling of currents. What follows it, and the bias before it, change places."""
         refusal, before = f"{leaf.place} applies max pooling", leaf.arguments[0]
         fits = as_shape(leaf.shape[1:]) == shape
@@ -160,7 +160,7 @@ def _input_layout(currents: list[Node], features: tuple[int, ...]) -> tuple[Shap
         given = node.arguments[0]
         leaves = [each for each in _operations(given) if each.source]
         if prod(given.shape[1:]) != prod(features) or any(
-            n.source != Source(INPUT) for n in leaves
+            n.source != Sender(INPUT) for n in leaves
         ):
             continue
         affine, places = Affine(given), torch.arange(prod(features))

@@ -11,7 +11,7 @@ from sffl_snn.conversion.network import ZERO, Population, pooled, run
 
 
 @dataclass(frozen=True, eq=False)
-class Activity:
+class Firing:
     """Of one population. The first three are [input, channel, y, x], and the others [channel]."""
 
     rates: Tensor
@@ -23,14 +23,14 @@ class Activity:
 
 def measure(
     populations: list[Population], batches: Sequence[Tensor], steps: int
-) -> dict[int, Activity]:
+) -> dict[int, Firing]:
     """By the index of each source, for batches [input, frame, channel, y, x]."""
     parts = zip(*(_measure(populations, batch, steps) for batch in batches), strict=True)
     means, activity = torch.cat([batch.mean(1) for batch in batches]), {}
     for index, own in enumerate(parts):
         rates, sent, last, *far = map(torch.cat, zip(*own, strict=True))
-        activity[index] = Activity(rates / steps, sent / steps, last, *(p.amax(0) for p in far))
-    return activity | {INPUT: Activity(means, means, ZERO, ZERO, ZERO)}
+        activity[index] = Firing(rates / steps, sent / steps, last, *(p.amax(0) for p in far))
+    return activity | {INPUT: Firing(means, means, ZERO, ZERO, ZERO)}
 
 
 def _measure(populations: list[Population], batch: Tensor, steps: int) -> list[list[Tensor]]:
