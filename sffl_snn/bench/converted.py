@@ -61,7 +61,7 @@ def measure_converted(workload: Workload, name: str) -> Figures:
         make, steps = TUTORIALS.get(name, (recurrent, 100))
         inputs = images if name in TUTORIALS else _events(F.avg_pool2d(images, 2), steps, 0.05)
         network, some = make(), inputs[:_BATCH]
-        _train(network, inputs, labels, round(_UPDATES * min(workload.seconds, 1)))
+        _train(network, inputs, labels)
         options: Any = {"steps": steps} if name in TUTORIALS else {"time_axis": 1}
         peer, ours = partial(spike_trains, network, steps=steps), _converted(network, some, options)
     with torch.inference_mode():
@@ -81,9 +81,9 @@ def spike_trains(network: nn.Module, inputs: Tensor, steps: int) -> Tensor:
     return torch.stack([network(frame) for frame in frames])
 
 
-def _train(network: nn.Module, inputs: Tensor, labels: Tensor, updates: int) -> None:
+def _train(network: nn.Module, inputs: Tensor, labels: Tensor) -> None:
     optimiser = torch.optim.Adam(network.parameters(), 2e-3)
-    for _ in range(max(updates, 1)):
+    for _ in range(_UPDATES):
         batch = torch.randint(len(inputs), (_TRAINING_BATCH,))
         optimiser.zero_grad()
         counts = spike_trains(network, inputs[batch], _TRAINING_STEPS).sum(0)
