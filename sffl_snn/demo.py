@@ -71,7 +71,7 @@ def learning_figure(
 ) -> Figure:
     """What learning and noise earn. `curves` and `images` are by level of `PIXEL_NOISE`."""
     figure = Figure(figsize=(11, 5.6), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(1.45, 1), wspace=0.03)
+    left, right = figure.subfigures(1, 2, width_ratios=(1.45, 1), wspace=0.03)  # type: ignore[misc]
     (before, after), (raster, diversity) = left.subplots(2, 2, height_ratios=(1, 1.25))
     draw_kernels(before, runs["untrained"], "First kernels, before learning")
     draw_kernels(after, runs["trained"], "After learning, without labels")

@@ -8,17 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sffl_chip.circuit import Encoder
 from sffl_chip.graph.parts import Shape
 from sffl_snn.bench.inference import EAGER, ENGINES, FUSED, JELLY, OUR_MODULES, PEERS
 from sffl_snn.bench.peers import Peer
 from sffl_snn.bench.workload import Figures, Workload
-from sffl_snn.engine import Engine
+from sffl_snn.engine import Engine, make_engine
 from sffl_snn.learning.local import BlockStage
 from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import Network, SpikingNetwork
 from sffl_snn.recipes import Recipe, load_recipe
 from sffl_snn.recipes.schema import NoiseSettings
-from sffl_snn.runs.loading import load
+from sffl_snn.runs import folder
+from sffl_snn.runs.run import Run
 
 _GPU_BATCH = 256
 _MEMORY_BATCH = {False: 8, True: 32}  # on a CPU and on a GPU, so that BPTT fits at long windows
@@ -68,7 +70,9 @@ class BpttNetwork(SpikingNetwork):
 def make_stages(workload: Workload, learner: str, settings: dict[str, int]) -> list[BlockStage]:
     """One for each block. Their learning rate is 0, so the firing rates stay as trained."""
     name = LEARNERS[learner]
-    run = load(workload.run, engine=ENGINES.get(name, "fused"), device=workload.device)
+    run = Run.unpack(
+        folder.read(workload.run), make_engine(ENGINES.get(name, "fused"), workload.device)
+    )
     if learner in (BPTT, JELLY_BPTT):
         settings = {"learning.steps": run.recipe.network.steps} | settings
     recipe = load_recipe(run.recipe, {"learning.rate": 0, "learning.updates": 1, **settings})
@@ -76,7 +80,9 @@ def make_stages(workload: Workload, learner: str, settings: dict[str, int]) -> l
     network: Network = BpttNetwork(*parts, PEERS[name]) if name in PEERS else SpikingNetwork(*parts)
     network.load_state_dict(run.network.state_dict())
     split = workload.images(recipe.learning.batch)
-    examples = Examples(split.images, split.labels, len(run.classes), workload.circuit.encoder)
+    encoder = run.trained.encoder
+    assert isinstance(encoder, Encoder)
+    examples = Examples(split.images, split.labels, len(run.classes), encoder)
     return [BlockStage(network, examples, index) for index in range(len(network.blocks))]
 
 

@@ -54,8 +54,10 @@ def with_event_changes(frames: np.ndarray, share: float, rng: np.random.Generato
     frames = frames.copy()
     for index in np.flatnonzero(rng.random(len(frames)) < share):
         degree, shift = rng.random(), rng.uniform(-_MOST_SHIFT, _MOST_SHIFT)
-        changes = (_FEWEST_KEPT**degree, 0) if rng.integers(2) else (1, _MOST_BACKGROUND * degree)
-        frames[index] = _sensed_again(frames[index], rng, *changes, _JITTER, shift)
+        kept, extra = (
+            (_FEWEST_KEPT**degree, 0) if rng.integers(2) else (1, _MOST_BACKGROUND * degree)
+        )
+        frames[index] = _sensed_again(frames[index], rng, kept, extra, _JITTER, shift)
     return frames
 
 

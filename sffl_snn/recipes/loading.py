@@ -66,7 +66,7 @@ def load_recipe(
         fault = error.errors()[0]
         path = "".join(f"{part}." for part in fault["loc"])
         reason = fault["msg"].removeprefix("Value error, ").replace("Input", "it")
-        key = next((key for key in KEYS if path.startswith(f"{key}.")), None)
+        key = next((key for key in KEYS if path.startswith(f"{key}.")), "")
         subject = f"The setting {key} cannot be {fault['input']!r}" if key else "In the recipe"
         raise UserError(f"{subject}: {reason}.") from error
 

@@ -154,6 +154,7 @@ class StockHarness(Harness):
             port, lag = readout.a_out, lag + 1
 
         def result(sent: np.ndarray, first: int) -> np.ndarray:
+            values: np.ndarray
             if output.weight is None:
                 values = sent.reshape(-1, *shape[::-1]).swapaxes(1, 3).astype(dtype)
             else:
