@@ -17,6 +17,7 @@ from PIL import Image
 import sffl_snn
 from sffl_chip.circuit import execute, load_circuit
 from sffl_chip.errors import UserError
+from sffl_snn.data import Sound
 from sffl_snn.engine import make_engine
 from sffl_snn.learning.stage import Stage
 from sffl_snn.recipes import load_recipe
@@ -153,7 +154,7 @@ def test_a_loaded_run_scores_as_the_trained_one(kind, tmp_path):
     assert [json.loads(line) for line in lines] == run.metrics
 
 
-@pytest.mark.parametrize("release", ["format-1", "format-2"])
+@pytest.mark.parametrize("release", ["format-1", "format-2", "format-3"])
 def test_files_of_every_released_format_give_the_same_scores(release):
     """Never rewrite these files: add a folder for each new format."""
     saved = json.loads((FIXTURES / release / "expected.json").read_text())
@@ -168,13 +169,19 @@ def test_files_of_every_released_format_give_the_same_scores(release):
             execute(each, images, trials=1, executor=make_engine()).sums[0].tolist()
             == saved["sums"]
         )
+        if "looks" in saved:  # the last trial's
+            assert execute(each, images).sums[-1].tolist() == saved["looks"]
     assert len(run.metrics) == saved["updates"]
 
 
-@pytest.mark.parametrize("name", ["format-1/events", "format-2/events", "format-2/converted"])
+@pytest.mark.parametrize(
+    "name", [f"{path.parent.name}/{path.stem}" for path in sorted(FIXTURES.glob("*/*.circuit"))]
+)
 def test_other_circuits_of_every_released_format_give_the_same_scores(name):
     saved = json.loads((FIXTURES / f"{name}.json").read_text())
-    test = np.array(saved["inputs"]), np.arange(len(saved["inputs"])) % 2
+    inputs = np.array(saved["inputs"])
+    inputs = [Sound(each / 100, 8000) for each in inputs] if "sound" in name else inputs
+    test = inputs, np.arange(len(saved["inputs"])) % 2
     scores = sffl_snn.load(FIXTURES / f"{name}.circuit").evaluate(test, progress=False).scores
     np.testing.assert_allclose(scores, saved["scores"], rtol=1e-12)
 
