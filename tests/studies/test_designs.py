@@ -16,6 +16,7 @@ from sffl_snn.studies.tables import KEYS
 from small_study import DATA, RECIPE
 
 SIGNS = {"higher": {"++"}, "lower": {"--"}, "different": {"-+", "++"}, "seeds,": {"  "}}
+HASTY = {"readout.epochs": 1}  # for many networks, whose accuracy does not matter
 TUNED = {"quiet.network.offset": -0.05}
 
 
@@ -78,7 +79,7 @@ def same_kernels(one, other):
 
 
 def test_sensor_takes_each_noise_alone_and_compares_in_pairs(out):
-    settings = TUNED | {"noise.sensor": 0.5}
+    settings = TUNED | HASTY | {"noise.sensor": 0.5}
     result = sffl_snn.study("sensor", DATA, out, RECIPE, settings, progress=False)
     assert_conclusions_are_in_the_table(result)
     values, table = result.values, result.summary
@@ -124,7 +125,7 @@ def test_noise_level_separates_the_blocks_noise_from_the_readouts(out):
 
 
 def test_noise_source_matches_rates_that_would_differ(out):
-    untrained = {"learning.updates": 0}  # rates are matched before learning, which moves them
+    untrained = HASTY | {"learning.updates": 0}  # rates are matched before learning moves them
     values = values_of("noise-source", out, settings=untrained)
     rates = values.query("measure == 'firing_rate'").pivot(
         index="condition", columns="test", values="value"
@@ -212,7 +213,7 @@ def test_shuffling_removes_shared_noise_and_cannot_change_the_mean(out):
 
 
 def test_paper_has_a_figure_for_each_finding(out):
-    values = values_of("paper", out)
+    values = values_of("paper", out, settings=HASTY)
     assert [path.name[6] for path in sorted(out.glob("paper-?-*.png"))] == list("12345678")
     assert pick(values, "α = 0.5", column="network") == pick(values, "default", column="network")
     every, last = (network(out, values, "depth 4", test=f"{n} block") for n in ("every", "last"))
