@@ -12,6 +12,7 @@ TINY = {
     "learning.updates": 0,
     "learning.batch": 16,
     "readout.epochs": 1,
+    "test.trials": 8,
 }
 
 

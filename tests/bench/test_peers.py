@@ -86,7 +86,7 @@ def test_our_snntorch_engine_fires_at_the_very_rates_of_the_fused_one(tiny_workl
 
 
 def test_noise_that_the_peers_lack_is_refused(tiny_workload):
-    with pytest.raises(UserError, match="phase and membrane"):
+    with pytest.raises(UserError, match="spike-time jitter, which the peers cannot"):
         PEERS[EAGER](with_layers(tiny_workload.circuit, noise=Noise(delay=9)).layers)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from sffl_chip.inputs.format import InputFormat
 from sffl_snn.data import load_data
 from sffl_snn.learning.preparation import augment, draw_batch, fit_encoder
 from sffl_snn.recipes.schema import InputSettings
@@ -17,7 +18,8 @@ def marks(shape, density, values):
 
 
 def levels_of(values, images, levels=8):
-    inputs = fit_encoder(images, InputSettings(levels=levels))(images)
+    taken = InputFormat(images.shape[1:], "events" if images.shape == EVENTS else "images")
+    inputs = fit_encoder(images, InputSettings(levels=levels), taken)(images)
     return np.array([inputs[images == value][0] for value in values], int)
 
 

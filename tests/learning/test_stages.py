@@ -323,6 +323,7 @@ from sffl_snn.learning import ranks
 from sffl_snn.learning.stage import Stage
 from tiny import train_tiny
 
+torch.backends.mkldnn.is_available = lambda: False  # or bfloat16 rounds each share apart
 gradients, update = [], Stage.update
 def recorded(stage, number):
     metrics = update(stage, number)

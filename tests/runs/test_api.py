@@ -9,6 +9,7 @@ import torch
 import sffl_snn
 from circuits import reference_trace
 from sffl_chip.errors import UserError
+from sffl_chip.lava import check_stock
 from sffl_snn.data import UNLABELLED, Split
 from tiny import tiny_data, train_tiny, weights
 
@@ -91,10 +92,13 @@ def test_mismatch_follows_the_chip_seed_and_not_the_noise_seed(run):
 
 
 @pytest.mark.parametrize("key", ["test.noise.threshold", "test.noise.delay", "test.mismatch.dead"])
-def test_export_refuses_what_stock_lava_cannot_express(run, key, tmp_path):
+def test_a_run_exports_noise_that_only_our_processes_can_express(run, key, tmp_path):
+    changed = run.with_settings({key: 0.2})
+    changed.export(tmp_path / "file")
+    loaded, test = sffl_snn.load(tmp_path / "file"), tiny_data().test
+    np.testing.assert_array_equal(loaded.evaluate(test).scores, changed.evaluate(test).scores)
     with pytest.raises(UserError, match=r"Layer 1 has .* cannot express"):
-        run.with_settings({key: 0.2}).export(tmp_path / "file")
-    assert not list(tmp_path.iterdir())
+        check_stock(loaded.circuit)
 
 
 def test_only_test_settings_change_after_training(run):
