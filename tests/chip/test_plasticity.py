@@ -137,6 +137,15 @@ def test_scaling_makes_up_for_lower_contrast_and_the_bias_for_more_light():
     assert now / before == pytest.approx(2, rel=0.15)
 
 
+def test_multiplied_sums_adapt_as_larger_weights_do():
+    layer, faint = CIRCUIT.layers[0], IMAGES // 2 + 90
+    shifted = CIRCUIT.with_layers([changed(layer, weight=layer.weight // 2, shift=-1)])
+    wanted, setpoints = rates(shifted, IMAGES), measure_setpoints(shifted, IMAGES)
+    after = adapted(shifted, faint, rule=replace(QUICK, scaling=0.25), setpoints=setpoints)
+    error, left = (abs(rates(each, faint) - wanted).mean() for each in (shifted, after))
+    assert left < error / 4
+
+
 def test_trimming_evens_out_mismatched_thresholds():
     chip, wanted = with_mismatch(CIRCUIT, thresholds=0.3), rates(CIRCUIT, IMAGES)
     scaled, trimmed = (adapted(chip, IMAGES, rule=replace(QUICK, trimming=t)) for t in (0, 0.5))

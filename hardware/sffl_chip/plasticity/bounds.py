@@ -26,7 +26,7 @@ _NOISE_CURRENTS = ("phase", "membrane", "gaussian", "shared", "threshold")
 def reach_limit(layer: Layer) -> int:
     """For `kernel_reaches`. A layer whose current fits a chip's 16 bits goes on fitting them."""
     current = PORT_LIMIT if peak_current(layer) <= PORT_LIMIT else CURRENT_LIMIT
-    room = current - layer.noise.peak << layer.connection.synapses.shift
+    room = int((current - layer.noise.peak) * 2.0**layer.connection.synapses.shift)
     return min(room, SUM_LIMIT) // layer.connection.signal.limit
 
 

@@ -172,8 +172,8 @@ def _largest_count(layer: Layer, rule: Rule) -> int:
 def _check(layer: Layer, setpoints: Setpoints, rule: Rule) -> None:
     check_layer(layer)
     check_features(Graph.chain([layer]), FORMAT_3 - _UNLEARNT, "plasticity")
-    if layer.neurons.threshold is None or layer.connection.synapses.shift < 0:
-        raise UserError("Plasticity needs neurons that fire, and sums that are not multiplied.")
+    if layer.neurons.threshold is None:
+        raise UserError("Plasticity needs neurons that fire, and this layer's are integrators.")
     if layer.connection.synapses.pooling and rule.rate:
         raise UserError("The ED rule cannot learn through max pooling of currents: give it rate=0.")
     given = setpoints.rates.shape, len(setpoints.inputs)

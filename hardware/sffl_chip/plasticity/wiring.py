@@ -58,7 +58,8 @@ def inside(layer: Layer) -> np.ndarray:
 
 def mean_current(layer: Layer, input_means: np.ndarray, unit: int) -> np.ndarray:
     """[channel, y, x] in units of 1 / `unit`, if each input channel stood at its trace."""
+    shift = layer.connection.synapses.shift
     by_place = np.einsum("oiyx,i->oyx", layer.weight, input_means).reshape(len(layer.weight), -1)
-    by_place = divide(by_place, int(TRACE // unit * 2.0**layer.connection.synapses.shift))
+    by_place = divide(by_place << max(-shift, 0), TRACE // unit << max(shift, 0))
     current = product(by_place, inside(layer).T).reshape(layer.connection.sum_shape)
     return pool(layer.connection.synapses.pooling, current)
