@@ -204,6 +204,11 @@ class NeuronBlock(Block):
     def folded(self, taken: Signal) -> FloatLayer:
         """Its normalisation, convolutions and gain as one layer, for that input."""
         weight = self.kernel() * self._scale()
+        for axis, side in zip((2, 3), taken.shape[1:], strict=True):
+            if (spare := weight.shape[axis] // 2 + 1 - side) > 0:
+                # These taps never meet the input, and must not set the scale of the rounding.
+                weight.narrow(axis, 0, spare).zero_()
+                weight.narrow(axis, -spare, spare).zero_()
         top, left = self._pool_padding(taken.shape)
         pooling = Pooling("or", (self.pool, self.pool), (2, 2), (top, left))
         return FloatLayer(

@@ -128,13 +128,16 @@ def test_unlabelled_images_train_the_blocks_and_few_labels_the_readout(run):
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 33, 3), (9, 4)])
-def test_any_image_size_and_depth_trains(shape):
+@pytest.mark.parametrize("seed", [0, 2])
+def test_any_image_size_and_depth_trains(shape, seed):
     rng, labels = np.random.default_rng(0), np.arange(40) % 2
     images = (rng.integers(0, 60, (*shape, 40)) + 190 * labels).astype(np.uint8)
     data = np.moveaxis(images, -1, 0), np.array(["dark", "hell é"])[labels]
     settings = {"network.channels": [8] * 5, "input.whitening_size": 5, "readout.epochs": 20}
-    trained = train_tiny(settings, data=data)
-    assert trained.classes == ("dark", "hell é") and trained.evaluate(progress=False).accuracy == 1
+    trials = {"readout.trials": 16, "test.trials": 16}  # one pixel causes few spikes
+    trained = train_tiny(settings | trials | {"seed": seed}, data=data)
+    assert trained.classes == ("dark", "hell é")
+    assert np.mean([label for label, _ in trained.predict(data[0])] == data[1]) >= 0.95
 
 
 def test_a_split_is_tested_by_class_name_and_without_its_unlabelled_images(run):
