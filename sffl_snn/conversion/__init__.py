@@ -26,6 +26,7 @@ from sffl_snn.conversion.firing import measure
 from sffl_snn.conversion.inputs import as_examples, fit_encoder, with_pixels
 from sffl_snn.conversion.reading import Findings, read_model
 from sffl_snn.conversion.rounding import Rounding
+from sffl_snn.conversion.subject import default_dtype
 
 _EXAMPLES, _NEURONS = 256, 2**23  # at most, for the check: inputs, and their neurons in all
 _NEURON_STEPS_AT_ONCE = 2**26
@@ -68,7 +69,7 @@ def convert(
     is_net = isinstance(module, str | os.PathLike) and Path(module).suffix == ".net"
     if (is_net or isinstance(module, nn.Module)) and any(v is not None for v in stated.values()):
         raise UserError(f"{', '.join(stated)} are for NIR graphs: other networks state their own.")
-    with torch.random.fork_rng([]), torch.inference_mode(False), torch.no_grad():
+    with torch.random.fork_rng([]), torch.inference_mode(False), torch.no_grad(), default_dtype():
         torch.default_generator.manual_seed(0)
         if is_net:
             from sffl_snn.conversion.lava_dl import from_lava_dl
@@ -118,7 +119,9 @@ def _rounded(
     encoder = replace(encoder, any_length=findings.any_length, frames=frames_kept)
     places = [(findings.places[s], s.view in ("potential", "current")) for s in results.sources]
     probed = {place for place, potential in places if potential}
-    rounding = Rounding(populations, encoder, activity, probed, stock)
+    varies = findings.any_length and time_axis is not None
+    rounding = Rounding(populations, encoder, activity, probed, stock, steps if varies else None)
+    encoder = replace(encoder, longest=rounding.longest)
     returned = tuple(rounding.returned(each, places) for each in results.returned)
     readout = ModelReadout(returned, results.nesting)
     circuit = Circuit(encoder, rounding.graph, readout, (), min(steps, MAX_STEPS))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from sffl_chip.circuit.returns import ENDINGS
 from sffl_chip.errors import UserError
 from sffl_chip.graph import INPUT, Pooling
 from sffl_chip.graph.parts import Shape
@@ -31,16 +32,19 @@ class Affine:
     def __init__(self, node: Node) -> None:
         values: dict[Node, Any] = {}
         self._leaves: dict[Node, Tensor] = {}
-        tested = set()
-        for each in ancestors(node):
+        tested, order = set(), ancestors(node)
+        last_use = {parent: each for each in order for parent in _parents(each)}
+        for each in order:
             if _is_leaf(each):
                 values[each] = self._leaves[each] = torch.zeros(each.shape, requires_grad=True)
                 continue
-            kind = each.name, each.place, sum(isinstance(one, Node) for one in each.arguments)
+            kind = each.name, each.place, len(_parents(each))
             if each.name and kind not in tested:
                 tested.add(kind)
                 _check_linear(each)
             values[each] = _apply(each, values)
+            for spent in {one for one in _parents(each) if last_use[one] is each}:
+                del values[spent]
         self._value = values[node]
         self.offset, self.shape = torch.atleast_1d(self._value.detach())[0], self._value.shape
         self.leaves = list(self.pull(torch.randn(self.shape)))
@@ -118,8 +122,7 @@ def ancestors(node: Node) -> list[Node]:
         last = waiting[-1]
         if last not in found and pooling_of(last):
             _pool_spikes(last)
-        parents = [] if _is_leaf(last) else [a for a in last.arguments if isinstance(a, Node)]
-        if missing := [each for each in parents if each not in found]:
+        if missing := [each for each in _parents(last) if each not in found]:
             waiting += missing
         else:
             found[waiting.pop()] = None
@@ -147,6 +150,10 @@ def pooling_of(node: Node) -> Pooling | None:
     pooling = Pooling("max", pair(size, 1), pair(stride, 1), pair(options.get("padding", 0), 0))
     fits = pooling.output_shape(as_shape(given[1:])) == as_shape(node.shape[1:])
     return pooling if fits else None
+
+
+def _parents(node: Node) -> list[Node]:
+    return [] if _is_leaf(node) else [a for a in node.arguments if isinstance(a, Node)]
 
 
 def _is_leaf(node: Node) -> bool:
@@ -188,15 +195,15 @@ def _apply(node: Node, values: dict[Node, Any]) -> Any:
 
 @torch.no_grad()
 def _check_linear(node: Node) -> None:
-    """f(a) + f(b) = f(0) + f(a + b) for random a and b."""
-    draws = {a: 4 * torch.randn(2, *a.shape) for a in node.arguments if isinstance(a, Node)}
+    """f(a) + f(b) = f(0) + f(a + b) for random a and b: tiny, ordinary and huge."""
+    draws = {each: torch.randn(2, *each.shape) for each in _parents(node)}
 
-    def at(first: int, second: int) -> Tensor:
+    def at(first: float, second: float) -> Tensor:
         result = _apply(node, {n: first * a + second * b for n, (a, b) in draws.items()})
         return torch.cat([each.flatten().float() for each in tree_leaves(result)])
 
     try:
-        linear = close(at(1, 0) + at(0, 1), at(0, 0) + at(1, 1), 0.02)
+        linear = all(close(at(s, 0) + at(0, s), at(0, 0) + at(s, s), 0.02) for s in (1e-3, 4, 5e3))
     except RuntimeError:  # it does not take every value
         linear = False
     if not linear:
@@ -212,4 +219,6 @@ def _advice(node: Node) -> str:
         return "It depends on its batch: train it with track_running_stats=True."
     if all(each.source.population == INPUT for each in ancestors(node) if each.source):
         return "If it encodes the input, do that outside the model, and convert the rest."
+    if node.name in (*ENDINGS, "max", "amax"):
+        return "It must come last in an output, with nothing after it. A maximum must be over time."
     return "A circuit has only snnTorch's neurons, max pooling and what is linear."

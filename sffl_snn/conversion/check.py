@@ -109,6 +109,10 @@ def check_circuit(
             "have weights of very different sizes, or be chaotic. To accept this, raise tolerance= "
             f"from {tolerance:g}."
         )
+    if not encoder.any_length:
+        lines.append(f"The number of steps is fixed at {steps}.")
+    elif encoder.longest:
+        lines.append(f"An input may have at most {encoder.longest} steps.")
     return "\n".join(lines)
 
 
@@ -151,10 +155,10 @@ def _arranged(result: Any, returned: Sequence[Returned], steps: int) -> list[Ten
 
 
 def _distance(theirs: Tensor, ours: Tensor) -> float:
-    """The mean difference, as a share of how far the model's values lie from their mean."""
+    """The mean difference, as a share of how far the model's values lie from each feature's."""
     spans = (theirs - ours).tensor_split(max(theirs.shape[1] // _SPAN, 1), 1)
     difference = torch.stack([span.mean(1).abs().mean() for span in spans]).mean()
-    spread = (theirs - theirs.mean()).abs().mean() or theirs.abs().mean() or 1
+    spread = (theirs - theirs.mean((0, 1))).abs().mean() or theirs.abs().mean() or 1
     return float(difference / spread)
 
 

@@ -62,7 +62,7 @@ def fit_encoder(
     elif counts and low >= 0 and largest <= EVENT_LIMIT // 2 and time_axis is not None:
         signal = Events(shape, EVENT_LIMIT)
     elif counts:
-        limit = 2 ** int(largest).bit_length() - 1 if low < 0 else 4 * int(largest)
+        limit = int(largest) * (2 if low < 0 else 4)
         signal = Graded(shape, min(limit, GRADED_LIMIT), low < 0)
     elif pictures:
         unit = unit * white / GRADED_LIMIT

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from sffl_chip.circuit.returns import Returned
 from sffl_chip.errors import UserError
 from sffl_snn.conversion.affine import close
 from sffl_snn.conversion.network import Population
@@ -61,6 +62,8 @@ def read_model(
     general: Results | None = results
     if loops and time_axis is not None:
         general = _at_other_lengths(subject, batch, populations, results)
+    elif loops and not all(map(_free_of_length, results.returned)):
+        general = None
     flexible = general is not None, batch is few
     return Findings(
         subject, seen, topology, populations, places, general or results, steps, *flexible
@@ -108,6 +111,13 @@ def _at_other_lengths(
     old, new = map(_all_weights, (populations, again))
     same = old.shape == new.shape and close(old, new)
     return for_any_length(results, short, steps, fewer) if same else None
+
+
+def _free_of_length(returned: Returned) -> bool:
+    """Any but a plain sum may hold the number of steps in its gain or its offset."""
+    sums = [term for term in returned.terms if term.over == "sum"]
+    plain = all(term.profile is None and (term.gain == 1).all() for term in sums)
+    return not sums or (plain and not returned.offset.any())
 
 
 def _all_weights(populations: list[Population]) -> Tensor:

@@ -109,7 +109,11 @@ class _Reading:
     def whole(self, node: Node) -> Returned:
         """Its last operations may be a maximum over time, and one of the `ENDINGS`."""
         if node.name in ENDINGS:
-            return replace(self.whole(node.arguments[0]), ending=(node.name, _axis(node) or 0))
+            implied = int(len(node.shape) not in (0, 1, 3))  # torch's rule
+            return replace(
+                self.whole(node.arguments[0]),
+                ending=(node.name, implied if (axis := _axis(node)) is None else axis),
+            )
         call = node.arguments[0] if node.options == (0,) else node  # `max` also gives indices
         if call.name in ("max", "amax") and (axis := _axis(call)) is not None:
             each = self._linear(given := call.arguments[0])
@@ -135,7 +139,8 @@ class _Reading:
                 own = own.reshape(self.batch, -1)
                 if not close(found.flatten(1), own @ gain.T if gain.ndim == 2 else own * gain):
                     raise UserError(f"{self.name} {_UNEVEN}")
-            if len(gains) < len(terms) or not close(affine.offset, offset):
+            gaps = len(pulled) < len(gains) * self.steps
+            if gaps or len(gains) < len(terms) or not close(affine.offset, offset):
                 raise UserError(f"{self.name} {_UNEVEN}")
         flat, features = offset.flatten().numpy(), tuple(offset.shape)
         return Returned(tuple(terms), features, flat, np.zeros_like(flat), batch_axis, time_axis)

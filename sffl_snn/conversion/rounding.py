@@ -22,13 +22,15 @@ from sffl_chip.graph.ranges import (
     peak_input,
 )
 from sffl_snn.conversion.firing import Firing
-from sffl_snn.conversion.network import Link, Population
+from sffl_snn.conversion.network import Dynamics, Link, Population
 from sffl_snn.model.quantise import MAX_THRESHOLD, NOISE_ROOM, peak_currents
 
 _MAX_SHIFT = SUM_LIMIT.bit_length() - PORT_LIMIT.bit_length()
 _MARGIN = 4  # potentials may go so many times as far as on the examples
 _ORDINARY = 16  # times the median weight: up to this, none is clipped
 _COARSEST = 32  # units in a threshold, below which the current's worst case is given up
+_FINE = 256  # units in a threshold, below which room for endless inputs is given up
+_LENGTHS = 2 ** torch.arange(0, 24.1, 1 / 8, dtype=torch.float32)  # the last stands for no end
 
 
 @dataclass(eq=False)
@@ -40,6 +42,8 @@ class Rounding:
     activity: dict[int, Firing]
     probed: set[int]  # the populations whose potentials are read
     stock: bool
+    steps: int | None  # of the examples, if an input may have more
+    longest: int | None = None  # found here: the most steps that overflow no layer
 
     def __post_init__(self) -> None:
         self.layers, self.outputs, self._units = list[Layer](), list[Output](), list[Tensor]()
@@ -115,7 +119,16 @@ class Rounding:
             dynamics = replace(dynamics, threshold=dynamics.threshold + torch.inf)  # out of reach
         signals = [self._signal(link.source, index) for link in links]
         population = replace(population, links=tuple(links), bias=bias, dynamics=dynamics)
-        unit, layer = _Draft(population, signals, means).fitted(reach, self.stock)
+        currents, potentials = _growth(dynamics, activity.current, self.steps or 1)
+        guarded = index in self.probed and (
+            dynamics.reset == "none" or dynamics.threshold.isinf().all()
+        )  # at run time
+        potentials *= bool(self.steps) and not guarded
+        unit, layer = _Draft(population, signals, means).fitted(reach, potentials[-1], self.stock)
+        needed = potentials.maximum(_MARGIN * currents * layer.neurons.wraps) * unit
+        if self.steps and (unsafe := _LENGTHS[needed.amax(1) > CURRENT_LIMIT]).numel():
+            safe = max(int(0.9 * unsafe[0]), self.steps)
+            self.longest = min(safe, self.longest or safe)
         self._units.append(unit)
         self.layers.append(layer)
 
@@ -131,8 +144,11 @@ class _Draft:
     def __post_init__(self) -> None:
         self.links, self.bias = self.population.links, self.population.bias
 
-    def fitted(self, reach: Tensor, stock: bool) -> tuple[Tensor, Layer]:
-        """At the largest unit at which no input overflows the current, or `reach` saturates."""
+    def fitted(self, reach: Tensor, endless: Tensor, stock: bool) -> tuple[Tensor, Layer]:
+        """At the largest unit at which no input overflows the current, or `reach` saturates.
+
+        Where precision permits, neither do the potentials of an `endless` input.
+        """
         dynamics, ones = self.population.dynamics, torch.ones(len(self.bias))
         fires = bool(dynamics.threshold.isfinite().any())
         natural = dynamics.threshold if dynamics.scale is None else dynamics.scale
@@ -161,6 +177,8 @@ class _Draft:
             )
         finest = [WEIGHT_LIMIT / float((size / natural).max()) for size in sizes]
         room = min(1 / float((need / natural).max()), MAX_THRESHOLD)
+        if (ample := float((0.95 * CURRENT_LIMIT * natural / endless).min())) >= _FINE:
+            room = min(room, ample)
         while True:
             threshold = max(int(_best_level(finest, room)), 1)
             layer = self._layer(threshold / natural, threshold if fires else None, wraps)
@@ -199,6 +217,18 @@ class _Draft:
             neurons = replace(neurons, threshold=threshold, reset=dynamics.reset, thresholds=varied)
         noise = dynamics.noise.rounded(threshold or 0)
         return Layer(tuple(connections), neurons, population.pooling, noise)
+
+
+def _growth(dynamics: Dynamics, current: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Currents and potentials [length, channel], if the examples' strongest input were to last."""
+
+    def summed(kept: Tensor, lengths: Tensor | int) -> Tensor:
+        kept = kept.expand_as(dynamics.threshold).amax((1, 2)).double().clamp(max=1 - 1e-9)
+        return ((1 - kept**lengths) / (1 - kept)).float()
+
+    lengths, drift = _LENGTHS[:, None], dynamics.drift.abs().max()
+    currents = current * summed(dynamics.alpha, lengths) / summed(dynamics.alpha, steps)
+    return currents, (currents + drift) * summed(dynamics.beta, lengths)
 
 
 def _best_level(finest: list[float], room: float) -> float:

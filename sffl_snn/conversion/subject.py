@@ -23,6 +23,16 @@ from sffl_snn.model.neuron import NoisyLIF, reset
 Watcher = Callable[..., Any]
 
 
+@contextmanager
+def default_dtype(dtype: torch.dtype = torch.float32) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
 class ModelFailed(UserError):
     """The model itself raised an error."""
 
@@ -100,7 +110,8 @@ class Subject:
             still = self.loops and self.time_axis is None
             return tape.mark(own, Sender(INPUT), None if still else step) if tape else own
 
-        with torch.no_grad(), self._watched(watcher, tape), tape or torch.no_grad():
+        precision = default_dtype(torch.promote_types(like.dtype, torch.float32))
+        with precision, torch.no_grad(), self._watched(watcher, tape), tape or torch.no_grad():
             try:
                 if not self.loops:
                     return self._stacked(map(frame, range(steps)), steps)
@@ -135,6 +146,7 @@ class Subject:
     def _watched(self, watcher: Watcher, tape: Tape | None) -> Iterator[None]:
         modules = list(self.model.named_modules(prefix="model"))
         kept = [(each, dict(vars(each)), dict(each._buffers)) for _, each in modules]
+        chained = list(self.model)[:-1] if type(self.model) is nn.Sequential else []
         try:
             reset(self.model.eval())
             for path, module in modules:
@@ -144,6 +156,7 @@ class Subject:
                     vars(cells)["forward"] = partial(watcher, cells, name, cells.forward)
                 elif is_neuron(module):
                     forward = partial(watcher, module, name, partial(_quietly, module, forward))
+                    forward = partial(_only_spikes, forward) if module in chained else forward
                 module.forward = partial(_within, tape, name, forward) if tape else forward
             yield
         finally:
@@ -157,6 +170,11 @@ def _quietly(neuron: nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(neuron, NoisyLIF):
         neuron.phase = neuron.membrane = 0.0
     return forward(*args, **kwargs)
+
+
+def _only_spikes(forward: Any, current: Tensor) -> Tensor:
+    """Without `init_hidden` a neuron also returns its state, which no next module can take."""
+    return result[0] if isinstance(result := forward(current), tuple) else result
 
 
 def _within(tape: Tape, name: str, forward: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """Records the torch operations that a model applies to its input and its spikes."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils.weak import WeakIdKeyDictionary
 
+from sffl_chip.errors import UserError
 from sffl_chip.graph import Pooling
 
 _SAME = {"detach", "detach_", "data", "clone", "contiguous", "requires_grad_"}
@@ -54,10 +56,40 @@ class Tape(TorchFunctionMode):
         self.places = ["the model"]  # the modules that are running
         self.paused = False
         self.escape = ""  # the first operation that took values out of torch
+        self._sharing: dict[int, list[weakref.ref[Tensor]]] = {}  # the tensors at each address
 
     def mark(self, tensor: Tensor, source: Sender, step: int | None) -> Tensor:
-        self.nodes[tensor] = Node(tensor.shape, source=source, step=step)
+        self._note(tensor, Node(tensor.shape, source=source, step=step))
         return tensor
+
+    def _note(self, tensor: Tensor, node: Node) -> None:
+        self.nodes[tensor], address = node, tensor.untyped_storage().data_ptr()
+        self._sharing.setdefault(address, []).append(weakref.ref(tensor))
+
+    def _change(self, tensor: Tensor, node: Node) -> None:
+        """In place. A view's base follows, and all else that shares the memory is refused."""
+        base = tensor._base
+        before = None if base is None else self.nodes.get(base) or base.clone()
+
+        def refuse() -> None:
+            raise UserError(
+                f"{node.place} applies `{node.name}` in place, and another tensor that shares the "
+                "memory is used afterwards. Write it out of place."
+            )
+
+        others = [ref() for ref in self._sharing.pop(tensor.untyped_storage().data_ptr(), [])]
+        for other in (each for each in (*others, base) if each is not None):
+            self.nodes[other] = Node(other.shape, refuse)
+        self._note(tensor, node)
+        if base is not None and base.is_contiguous():
+            part = tensor.shape, tensor.stride(), tensor.storage_offset() - base.storage_offset()
+
+            def written(whole: Tensor, values: Tensor) -> Tensor:
+                whole = whole.clone(memory_format=torch.contiguous_format)
+                whole.as_strided(*part).copy_(values)
+                return whole
+
+            self._note(base, Node(base.shape, written, [before, node]))
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__, kwargs or {}
@@ -82,13 +114,14 @@ class Tape(TorchFunctionMode):
         made = args[0] if changes else result
         node = Node((), call, given, name.strip("_"), self.places[-1], options=(args[1:], kwargs))
         if name in _SAME:
-            self.nodes[made] = given[0]
+            self._note(made, given[0])
         elif isinstance(made, Tensor):
-            self.nodes[made], node.shape = node, made.shape
+            node.shape = made.shape
+            (self._change if changes else self._note)(made, node)
         elif isinstance(made, tuple | list):
             for index, part in enumerate(made):
                 if isinstance(part, Tensor):
-                    self.nodes[part] = Node(part.shape, itemgetter(index), [node], options=(index,))
+                    self._note(part, Node(part.shape, itemgetter(index), [node], options=(index,)))
         elif name in _TO_PYTHON:
             self.escape = self.escape or f"`{name.strip('_')}` in {self.places[-1]}"
         if any(isinstance(each, Tensor) for each in tree_leaves(node.options)):

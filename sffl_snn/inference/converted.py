@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sffl_chip.circuit.calling import ModelStream, call, converted_parts
 from sffl_chip.circuit.values import ValueEncoder
 from sffl_chip.errors import UserError, reading
 from sffl_chip.graph import Executor
+from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_chip.inputs.files import as_array
 from sffl_snn.data import DATA_DIR, Split, as_images
 from sffl_snn.data.classes import label_indices
@@ -25,6 +27,18 @@ from sffl_snn.recipes.schema import TestSettings
 
 class Converted(Deployed):
     """Arrays are taken in the shape and units of the examples. Pictures need `pixels`."""
+
+    @cached_property
+    def circuit(self) -> Circuit:
+        circuit, encoder, own = super().circuit, self.trained.encoder, self.trained.steps
+        assert isinstance(encoder, ValueEncoder)
+        if circuit.steps != own and not encoder.any_length:
+            raise UserError(
+                f"The model's outputs hold only for its own {own} steps. "
+                f"For {circuit.steps}, change the model and convert it again."
+            )
+        encoder.check_length(circuit.steps)
+        return circuit
 
     def __call__(self, inputs: Any, *, seed: int = 0) -> Any:
         """What the model returns for a batch, in one trial: tensors for a tensor, else arrays."""
@@ -67,6 +81,11 @@ class Converted(Deployed):
         encoder, frames = converted_parts(self.trained)[0], values.shape[1]
         if frames == encoder.frames:
             return self
+        if frames > MAX_STEPS:
+            raise UserError(
+                f"The inputs have {frames} steps; the limit is {MAX_STEPS}. For more, call the "
+                "circuit as you would the model."
+            )
         trained: Circuit = replace(self.trained, encoder=replace(encoder, frames=frames))
         return replace(self, trained=trained.with_steps(frames))
 
@@ -89,6 +108,8 @@ class Converted(Deployed):
         encoder = converted_parts(self.trained)[0]
         if isinstance(inputs, list) and inputs and str(inputs[0]).endswith(".npy"):
             inputs = encoder.read(inputs)
+        if (isinstance(inputs, list | tuple) and inputs) or is_dataset(inputs):
+            return _stacked(inputs, encoder)
         if not hasattr(inputs, "ndim"):
             return None
         inputs = as_array(inputs)
@@ -102,6 +123,22 @@ class Converted(Deployed):
 def deployed(circuit: Circuit, executor: Executor) -> Deployed:
     kind = Converted if isinstance(circuit.encoder, ValueEncoder) else Deployed
     return kind(circuit, executor, TestSettings(trials=circuit.trials))
+
+
+def _stacked(items: Any, encoder: ValueEncoder) -> np.ndarray | None:
+    """As `Converted._arranged`, for a list or Dataset of inputs, which may come with labels."""
+
+    def one(index: int) -> Any:
+        return item[0] if isinstance(item := items[index], tuple | list) else item
+
+    if not hasattr(first := one(0), "ndim") or (
+        as_array(first).dtype == np.uint8 and encoder.pixels is not None
+    ):
+        return None
+    inputs = [as_array(one(index)) for index in range(len(items))]
+    if len({each.shape for each in inputs}) > 1:
+        raise UserError("The inputs differ in shape. Give those of each length on their own.")
+    return encoder.arranged(np.stack(inputs, encoder.batch_axis)).astype(np.float32, copy=False)
 
 
 def _pair(data: Any, time_axis: int | None) -> tuple[Any, Any]:

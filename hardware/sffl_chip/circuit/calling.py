@@ -42,6 +42,7 @@ class ModelStream:
             raise UserError(f"The chunk has {len(values)} inputs, but the stream has {batch}.")
         if not encoder.any_length and self.steps + values.shape[1] > encoder.frames:
             raise UserError(f"The model runs for {encoder.frames} steps, and so does its stream.")
+        encoder.check_length(self.steps + values.shape[1])
         totals = self.advance(encoder(values, most_clipped=2), values.shape[1])
         return _returned(self._readout, totals, self.steps, chunk)
 

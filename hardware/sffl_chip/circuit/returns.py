@@ -76,7 +76,7 @@ class Tally:
         total, self.steps = sum(rest, first), self.steps + steps
         if self.returned.largest:
             total = np.maximum(total.max(1, keepdims=True), self._kept.get("largest", -np.inf))
-            self._kept["largest"] = total
+            self._kept["largest"] = total.copy()
         return total
 
     def _term(self, term: Term, values: np.ndarray) -> np.ndarray:

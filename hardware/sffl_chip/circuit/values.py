@@ -28,10 +28,11 @@ class ValueEncoder:
     origin: np.ndarray
     time_axis: int | None = None  # a still input has none
     frames: int = 1  # of the examples
-    any_length: bool = True
+    any_length: bool = True  # else the model's number of steps is fixed
     counts: bool = False  # the values are spikes or events, which are neither rounded nor clipped
     order: np.ndarray | None = None  # the flat feature at each place of the signal, if they differ
     pixels: np.ndarray | None = None  # float32 [2, channel, 1, 1]: what black and white become
+    longest: int | None = None  # the most steps in which the neurons keep within their range
 
     @property
     def shape(self) -> ImageShape:
@@ -76,16 +77,24 @@ class ValueEncoder:
             values = given[:, None] if axis is None else np.moveaxis(given, axis, 1)
             fits = self.any_length or not whole or values.shape[1] == self.frames
             if fits and values.size and values.shape[2:] == self.features:
+                self.check_length(values.shape[1])
                 return values.astype(np.float32) if values.dtype == np.uint8 else values
         raise UserError(
             f"The circuit takes numbers of {self.layout}, as its examples were, but these are "
             f"{given.dtype} of {list(given.shape)}."
         )
 
+    def check_length(self, steps: int) -> None:
+        if self.longest and steps > self.longest:
+            raise UserError(
+                f"The circuit takes at most {self.longest} steps, not {steps}: its neurons leak so "
+                "little that they could outgrow their range. Convert with examples of this length."
+            )
+
     def __call__(self, values: np.ndarray, most_clipped: float = MOST_CLIPPED) -> np.ndarray:
         """int8 [input, frame, channel, y, x] from `arranged` values, or from uint8 pictures.
 
-        They are refused if clipping takes more than this share of what it leaves.
+        They are refused if clipping takes more from any input than this share of what it leaves.
         """
         if values.dtype == np.uint8:
             if values.shape[1:] != (shape := self.format.shape) or self.pixels is None:
@@ -93,20 +102,16 @@ class ValueEncoder:
             black, white = self.pixels
             values = values * ((white - black) / 255) + black
         levels = np.empty((*values.shape[:2], *self.signal.shape), np.int8)
-        size, clipped = max(_VALUES_AT_ONCE // prod(values.shape[1:]), 1), 0.0
+        size = max(_VALUES_AT_ONCE // prod(values.shape[1:]), 1)
         for start in range(0, len(values), size):
             part = values[start : start + size]
             if self.order is not None:
                 part = part.reshape(*part.shape[:2], -1)[..., self.order]
             own = levels[start : start + size]
-            clipped += (self._count if self.counts else self._round)(part.reshape(own.shape), own)
-        if clipped and clipped > most_clipped * np.abs(levels).sum():
-            high, low = (self.origin + self.unit * each for each in self._range[::-1])
-            raise UserError(
-                f"The inputs run from {values.min():g} to {values.max():g}, and the circuit takes "
-                f"{low.min():g} to {high.max():g}. Give them in the units of the examples, or "
-                "convert with examples like these."
-            )
+            if self.counts:
+                self._count(part.reshape(own.shape), own)
+            else:
+                self._round(part.reshape(own.shape), own, most_clipped)
         return levels
 
     def with_looks(self, _: bool) -> "ValueEncoder":
@@ -121,17 +126,25 @@ class ValueEncoder:
     def _range(self) -> tuple[int, int]:
         return -self.signal.limit * self.signal.signed, self.signal.limit
 
-    def _round(self, values: np.ndarray, levels: np.ndarray) -> float:
-        """Fills `levels`, and gives the sum of what was clipped."""
+    def _round(self, values: np.ndarray, levels: np.ndarray, most_clipped: float) -> None:
         exact, (low, high) = np.rint((values - self.origin) / self.unit), self._range
         least, most = exact.min(), exact.max()
         if not np.isfinite([least, most]).all():
             raise UserError("The inputs have values that are NaN or infinite.")
         within = low <= least and most <= high
         levels[:] = exact if within else exact.clip(low, high)
-        return 0 if within else float(np.abs(exact - levels).sum())
+        if within:
+            return
+        lost, left = (np.abs(each).sum((1, 2, 3, 4)) for each in (exact - levels, levels))
+        if (wrong := values[lost / left.clip(1) > most_clipped]).size:
+            bottom, top = (self.origin + self.unit * each for each in self._range)
+            raise UserError(
+                f"Some inputs run from {wrong.min():g} to {wrong.max():g}, and the circuit takes "
+                f"{bottom.min():g} to {top.max():g}. Give them in the units of the examples, or "
+                "convert with examples like these."
+            )
 
-    def _count(self, values: np.ndarray, levels: np.ndarray) -> float:
+    def _count(self, values: np.ndarray, levels: np.ndarray) -> None:
         low, high = self._range
         if (low, high) == (0, 1):  # comparisons are faster than casts
             wrong = np.equal(values, 1, out=levels.view(bool)) ^ (values != 0)
@@ -144,4 +157,3 @@ class ValueEncoder:
                 f"An input is {values[wrong][0]:g}, but the examples were spikes or counts, so the "
                 f"circuit takes whole numbers from {low} to {high}. Convert with such examples."
             )
-        return 0
