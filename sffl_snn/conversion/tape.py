@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
@@ -113,6 +114,14 @@ class Tape(TorchFunctionMode):
         result = func(*args, **kwargs)
         made = args[0] if changes else result
         node = Node((), call, given, name.strip("_"), self.places[-1], options=(args[1:], kwargs))
+        fixed_place = not any(isinstance(each, Tensor) for each in flat[1:-1])
+        if (
+            name == "__setitem__"
+            and fixed_place
+            and isinstance(args[2], Tensor)
+            and made.is_floating_point()
+        ):
+            node = _entered(given[0], args[1], self.nodes.get(args[2]) or args[2].clone())
         if name in _SAME:
             self._note(made, given[0])
         elif isinstance(made, Tensor):
@@ -127,3 +136,17 @@ class Tape(TorchFunctionMode):
         if any(isinstance(each, Tensor) for each in tree_leaves(node.options)):
             node.options = (), {}  # or the tape would keep their values
         return result
+
+
+def _entered(record: Any, key: Any, value: Any) -> Node:
+    """`record[key] = value`. Successive entries become one node, or each would copy the record."""
+    if isinstance(record, Node) and isinstance(call := record.call, partial):
+        return Node((), partial(_assembled, [*call.args[0], key]), [*record.arguments, value])
+    return Node((), partial(_assembled, [key]), [record, value])
+
+
+def _assembled(keys: list[Any], record: Tensor, *values: Tensor) -> Tensor:
+    places, start = torch.arange(record.numel()).view(record.shape), record.numel()
+    for key, value in zip(keys, values, strict=True):
+        places[key] = torch.arange(start, start := start + value.numel()).view(value.shape)
+    return torch.cat([each.flatten() for each in (record, *values)])[places]

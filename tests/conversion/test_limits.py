@@ -12,9 +12,9 @@ from torch.utils.data import TensorDataset
 import sffl_snn
 from models import Model, assert_close, converted, leaky, own_outputs, spikes
 from sffl_snn import UserError
-from sffl_snn.conversion.affine import Affine
+from sffl_snn.conversion.affine import Affine, ancestors
 from sffl_snn.conversion.check import _distance
-from sffl_snn.conversion.tape import Node, Sender
+from sffl_snn.conversion.tape import Node, Sender, Tape
 
 
 def ending_in(ending, still=False):
@@ -147,6 +147,14 @@ def test_values_are_freed_after_their_last_use():
         node = Node((2, 3), copied, [node])
     Affine(node)
     assert max(alive) == 1
+
+
+def test_a_recording_is_not_copied_at_each_step():
+    with Tape() as tape:
+        record = torch.zeros(50, 2, 3)
+        for step in range(50):
+            record[step] = tape.mark(torch.ones(2, 3), Sender(0), step)
+    assert sum(each.shape == record.shape for each in ancestors(tape.nodes[record])) == 1
 
 
 def test_a_sequential_needs_no_hidden_state_and_signed_counts_have_room():
