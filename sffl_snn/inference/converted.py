@@ -53,7 +53,7 @@ class Converted(Deployed):
         converted_parts(self.trained)[1].scored_tensor  # noqa: B018
         if isinstance(data, Split) and data.images.dtype != np.uint8:
             return data
-        inputs, labels = _pair(data, converted_parts(self.trained)[0].time_axis)
+        inputs, labels = _pair(data, converted_parts(self.trained)[0].batch_axis)
         if (values := self._arranged(inputs)) is None:
             return super().test_images(data, data_dir)
         names = [*map(class_name, as_array(labels).ravel().tolist())]
@@ -110,11 +110,9 @@ class Converted(Deployed):
             inputs = encoder.read(inputs)
         if (isinstance(inputs, list | tuple) and inputs) or is_dataset(inputs):
             return _stacked(inputs, encoder)
-        if not hasattr(inputs, "ndim"):
+        if not _are_values(inputs, encoder):
             return None
         inputs = as_array(inputs)
-        if inputs.dtype == np.uint8 and encoder.pixels is not None:
-            return None
         if inputs.ndim == len(encoder.features) + (encoder.time_axis is not None):  # a single one
             inputs = np.expand_dims(inputs, encoder.batch_axis)
         return encoder.arranged(inputs).astype(np.float32, copy=False)
@@ -125,15 +123,20 @@ def deployed(circuit: Circuit, executor: Executor) -> Deployed:
     return kind(circuit, executor, TestSettings(trials=circuit.trials))
 
 
+def _are_values(inputs: Any, encoder: ValueEncoder) -> bool:
+    """Whether this is an array in the model's own units, and not pictures."""
+    if not hasattr(inputs, "ndim"):
+        return False
+    return encoder.pixels is None or as_array(inputs).dtype != np.uint8
+
+
 def _stacked(items: Any, encoder: ValueEncoder) -> np.ndarray | None:
     """As `Converted._arranged`, for a list or Dataset of inputs, which may come with labels."""
 
     def one(index: int) -> Any:
         return item[0] if isinstance(item := items[index], tuple | list) else item
 
-    if not hasattr(first := one(0), "ndim") or (
-        as_array(first).dtype == np.uint8 and encoder.pixels is not None
-    ):
+    if not _are_values(one(0), encoder):
         return None
     inputs = [as_array(one(index)) for index in range(len(items))]
     if len({each.shape for each in inputs}) > 1:
@@ -141,7 +144,7 @@ def _stacked(items: Any, encoder: ValueEncoder) -> np.ndarray | None:
     return encoder.arranged(np.stack(inputs, encoder.batch_axis)).astype(np.float32, copy=False)
 
 
-def _pair(data: Any, time_axis: int | None) -> tuple[Any, Any]:
+def _pair(data: Any, batch_axis: int) -> tuple[Any, Any]:
     """The test inputs and labels of arrays, of an .npz file or of a Dataset; or else None."""
     if isinstance(data, str | os.PathLike) and Path(data).suffix == ".npz":
         with reading(data), np.load(Path(data).expanduser()) as file:
@@ -151,5 +154,5 @@ def _pair(data: Any, time_axis: int | None) -> tuple[Any, Any]:
         return data[-2], data[-1]
     if is_dataset(data) and hasattr(data[0][0], "ndim"):
         inputs, labels = zip(*(map(as_array, data[n][:2]) for n in range(len(data))), strict=True)
-        return np.stack(inputs, int(time_axis == 0)), np.stack(labels)
+        return np.stack(inputs, batch_axis), np.stack(labels)
     return None, None

@@ -36,11 +36,18 @@ def with_camera_changes(
             blur = rng.uniform(0.3, _MOST_BLUR)
             image[:] = _bytes(gaussian_filter(image, blur, output=np.float32, axes=(2, 3)))
         else:
-            quality = int(rng.integers(*_JPEG_QUALITIES))
-            for frame in image:
-                for picture in [frame.transpose(1, 2, 0)] if len(frame) == 3 else frame:
-                    picture[:] = _compressed(picture, quality)
+            image[:] = with_jpeg(image[None], int(rng.integers(*_JPEG_QUALITIES)))[0]
     return images
+
+
+def with_jpeg(images: np.ndarray, quality: float) -> np.ndarray:
+    """Three channels are compressed as colours, and any others each as a grey picture."""
+    frames = images.reshape(-1, *images.shape[2:]).copy()
+    for frame in frames:
+        for picture in [frame.transpose(1, 2, 0)] if len(frame) == 3 else frame:
+            Image.fromarray(picture).save(file := io.BytesIO(), "JPEG", quality=quality)
+            picture[:] = Image.open(file)
+    return frames.reshape(images.shape)
 
 
 def with_event_noise(frames: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
@@ -78,12 +85,6 @@ def _sensed_again(
     moves = np.floor(rng.random(len(frame)) + rng.normal(shift * length, jitter, len(frame)))
     events = np.append((frame + moves.astype(int)).clip(0, len(counts) - 1) * size + place, added)
     return _bytes(np.bincount(events, minlength=counts.size)).reshape(counts.shape)
-
-
-def _compressed(picture: np.ndarray, quality: int) -> np.ndarray:
-    file = io.BytesIO()
-    Image.fromarray(picture).save(file, "JPEG", quality=quality)
-    return np.asarray(Image.open(file))
 
 
 def _bytes(pixels: np.ndarray) -> np.ndarray:
