@@ -87,7 +87,7 @@ class _Windows:
         fired: dict[int, Fired] = {}
         for stage in self.stages:
             layer = self.layers[stage.start]
-            if len(stage) == 1 and all(s.connection.source < stage.start for s in layer.summings):
+            if len(stage) == 1 and all(each.source < stage.start for each in layer.connections):
                 fired[stage.start] = self._layer(stage.start, stimulus, fired, keys, first)
             else:
                 fired |= self._cycle(stage, stimulus, fired, keys, first)
@@ -132,8 +132,8 @@ class _Windows:
         self, index: int, stimulus: Stimulus, fired: dict, keys: list[np.ndarray], first: int
     ) -> Fired:
         layer, sources = self.layers[index], []
-        for number, summing in enumerate(layer.summings):
-            source, delay = summing.connection.source, summing.connection.delay
+        for number, connection in enumerate(layer.connections):
+            source, delay = connection.source, connection.delay
             if source == INPUT:
                 signal, axis = stimulus.by_step() if delay else stimulus.frames, 1
             else:
@@ -160,7 +160,7 @@ def _chunk_size(layers: list[FusedLayer], stages: list[range], steps: int, probe
     if len(stages) < len(layers):  # a cycle makes many small calls
         steps = 1
     sizes = (
-        layer.channels * prod(layer.shape[1:]) * (1 if layer.fused and index not in probed else 4)
+        layer.channels * prod(layer.shape[1:]) * (1 if (layer.fused or layer.sparse) and index not in probed else 4)
         for index, layer in enumerate(layers)
     )
     return min(max(8 * _BYTES_A_CHUNK // (steps * max(sizes)), 1), _LARGEST_CHUNK)

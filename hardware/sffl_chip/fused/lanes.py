@@ -7,7 +7,7 @@ a contiguous array and are not checked. A scalar operand is converted to the vec
 
 import operator
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,12 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: ir.Type)
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     offset = context.cast(builder, args[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [offset], inbounds=True), to.as_pointer())
+
+
+def _pick(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
+    """These lanes of two vectors, counted through the first and on through the second."""
+    order = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places))
+    return builder.shuffle_vector(first, second, order)
 
 
 def _define(function: Callable, emit: Callable, compares: bool = False) -> None:
@@ -175,6 +181,46 @@ def store(typer: Any, array: Any, offset: Any, lanes: Any) -> Any:
     return types.none(array, offset, lanes), emit
 
 
+@intrinsic
+def store_transposed(
+    typer: Any, target: Any, at: Any, pitch: Any, source: Any, start: Any, span: Any
+) -> Any:
+    """Turns 8 rows of 16 int16, which are `span` apart, into 16 rows of 8, `pitch` apart."""
+    row_type = ir.VectorType(ir.IntType(16), 16)
+
+    def interleaved(builder: Any, first: Any, second: Any, size: int, upper: bool) -> Any:
+        """Runs of `size` in turn, within each half of the rows, as x86's unpack takes them."""
+        order = [
+            row + half + 4 * upper + run + lane
+            for half in (0, 8)
+            for run in range(0, 4, size)
+            for row in (0, 16)
+            for lane in range(size)
+        ]
+        return _pick(builder, first, second, order)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def row_pointer(array: int, row: int, to: ir.Type) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, args[array]).data
+            offset = builder.add(args[array + 1], builder.mul(args[array + 2], cgutils.intp_t(row)))
+            return builder.bitcast(builder.gep(data, [offset], inbounds=True), to.as_pointer())
+
+        rows = [builder.load(row_pointer(3, row, row_type), align=2) for row in range(8)]
+        for size in (1, 2, 4):
+            rows = [
+                interleaved(builder, rows[block + row], rows[block + row + size], size, upper)
+                for block in range(0, 8, 2 * size)
+                for row in range(size)
+                for upper in (False, True)
+            ]
+        for column in range(16):
+            half, row = divmod(column, 8)
+            piece = _pick(builder, rows[row], rows[row], range(8 * half, 8 * half + 8))
+            builder.store(piece, row_pointer(0, column, piece.type), align=2)
+
+    return types.none(target, types.intp, types.intp, source, types.intp, types.intp), emit
+
+
 @intrinsic(prefer_literal=True)
 def load_bits(typer: Any, array: Any, offset: Any, count: Any) -> Any:
     lanes = Lanes(types.boolean, _count(count))
@@ -225,10 +271,6 @@ def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
     count, (instruction, size) = words.count, _MULTIPLY_PAIRS or ("", words.count)
     halves, wide = (ir.VectorType(ir.IntType(bits), 2 * size) for bits in (16, 32))
 
-    def pick(builder: Any, first: Any, second: Any, places: range) -> Any:
-        order = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places))
-        return builder.shuffle_vector(first, second, order)
-
     def multiply(builder: Any, both: list) -> Any:
         if instruction:
             kind = ir.FunctionType(ir.VectorType(ir.IntType(32), size), [halves] * 2)
@@ -237,7 +279,7 @@ def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
             )
         products = builder.mul(*(builder.sext(one, wide) for one in both))
         return builder.add(
-            *(pick(builder, products, products, range(n, 2 * size, 2)) for n in (0, 1))
+            *(_pick(builder, products, products, range(n, 2 * size, 2)) for n in (0, 1))
         )
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -245,13 +287,13 @@ def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
         pieces = (range(start, start + size) for start in range(0, count, size))
         parts = [
             multiply(
-                builder, [builder.bitcast(pick(builder, one, one, piece), halves) for one in both]
+                builder, [builder.bitcast(_pick(builder, one, one, piece), halves) for one in both]
             )
             for piece in pieces
         ]
         while len(parts) > 1:
             places = range(2 * parts[0].type.count)
-            parts = [pick(builder, parts[n], parts[n + 1], places) for n in range(0, len(parts), 2)]
+            parts = [_pick(builder, parts[n], parts[n + 1], places) for n in range(0, len(parts), 2)]
         return parts[0]
 
     return words(words, word), emit

@@ -18,6 +18,7 @@ from sffl_chip.fused.plan import (
     plan_cells,
     plan_summing,
 )
+from sffl_chip.fused.sparse import SparseSumming, is_sparse
 from sffl_chip.graph import INPUT, Layer, dynamics
 from sffl_chip.graph.hashing import Source
 from sffl_chip.graph.noise import shared_current
@@ -54,9 +55,12 @@ class FusedLayer:
         self.transmitted_shape = layer.transmitted_shape
         self.loop = plan_summing(own[0], recurrent=True) if looped else None  # within one kernel
         others = (each for each in layer.connections if not (looped and each is own[0]))
-        self.summings = [plan_summing(each) for each in others]
+        self.connections = list(others)  # whose signals `run` takes
+        sparse = len(layer.connections) == 1 and not own and is_sparse(layer.connection)
+        self.sparse = SparseSumming(layer.connection) if sparse else None
+        self.summings = [] if sparse else [plan_summing(each) for each in self.connections]
         self.fused = len(self.summings) == 1 and not looped and self.summings[0].fuses
-        if lead := self.summings[0] if self.fused else self.loop:
+        if lead := self.summings[0] if self.fused else self.sparse or self.loop:
             self.lanes, self.channels = lead.lanes, lead.channels
         else:
             self.lanes = self.channels = -(-layer.shape[0] // LANES) * LANES
@@ -97,7 +101,9 @@ class FusedLayer:
             begins,
         )
         detail, spikes = int(Detail.FULL if potentials else self.detail), chunk.spikes
-        if self.fused:
+        if self.sparse:
+            self.sparse.fire(sources[0], self.cells, chunk, detail)
+        elif self.fused:
             self._connect(self.summings[0], sources[0], chunk, detail)
         elif self.loop and carried:
             spikes[:, :, :, :delay] = carried.own

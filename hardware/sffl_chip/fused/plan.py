@@ -164,7 +164,7 @@ def noise_table(shape: Shape, lanes: int, channels: int) -> np.ndarray:
 def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """A contiguous array that starts on a cache line, and may be read a little past its end."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 128, np.uint8)
+    memory = np.empty(size + 192, np.uint8)
     start = -memory.__array_interface__["data"][0] % 64
     return memory[start : start + size].view(dtype).reshape(shape)
 

@@ -50,7 +50,7 @@ class FusedStepper(Stepper):
 
         super().__init__(graph, index, lanes)
         self.fused = FusedLayer(self.layer, index)
-        self.connections = [each.connection for each in self.fused.summings]
+        self.connections = self.fused.connections
         self.carried, self.fired = self.fused.at_rest(lanes), self.fused.silence(lanes, 1)
         self.spikes, self.sent = self.fired.spikes, self.fired.sent
         self.probed = any(each.quantity == "potential" for each in self.outputs)
