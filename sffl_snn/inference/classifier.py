@@ -145,7 +145,7 @@ class Classifier(ABC):
         split = first_images(self.test_images(data, data_dir), limit)
         if progress:
             run.warn_of_noise()
-        meter = ActivityMeter(run.circuit) if self.spiking else None
+        meter = ActivityMeter(run.circuit.graph, run.test.trials) if self.spiking else None
         started, readout = time.perf_counter(), self.trained.readout
         sums = run._sums(split, seed, meter, progress)
         return Evaluation(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sffl_chip.budget import ActivityMeter, synaptic_events
+from sffl_chip.budget import ActivityMeter, costs
 from sffl_chip.circuit import Circuit
 from sffl_snn.data import Split, load_test
 from sffl_snn.inference.classification import Classification
@@ -38,8 +38,7 @@ class Evaluation(Classification):
         if self.noise_warning:
             figures["noise_warning"] = self.noise_warning
         if self.meter:
-            activity = self.meter.activity
-            events = synaptic_events(self.meter.circuit, activity)
-            figures["spikes_per_image"] = trials * float(sum(activity.spikes))
-            figures["synaptic_events_per_image"] = trials * events.total
+            per_image = costs(self.meter.graph, self.steps, self.meter.activity)
+            figures["spikes_per_image"] = per_image.spikes
+            figures["synaptic_events_per_image"] = per_image.synaptic_events
         return figures

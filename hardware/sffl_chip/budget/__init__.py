@@ -1,8 +1,9 @@
 """Will it fit? A circuit's cores, memory and operations against a chip's limits."""
 
-from sffl_chip.budget.activity import Activity, ActivityMeter, SynapticEvents, synaptic_events
 from sffl_chip.budget.chips import LOIHI_1, LOIHI_2, Chip, load_chip
+from sffl_chip.budget.demands import SynapticEvents, synaptic_events
 from sffl_chip.budget.summary import Budget, estimate
+from sffl_chip.graph.activity import Activity, ActivityMeter, Costs, costs
 
 __all__ = [
     "LOIHI_1",
@@ -11,7 +12,9 @@ __all__ = [
     "ActivityMeter",
     "Budget",
     "Chip",
+    "Costs",
     "SynapticEvents",
+    "costs",
     "estimate",
     "load_chip",
     "synaptic_events",

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from sffl_chip.errors import UserError
+from sffl_chip.graph.activity import NEURON_UPDATE_PJ, SYNAPTIC_EVENT_PJ
 
 
 class _Profile(BaseModel):
@@ -53,8 +54,8 @@ LOIHI_1 = Chip(
     spike_bits=1,
     input_bits=16,
     energy=Energy(
-        synaptic_event_pj=23.6,
-        neuron_update_pj=81,  # an active neuron's; an idle one's is 52
+        synaptic_event_pj=SYNAPTIC_EVENT_PJ,
+        neuron_update_pj=NEURON_UPDATE_PJ,
         source="pre-silicon simulation by Davies et al. 2018, as quoted in secondary sources",
     ),
     source="secondary sources",

@@ -5,10 +5,16 @@ from math import log2, prod
 
 import numpy as np
 
-from sffl_chip.budget.activity import Activity, synaptic_events, taps_used
 from sffl_chip.circuit import Circuit
-from sffl_chip.graph import INPUT, Graded, Layer
-from sffl_chip.graph.partial_sums import assign_parts
+from sffl_chip.graph import Layer
+from sffl_chip.graph.activity import (
+    Activity,
+    costs_by_layer,
+    multiplies,
+    output_neurons,
+    summed_on_chip,
+    taps_used,
+)
 from sffl_chip.graph.parts import STATE_LIMIT, STATE_SHIFT
 from sffl_chip.graph.ranges import PORT_LIMIT, WEIGHT_LIMIT, peak_current, peak_input, weight_reach
 
@@ -34,24 +40,47 @@ class Demand:
     pooling_events: float | None = None
 
 
+@dataclass(frozen=True)
+class SynapticEvents:
+    """Operations in one window. An image costs this once for each of its trials."""
+
+    macs: tuple[float, ...]  # each layer's multiply-accumulates on the host's graded input
+    layers: tuple[float, ...]  # spikes into each layer's synapses
+    readout: float
+
+    @property
+    def total(self) -> float:
+        """All accumulates that spikes cause: the layers and the readout, without `macs`."""
+        return sum(self.layers) + self.readout
+
+
+def synaptic_events(circuit: Circuit, activity: Activity) -> SynapticEvents:
+    """Count each non-zero value that crosses a non-zero weight. Exact, at the borders too."""
+    *layers, readout = costs_by_layer(circuit.graph, circuit.steps, replace(activity, trials=1))
+    return SynapticEvents(
+        macs=tuple(layer.input_macs for layer in layers),
+        layers=tuple(layer.synaptic_events for layer in layers),
+        readout=readout.synaptic_events,
+    )
+
+
 def demands(circuit: Circuit, activity: Activity | None) -> tuple[Demand, ...]:
     """One for each layer, then the readout's."""
     layers = [_layer_demand(layer, index) for index, layer in enumerate(circuit.layers)]
     readout = _readout_demand(circuit)
     if activity is None:
         return (*layers, readout)
-    events, trials = synaptic_events(circuit, activity), circuit.trials
+    costs = costs_by_layer(circuit.graph, circuit.steps, activity)
     for index, layer in enumerate(circuit.layers):
-        spikes = trials * float(np.sum(activity.spikes[index]))
-        graded = [c.source == INPUT and isinstance(c.signal, Graded) for c in layer.connections]
+        graded = [multiplies(connection) for connection in layer.connections]
         layers[index] = replace(
             layers[index],
-            spikes=spikes,
-            input_macs=trials * events.macs[index] if any(graded) else None,
-            synaptic_events=None if all(graded) else trials * events.layers[index],
-            pooling_events=spikes * _pooling_fan_out(layer),
+            spikes=costs[index].spikes,
+            input_macs=costs[index].input_macs if any(graded) else None,
+            synaptic_events=None if all(graded) else costs[index].synaptic_events,
+            pooling_events=costs[index].pooling_events,
         )
-    return (*layers, replace(readout, synaptic_events=trials * events.readout))
+    return (*layers, replace(readout, synaptic_events=costs[-1].synaptic_events))
 
 
 def signed_bits(values: np.ndarray | int) -> int:
@@ -62,7 +91,8 @@ def signed_bits(values: np.ndarray | int) -> int:
 def _layer_demand(layer: Layer, index: int) -> Demand:
     weights = np.concatenate([each.synapses.weight.ravel() for each in layer.connections])
     synapses = (
-        prod(each.synapses.weight.shape[:2]) * prod(int(used.sum()) for used in taps_used(each))
+        prod(each.synapses.weight.shape[:2])
+        * prod(int(taps_used(each, axis).sum()) for axis in (0, 1))
         for each in layer.connections
     )
     state = max(peak_current(layer), layer.threshold, 1) << STATE_SHIFT
@@ -83,12 +113,13 @@ def _layer_demand(layer: Layer, index: int) -> Demand:
 
 def _readout_demand(circuit: Circuit) -> Demand:
     """Outputs without weights are read by the host, and ask nothing."""
-    weights, neurons, synapses, peak = np.zeros(0, np.int8), 0, 0, 0
+    weights, synapses, peak = np.zeros(0, np.int8), 0, 0
+    graph = circuit.graph
+    neurons = sum(output_neurons(graph, output) for output in summed_on_chip(graph))
     for output in circuit.graph.outputs:
         if output.weight is not None:
             source = circuit.layers[output.layer].output
             spread = output.spread(source.shape).reshape(len(output.weight), -1)
-            neurons += len(spread) * (int(assign_parts(spread, source.limit).max()) + 1)
             peak = max(peak, source.limit * weight_reach(spread))
             weights, synapses = np.append(weights, output.weight), synapses + spread.size
     return Demand(
@@ -104,9 +135,3 @@ def _readout_demand(circuit: Circuit) -> Demand:
 
 def _clipped(weight: np.ndarray) -> int:
     return int(np.count_nonzero((weight >= WEIGHT_LIMIT) | (weight <= -WEIGHT_LIMIT)))
-
-
-def _pooling_fan_out(layer: Layer) -> float:
-    """The pooling windows that hold a neuron, leaving the borders aside."""
-    pooling = layer.pooling
-    return pooling.area / prod(pooling.stride) if pooling else 0

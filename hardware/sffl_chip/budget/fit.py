@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from sffl_chip.budget.chips import Chip, Energy
+from sffl_chip.budget.chips import Chip
 from sffl_chip.budget.demands import Demand
 from sffl_chip.circuit import Circuit
 from sffl_chip.graph import Layer
+from sffl_chip.graph.activity import Costs
 from sffl_chip.graph.parts import Shape
 
 
@@ -23,7 +24,7 @@ class Fit:
         return not self.broken_limits
 
 
-def fit_on(chip: Chip, circuit: Circuit, stages: Sequence[Demand]) -> Fit:
+def fit_on(chip: Chip, circuit: Circuit, stages: Sequence[Demand], costs: Costs | None) -> Fit:
     *layers, readout = stages
     cores = [
         _layer_cores(chip, layer, demand.weight_bits)
@@ -37,8 +38,9 @@ def fit_on(chip: Chip, circuit: Circuit, stages: Sequence[Demand]) -> Fit:
     )
     if chip.power_of_two_window and circuit.steps.bit_count() > 1:
         broken += (f"The window has {circuit.steps} steps; it must be a power of two.",)
-    measured = readout.synaptic_events is not None
-    energy = _microjoules(chip.energy, circuit, stages) if chip.energy and measured else None
+    energy = None
+    if chip.energy and costs:
+        energy = costs.microjoules_at(chip.energy.synaptic_event_pj, chip.energy.neuron_update_pj)
     return Fit(chip, tuple(cores), broken, energy)
 
 
@@ -95,14 +97,3 @@ def _readout_cores(chip: Chip, readout: Demand) -> int:
 
 def _bytes(weights: int, bits: int) -> int:
     return ceil(weights * bits / 8)
-
-
-def _microjoules(energy: Energy, circuit: Circuit, stages: Sequence[Demand]) -> float:
-    events = sum(
-        count or 0
-        for stage in stages
-        for count in (stage.input_macs, stage.synaptic_events, stage.pooling_events)
-    )
-    neurons = sum(stage.neurons + (stage.pooling_neurons or 0) for stage in stages)
-    updates = neurons * circuit.steps * circuit.trials
-    return (events * energy.synaptic_event_pj + updates * energy.neuron_update_pj) / 1e6

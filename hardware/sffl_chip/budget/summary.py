@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sffl_chip.budget.activity import Activity
 from sffl_chip.budget.chips import LOIHI_1, LOIHI_2, Chip
 from sffl_chip.budget.demands import Demand, demands
 from sffl_chip.budget.fit import Fit, fit_on
 from sffl_chip.circuit import Circuit, check_ranges
 from sffl_chip.errors import UserError
+from sffl_chip.graph.activity import Activity, costs
 from sffl_chip.lava import check_stock
 
 ASSUMPTIONS = (
@@ -40,7 +40,7 @@ _ROWS = {  # field of Demand: label, and whether the total is a sum
 @dataclass(frozen=True)
 class Budget:
     steps: int
-    trials: int
+    trials: float  # the mean number that an input gets
     stages: tuple[Demand, ...]  # each layer, then the readout
     chips: tuple[Fit, ...]
     refusals: tuple[str, ...]  # why Lava's own processes would not run the circuit as it is
@@ -79,7 +79,7 @@ class Budget:
 
     def _rows(self) -> Iterator[list[str]]:
         yield [
-            f"Steps × trials: {self.steps} × {self.trials}",
+            f"Steps × trials: {self.steps} × {round(self.trials, 2):g}",
             *(s.name for s in self.stages),
             "Total",
         ]
@@ -104,8 +104,10 @@ def estimate(
         except UserError as error:
             refusals.append(str(error))
     stages = demands(circuit, activity)
-    fits = tuple(fit_on(chip, circuit, stages) for chip in chips)
-    return Budget(circuit.steps, circuit.trials, stages, fits, tuple(refusals))
+    total = costs(circuit.graph, circuit.steps, activity) if activity else None
+    fits = tuple(fit_on(chip, circuit, stages, total) for chip in chips)
+    trials = activity.trials if activity else circuit.trials
+    return Budget(circuit.steps, trials, stages, fits, tuple(refusals))
 
 
 def _verdict(fit: Fit) -> Iterator[str]:

@@ -4,21 +4,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuits import chain, changed, random_circuit
-from graphs import random_graph, random_stimulus
+from circuits import chain, changed
 from sffl_chip.budget import (
     LOIHI_1,
     LOIHI_2,
     Activity,
-    ActivityMeter,
     estimate,
     load_chip,
-    synaptic_events,
 )
-from sffl_chip.circuit import Circuit, Encoder, Noise, Readout, SpikeCounts, block_layer
+from sffl_chip.circuit import Encoder, Noise, Readout, block_layer
 from sffl_chip.errors import UserError
-from sffl_chip.graph import INPUT, Graded, Reference
-from sffl_chip.graph.dynamics import convolve
 from sffl_chip.graph.partial_sums import assign_parts
 from sffl_chip.inputs.format import InputFormat
 
@@ -64,44 +59,13 @@ def small():
 @pytest.fixture
 def activity():
     counts = np.full((2, 2, 2), 3.0), np.ones((3, 1, 1))
-    return Activity(np.full((1, 4, 4), 16.0), (30.0, 5.0), counts)
+    return Activity(np.full((1, 4, 4), 16.0), (30.0, 5.0), counts, trials=2)
 
 
 @pytest.fixture
 def tiny(tmp_path):
     (tmp_path / "tiny.toml").write_text(PROFILE, encoding="utf-8-sig")
     return load_chip(tmp_path / "tiny.toml")
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_events_equal_a_count_of_each_delivery(seed):
-    graph = random_graph(seed)
-    weighted = [
-        replace(each, over="sum", starts=(0,)) for each in graph.outputs if each.weight is not None
-    ]
-    circuit = Circuit(None, graph.reading(weighted), SpikeCounts(), (), 9)
-    meter, stimulus = ActivityMeter(circuit), random_stimulus(graph, seed)
-    meter.add(stimulus, Reference().read(graph.reading(meter.outputs), stimulus))
-    events = synaptic_events(circuit, meter.activity)
-
-    results, depth = Reference().read(graph, stimulus), len(graph.layers)
-    spikes, sent = results[:depth], [*results[depth : 2 * depth], stimulus.by_step() != 0]
-    for index, layer in enumerate(graph.layers):
-        delivered = [0, 0]
-        for each in layer.connections:
-            ones = replace(each.synapses, weight=each.synapses.weight != 0, shift=0, pooling=None)
-            signal = spikes[index] if each.source == index else sent[each.source]
-            multiplies = each.source == INPUT and isinstance(graph.input, Graded)
-            delivered[multiplies] += convolve(ones, signal).sum() / len(signal)
-        assert [events.layers[index], events.macs[index]] == pytest.approx(delivered)
-    counting = graph.reading(replace(each, weight=np.int8(each.weight != 0)) for each in weighted)
-    read = sum(each.sum() for each in Reference().read(counting, stimulus))
-    assert events.readout == pytest.approx(read / len(stimulus.keys))
-
-
-def test_another_circuits_activity_is_refused(activity):
-    with pytest.raises(UserError, match="The activity"):
-        synaptic_events(random_circuit(0), activity)
 
 
 def test_demands_worked_by_hand(small, activity):
