@@ -7,7 +7,7 @@ import numpy as np
 
 from sffl_chip.inputs.format import InputFormat
 from sffl_chip.inputs.pictures import read_pictures
-from sffl_chip.inputs.recordings import read_recordings
+from sffl_chip.inputs.recordings import Recordings, read_recordings
 
 
 def read_images(paths: Sequence[Any], taken: InputFormat) -> np.ndarray:
@@ -16,5 +16,5 @@ def read_images(paths: Sequence[Any], taken: InputFormat) -> np.ndarray:
     `taken` is what the network takes: `circuit.encoder.format`.
     """
     if taken.kind == "events":
-        return np.array(list(read_recordings(paths, taken, "The input")))
+        return np.array(list(read_recordings(Recordings(paths, "The input", taken.cochlea), taken)))
     return read_pictures(paths, taken)

@@ -13,11 +13,12 @@ from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_chip.inputs import events, frames
 from sffl_chip.inputs.files import load_recording
 from sffl_chip.inputs.format import InputFormat, Sensor, Span, TimeUnit
-from sffl_chip.inputs.recordings import as_events, recording_name, window_counts
-from sffl_chip.inputs.sound import Cochlea, Sound
+from sffl_chip.inputs.recordings import Recordings, window_counts
+from sffl_chip.inputs.sound import Cochlea, RateTooLow, Sound
 from sffl_snn.data.layout import Size
-from sffl_snn.data.limits import check_shape, working_size
-from sffl_snn.data.parts import Part, Parts, spread
+from sffl_snn.data.limits import MAX_CHANNELS, check_shape, working_size
+from sffl_snn.data.parts import Parts, spread
+from sffl_snn.data.pixels import MISTIMED_SHARE, conform_recordings
 from sffl_snn.data.stated import Stated
 
 _CAMERA_FRAMES, _ROW_FRAMES = 8, 16  # of a median recording, unless a time window is given
@@ -27,24 +28,59 @@ _RECORDINGS_TIMED = 2000
 _HIGHEST_BAND = 8000  # Hz, unless a sound has too few samples for it
 
 
-def choose_event_format(parts: Parts, size: Size | None, stated: Stated) -> InputFormat:
-    train, first = parts.train, load_recording(parts.train.images[0])
-    if isinstance(first, Sound) or events.is_raw(first):
-        taken, ordered = _of_raw_events(parts, stated, first), stated.ordered is not False
+def load_recordings(
+    parts: Parts, size: Size | None, stated: Stated
+) -> tuple[InputFormat, list[np.ndarray]]:
+    """The format that the recordings call for, and the frames of each split.
+
+    Choosing the format looks at recordings that are then converted. `Recordings` keeps those, so a
+    file is read, and a sound is heard, only once.
+    """
+    first = load_recording(parts.train.images[0])
+    if not isinstance(first, Sound):
+        return _load(parts, first, None, size, stated)
+    sensor_size = stated.sensor_size or parts.sensor_size
+    cochlea = Cochlea(bands=sensor_size[0]) if sensor_size else Cochlea()
+    lowest_rate = first.rate
+    while True:  # sounds nearly always share one rate, so it is cheaper to start again than to look
+        cochlea = cochlea._replace(highest=min(lowest_rate / 2, _HIGHEST_BAND))
+        try:
+            return _load(parts, first, cochlea, size, stated)
+        except RateTooLow as error:
+            if not 0 < error.rate < lowest_rate:
+                raise
+            lowest_rate = error.rate
+
+
+def _load(
+    parts: Parts, first: Any, cochlea: Cochlea | None, size: Size | None, stated: Stated
+) -> tuple[InputFormat, list[np.ndarray]]:
+    splits = [Recordings(part.images, part.name, cochlea) for part in parts.splits]
+    if cochlea or events.is_raw(first):
+        taken = _of_raw_events(splits, stated, stated.sensor_size or parts.sensor_size)
+        ordered = stated.ordered is not False
     else:
-        taken = _of_frames(parts, stated)
-        ordered = first.ndim != 2 if stated.ordered is None else stated.ordered
+        taken = _of_frames(splits, stated)
+        ordered = np.ndim(first) != 2 if stated.ordered is None else stated.ordered
+    taken = _with_network_shape(taken, size, ordered, parts.train.name)
+    check_shape(parts.train.name, len(parts), taken.shape)
+    taken = replace(taken, span=_count_span(splits[0], taken))
+    return taken, [conform_recordings(split, taken, MISTIMED_SHARE) for split in splits]
+
+
+def _with_network_shape(
+    taken: InputFormat, size: Size | None, ordered: bool, name: str
+) -> InputFormat:
+    """From the sensor's shape: resized, or with a channel for each input if they have no order."""
     length, polarities, height, width = taken.shape
     if ordered:
-        shape = length, polarities, *(size or working_size(train.name, height, width, height == 1))
+        shape = length, polarities, *(size or working_size(name, height, width, height == 1))
     elif size in (None, (1, 1)):
         taken = replace(taken, sensor=(polarities, height, width))
         shape = length, polarities * height * width, 1, 1
     else:
         raise UserError("Unordered neurons cannot be resized. Set input.ordered if they are not.")
-    check_shape(train.name, len(parts), shape)
-    taken = replace(taken, shape=shape)
-    return replace(taken, span=_count_span(train, taken))
+    return replace(taken, shape=shape)
 
 
 def is_one_recording(array: np.ndarray, taken: InputFormat) -> bool:
@@ -58,11 +94,11 @@ def is_one_recording(array: np.ndarray, taken: InputFormat) -> bool:
     return height > 1 and (array.ndim == 3 or polarities > 1 or array.shape[1] == 1)
 
 
-def _recordings(parts: Parts) -> Iterator[tuple[Any, str]]:
-    """Of both splits, since the longest or the widest may be a test one."""
-    for part in filter(None, (parts.train, parts.test)):
-        for number, each in enumerate(part.images):
-            yield load_recording(each), recording_name(each, part.name, number)
+def _previews(splits: list[Recordings]) -> Iterator[tuple[np.ndarray, str]]:
+    """Each recording with its name. The longest or the widest may be in the test split."""
+    for recordings in splits:
+        for number in range(len(recordings)):
+            yield recordings.preview(number), recordings.name(number)
 
 
 def _ordinary(values: Any, times: int = 4) -> np.ndarray:
@@ -71,16 +107,16 @@ def _ordinary(values: Any, times: int = 4) -> np.ndarray:
     return values[values <= times * (np.quantile(values, 0.9, method="lower") or values.max())]
 
 
-def _of_frames(parts: Parts, stated: Stated) -> InputFormat:
-    name, merged = parts.train.name, stated.time_window or 1
+def _of_frames(splits: list[Recordings], stated: Stated) -> InputFormat:
+    name, merged = splits[0].source, stated.time_window or 1
     if stated.sensor_size or stated.time_unit or merged % 1:
         raise UserError(
             f"{name} has frames. sensor_size and time_unit are for raw events, and time_window is "
             "the whole number of frames to merge."
         )
-    axis = _time_axis(parts) if stated.time_axis is None else stated.time_axis
+    axis = _time_axis(splits) if stated.time_axis is None else stated.time_axis
     lengths, sensors, empty = [], list[Any](), list[Any]()
-    for recording, own in _recordings(parts):
+    for recording, own in _previews(splits):
         length, *sensor = frames.standard_axes(np.asarray(recording), axis, own).shape
         lengths.append(max(length, 1))
         (sensors if recording.any() else empty).append(tuple(sensor))
@@ -93,10 +129,10 @@ def _of_frames(parts: Parts, stated: Stated) -> InputFormat:
     )
 
 
-def _time_axis(parts: Parts) -> int:
+def _time_axis(splits: list[Recordings]) -> int:
     """The first or the last axis, if only its length varies, or the polarities' place shows it."""
     shapes = set[tuple[int, ...]]()
-    for recording, name in _recordings(parts):
+    for recording, name in _previews(splits):
         frames.check_frames(np.asarray(recording), name)
         shapes |= {recording.shape} if recording.any() or not shapes else set()
     shape = min(shapes)
@@ -109,45 +145,50 @@ def _time_axis(parts: Parts) -> int:
         if shape[0] <= 2 < min(shape[1], shape[3]):
             return -1
     raise UserError(
-        f"{parts.train.name} has recordings of shape {shape}, and any axis could be time. Set "
+        f"{splits[0].source} has recordings of shape {shape}, and any axis could be time. Set "
         "input.time_axis (time_axis= in load_data) as in a batch: 1 for [recording, time, ...], "
         "-1 for [recording, ..., time], or 0 for [time, recording, ...]."
     )
 
 
-def _of_raw_events(parts: Parts, stated: Stated, first: Any) -> InputFormat:
-    size, cochlea = stated.sensor_size or parts.sensor_size, None
+def _of_raw_events(
+    splits: list[Recordings], stated: Stated, size: tuple[int, int, int] | None
+) -> InputFormat:
+    train, cochlea = splits[0], splits[0].cochlea
     unit: TimeUnit = "us"
-    if isinstance(first, Sound):
-        rates = (getattr(each, "rate", math.inf) for each, _ in _recordings(parts))
-        cochlea = Cochlea(*(size or ())[:1])._replace(highest=min(min(rates) / 2, _HIGHEST_BAND))
+    if cochlea:
         size = cochlea.bands, 1, 1
     else:
-        unit = stated.time_unit or events.named_unit(first) or unit
-    sensor = (size[2], size[1], size[0]) if size else _extent(parts)
-    part, durations, counts = parts.train, [], []
-    for number in spread(range(len(part.images)), _RECORDINGS_TIMED):
-        name = recording_name(part.images[number], part.name, number)
-        if len(each := as_events(part.images[number], cochlea, name)):
+        unit = stated.time_unit or events.named_unit(train.preview(0)) or unit
+    sensor = (size[2], size[1], size[0]) if size else _extent(splits, stated.ordered is not False)
+    durations, counts = [], []
+    for number in spread(range(len(train)), _RECORDINGS_TIMED):
+        name = train.name(number)
+        if len(each := train.preview(number)):
             times = events.in_unit(events.field(each, "t", name), events.named_unit(each), unit)
             durations.append(np.ptp(times))
             counts.append(len(times))
     if not durations:
-        raise UserError(f"{part.name} has no events.")
-    time_window, length = _timing(_ordinary(durations), stated.time_window, sensor, part.name)
+        raise UserError(f"{train.source} has no events.")
+    time_window, length = _timing(_ordinary(durations), stated.time_window, sensor, train.source)
     typical = None if cochlea else (float(np.median(durations)), float(np.median(counts)))
     taken = InputFormat((length, *sensor), "events", sensor=sensor, time_window=time_window)
     axis = 1 if stated.time_axis is None else stated.time_axis
     return replace(taken, time_unit=unit, typical=typical, time_axis=axis, cochlea=cochlea)
 
 
-def _extent(parts: Parts) -> Sensor:
+def _extent(splits: list[Recordings], ordered: bool) -> Sensor:
     """The smallest sensor that holds every event, but for strays, which are then refused."""
     lowest, sides = math.inf, [[1, 1, 1]]
-    for recording, name in _recordings(parts):
-        if len(recording := as_events(recording, None, name)):
+    for recording, name in _previews(splits):
+        if len(recording):
             p, y, x = (events.field(recording, key, name) for key in "pyx")
             lowest = min(lowest, p.min())
+            if ordered and p.max() >= MAX_CHANNELS:
+                raise UserError(
+                    f"{name} has the polarities {events.listed_codes(p)}. Each number up to the "
+                    "largest is a channel, so number the polarities from 0."
+                )
             sides.append([max(int(each.max()) + 1, 1) for each in (p, y, x)])
     polarities, height, width = (int(_ordinary(each).max()) for each in np.transpose(sides))
     return polarities if lowest < polarities - 1 else 1, height, width
@@ -173,12 +214,12 @@ def _timing(
     return float(time_window), length
 
 
-def _count_span(part: Part, taken: InputFormat) -> Span | None:
+def _count_span(recordings: Recordings, taken: InputFormat) -> Span | None:
     """None while the counts, but for those of a few hot pixels, fit in a byte."""
     sample = [np.zeros(1)]
-    for each in spread(part.images, min(max(1, 2**22 // math.prod(taken.shape)), 512)):
+    for number in spread(range(len(recordings)), min(max(1, 2**22 // math.prod(taken.shape)), 512)):
         with suppress(UserError):  # it is named when all are read
-            sample.append(window_counts(each, taken, part.name)[0])
+            sample.append(window_counts(recordings.preview(number), taken, recordings.source)[0])
     counts = np.concatenate(sample, None)
     if np.mean(counts > frames.MAX_COUNT) <= 0.01:
         return None

@@ -20,14 +20,19 @@ from sffl_snn.data.layout import Size, is_one_image
 from sffl_snn.data.limits import check_size
 from sffl_snn.data.named import DATA_DIR, NAMES, read_named
 from sffl_snn.data.parts import NO_LABEL, Part, Parts, log
-from sffl_snn.data.pixels import are_loaded, are_pictures, as_collection, as_loaded, conform
+from sffl_snn.data.pixels import (
+    MISTIMED_SHARE,
+    are_loaded,
+    are_pictures,
+    as_collection,
+    as_loaded,
+    conform,
+)
 from sffl_snn.data.readers import read_path
 from sffl_snn.data.readers.memory import is_dataset, read_memory
 from sffl_snn.data.splits import UNLABELLED, Data, Split, held_out, held_out_with_copies
 from sffl_snn.data.stated import Stated
-from sffl_snn.data.survey import choose_format
-
-_MISFITS = 0.1  # the share of a data set's recordings that may be mistimed
+from sffl_snn.data.survey import load_parts
 
 
 def load_data(
@@ -69,16 +74,12 @@ def load_data(
     labels = label_indices(parts.train, classes)
     test_labels = _test_labels(parts.test, classes) if parts.test else labels
 
-    taken = replace(choose_format(parts, size, stated), label_pattern=label_pattern)
-    images = conform(parts.train.images, taken, parts.train.name, _MISFITS)
-    if taken.kind == "images":
-        images = _without_idle_channels(images, parts.train)
-        taken = replace(taken, shape=(taken.shape[0], images.shape[2], *taken.shape[2:]))
+    taken, images = load_parts(parts, size, stated)
+    taken = replace(taken, label_pattern=label_pattern)
     span = _joined(source.span, taken.span) if isinstance(source, Data) else taken.span
-    train = Split(images, labels, classes, span)
+    train = Split(images[0], labels, classes, span)
     if parts.test:
-        images = conform(parts.test.images, taken, parts.test.name, _MISFITS)
-        test = Split(images, test_labels, classes, span)
+        test = Split(images[1], test_labels, classes, span)
     else:
         held = _hold_out(train, parts.train.name)
         train, test = train.take(~held), train.take(held)
@@ -120,9 +121,9 @@ def load_test(
     def split_of(chosen: np.ndarray) -> Split:
         if isinstance(part.images, list) and are_pictures(part.images):  # decode only those
             files = [part.images[i] for i in np.flatnonzero(chosen)]
-            images = conform(files, taken, part.name, _MISFITS)
+            images = conform(files, taken, part.name, MISTIMED_SHARE)
         else:
-            images = conform(part.images, taken, part.name, _MISFITS)[chosen]
+            images = conform(part.images, taken, part.name, MISTIMED_SHARE)[chosen]
         return Split(images, labels[chosen], classes, taken.span)
 
     seen = np.empty(0, np.int64) if seen is None else seen
@@ -227,18 +228,6 @@ def _check_frames_match(given: InputFormat, taken: InputFormat) -> None:
             f"The data was loaded in frames of {theirs:g}, but the network's last {ours:g}. Give "
             "the recordings themselves, or load them with that time_window."
         )
-
-
-def _without_idle_channels(images: np.ndarray, part: Part) -> np.ndarray:
-    """Drops an alpha channel that is opaque everywhere, and the colours of grey files."""
-    if images.shape[1:3] == (1, 4) and images[:, :, 3].min() == 255:
-        return images[:, :, :3].copy()
-    if not are_pictures(part.images):
-        return images
-    if images.min() == 255:
-        raise UserError(f"{part.name} has only white images.")
-    grey = all(np.array_equal(images[:, :, 0], images[:, :, channel]) for channel in (1, 2))
-    return images[:, :, :1].copy() if grey else images
 
 
 def _joined(first: Span | None, second: Span | None) -> Span | None:

@@ -47,8 +47,12 @@ class Parts:
     order: tuple[str, ...] = ()  # of the classes, if the source gives one
     sensor_size: tuple[int, int, int] | None = None  # likewise: Tonic's (width, height, polarities)
 
+    @property
+    def splits(self) -> list[Part]:
+        return [self.train, self.test] if self.test else [self.train]
+
     def __len__(self) -> int:
-        return len(self.train.labels) + len(self.test.labels if self.test else ())
+        return sum(len(part.labels) for part in self.splits)
 
     def named(self, names: Sequence[Any]) -> "Parts":
         """With labels that number `names` replaced by those names."""

@@ -12,12 +12,13 @@ from sffl_chip.errors import UserError
 from sffl_chip.inputs.files import as_array
 from sffl_chip.inputs.format import USUAL_SPANS, InputFormat, Span, to_bytes
 from sffl_chip.inputs.pictures import Picture, fit_picture, read_pictures
-from sffl_chip.inputs.recordings import read_recordings
+from sffl_chip.inputs.recordings import Recordings, read_recordings
 from sffl_chip.progress import progress_bar
 from sffl_snn.data.layout import standard_axes
 from sffl_snn.data.limits import check_shape
 from sffl_snn.data.parts import Images
 
+MISTIMED_SHARE = 0.1  # of a data set's recordings, which are then read as silence
 _VALUES_AT_ONCE = 2**22
 _FILES_AT_ONCE = 512
 _DECODED_AT_ONCE = 8  # a Dataset decodes its pictures as it is read
@@ -50,10 +51,27 @@ def are_loaded(images: Images, taken: InputFormat) -> bool:
 
 def conform(images: Images, taken: InputFormat, name: str, misfits: float = 0) -> np.ndarray:
     """uint8 [image, frame, channel, y, x]. The share `misfits` of recordings may be mistimed."""
-    check_shape(name, len(images), taken.shape)
-    result, done = np.empty((len(images), *taken.shape), np.uint8), 0
-    with progress_bar(total=len(images), desc="Reading", unit="image", delay=2) as bar:
-        for block in _converted(images, taken, name, round(misfits * len(images))):
+    if taken.kind == "events":
+        return conform_recordings(Recordings(images, name, taken.cochlea), taken, misfits)
+    return _collected(_converted(images, taken, name), len(images), taken, name)
+
+
+def conform_recordings(recordings: Recordings, taken: InputFormat, misfits: float) -> np.ndarray:
+    if are_loaded(recordings.given, taken):
+        blocks = iter([np.asarray(recordings.given)])
+    else:
+        read = read_recordings(recordings, taken, round(misfits * len(recordings)))
+        blocks = (frames[None] for frames in read)
+    return _collected(blocks, len(recordings), taken, recordings.source)
+
+
+def _collected(
+    blocks: Iterator[np.ndarray], count: int, taken: InputFormat, name: str
+) -> np.ndarray:
+    check_shape(name, count, taken.shape)
+    result, done = np.empty((count, *taken.shape), np.uint8), 0
+    with progress_bar(total=count, desc="Reading", unit="image", delay=2) as bar:
+        for block in blocks:
             result[done : done + len(block)] = block
             done += len(block)
             bar.update(len(block))
@@ -96,12 +114,9 @@ def sampled_values(images: Images) -> dict[np.dtype, np.ndarray]:
     }
 
 
-def _converted(images: Images, taken: InputFormat, name: str, misfits: int) -> Iterator[np.ndarray]:
+def _converted(images: Images, taken: InputFormat, name: str) -> Iterator[np.ndarray]:
     if are_loaded(images, taken):
         yield np.asarray(images)
-        return
-    if taken.kind == "events":
-        yield from (each[None] for each in read_recordings(images, taken, name, misfits))
         return
     if are_pictures(images):
         step = _FILES_AT_ONCE if isinstance(images, list) else _DECODED_AT_ONCE

@@ -1,19 +1,21 @@
 """Decides once, from the training images, what a network takes: its `InputFormat`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sffl_chip.errors import UserError
 from sffl_chip.inputs.events import is_raw
-from sffl_chip.inputs.files import is_recording_file, load_recording
+from sffl_chip.inputs.files import check_format_is_read, is_recording_file, load_recording
 from sffl_chip.inputs.format import USUAL_SPANS, ImageShape, InputFormat, Span, finite_extremes
 from sffl_chip.inputs.frames import not_counts
 from sffl_chip.inputs.pictures import Picture, deep_pixels, upright_size
 from sffl_chip.inputs.sound import Sound
-from sffl_snn.data.events import choose_event_format
+from sffl_snn.data.events import load_recordings
 from sffl_snn.data.layout import Size, standard_axes
 from sffl_snn.data.limits import check_shape, working_size
 from sffl_snn.data.parts import Images, Part, Parts, spread
-from sffl_snn.data.pixels import are_pictures, sampled_values, stacks
+from sffl_snn.data.pixels import are_pictures, conform, sampled_values, stacks
 from sffl_snn.data.stated import Stated
 
 _FILES_MEASURED = 31
@@ -22,8 +24,11 @@ _VALUES_OF_AN_IMAGE = 2**13
 _HEADROOM = 3  # outliers may stretch the span by so many times the range of the other values
 
 
-def choose_format(parts: Parts, size: Size | None, stated: Stated) -> InputFormat:
+def load_parts(
+    parts: Parts, size: Size | None, stated: Stated
+) -> tuple[InputFormat, list[np.ndarray]]:
     train, first = parts.train, parts.train.images[0]
+    check_format_is_read(first)
     picture = isinstance(first, Picture) and not is_recording_file(first)
     values = [] if stated.kind == "events" else list(sampled_values(train.images).values())
     if stated.kind == "events" or (
@@ -31,7 +36,7 @@ def choose_format(parts: Parts, size: Size | None, stated: Stated) -> InputForma
     ):
         if picture:
             raise UserError(f"{train.name} has image files, which hold no events. Give arrays.")
-        return choose_event_format(parts, size, stated)
+        return load_recordings(parts, size, stated)
     if is_recording_file(first):
         raise UserError(
             f"{train.name} has files that can only be recordings. If they count events, say so "
@@ -42,7 +47,10 @@ def choose_format(parts: Parts, size: Size | None, stated: Stated) -> InputForma
     check_shape(train.name, len(parts), shape)
     deep = [each for each in values if each.dtype not in (np.uint8, np.bool_)]
     deep += _values_of_files(train.images)
-    return InputFormat(shape, "images", _fit_span(deep, train.name) if deep else None)
+    taken = InputFormat(shape, "images", _fit_span(deep, train.name) if deep else None)
+    images = _without_idle_channels(conform(train.images, taken, train.name), train)
+    taken = replace(taken, shape=(frames, images.shape[2], *shape[2:]))
+    return taken, [images, *(conform(test.images, taken, test.name) for test in parts.splits[1:])]
 
 
 def _are_events(part: Part, values: list[np.ndarray], stated: Stated) -> bool:
@@ -102,3 +110,15 @@ def _fit_span(samples: list[np.ndarray], name: str) -> Span:
             if were_bytes or high - low >= white / 3 or high == low:
                 return span
     return low, high if high > low else low + 1
+
+
+def _without_idle_channels(images: np.ndarray, part: Part) -> np.ndarray:
+    """Drops an alpha channel that is opaque everywhere, and the colours of grey files."""
+    if images.shape[1:3] == (1, 4) and images[:, :, 3].min() == 255:
+        return images[:, :, :3].copy()
+    if not are_pictures(part.images):
+        return images
+    if images.min() == 255:
+        raise UserError(f"{part.name} has only white images.")
+    grey = all(np.array_equal(images[:, :, 0], images[:, :, channel]) for channel in (1, 2))
+    return images[:, :, :1].copy() if grey else images

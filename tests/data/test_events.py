@@ -170,7 +170,7 @@ def changed(key, value, dtype=np.int64):
             r"x_train \(recording 5\) has an event at x = 7, off the",
         ),
         (changed("y", -1), {}, "y = -1, off the sensor"),
-        (changed("p", 2), {"sensor_size": (7, 5, 2)}, "p = 2, off the sensor"),
+        (changed("p", 2), {"sensor_size": (7, 5, 2)}, "polarities 0, 1, 2, but the sensor has 2"),
         (changed("t", np.nan, float), {}, "whose t is missing, NaN"),
         (RECORDINGS[0][["x", "y"]], {}, "with the fields t and x"),
         (RECORDINGS[0].astype([*CAMERA[:3], ("sign", bool)]), {}, "'sign', but no field p"),
@@ -183,6 +183,31 @@ def changed(key, value, dtype=np.int64):
 def test_wrong_recordings_are_named(last, options, message):
     with pytest.raises(UserError, match=message):
         loaded([*RECORDINGS[:5], last], **options)
+
+
+def with_polarities(*codes):
+    events = RECORDINGS[0].astype([*CAMERA[:3], ("p", np.array(codes).dtype)])
+    events["p"] = np.resize(codes, len(events))
+    return events
+
+
+@pytest.mark.parametrize(
+    ("codes", "channels"),
+    [((0, 0, 1), [200, 100]), ((-1.0, 1.0, 1.0), [100, 200]), ((0, 1, 2), [100, 100, 100])],
+)
+def test_each_polarity_has_its_channel(codes, channels):
+    images = loaded([with_polarities(*codes)] * 6).train.images
+    assert images[0].sum((0, 2, 3)).tolist() == channels
+
+
+@pytest.mark.parametrize("codes", [(-1, 0, 1), (-1, 0), (0, 255), (1, 255), (-0.5, 0.5), (0, 0.5)])
+def test_polarities_that_name_no_channels_are_listed(codes):
+    events = with_polarities(*codes)
+    message = "has the polarities " + ", ".join(map(str, codes))
+    with pytest.raises(UserError, match=message):
+        loaded([events] * 6)
+    with pytest.raises(UserError, match=message):
+        as_images(events, loaded(RECORDINGS).format)
 
 
 def test_options_that_cannot_apply_are_refused():

@@ -1,147 +1,233 @@
-"""Raw events as Tonic has them: a structured array with the fields `t`, `x`, `y` and `p`."""
+"""Raw events as Tonic has them: a structured array with the fields `t`, `x`, `y` and `p`.
+
+In this package, `name` is always what a message calls the input: its file, or "The chunk".
+"""
 
 import math
 import re
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.inputs.format import InputFormat, Misfit, TimeUnit
+from sffl_chip.inputs.format import InputFormat, Misfit, Sensor, TimeUnit
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_SPELLINGS = {
-    "t": re.compile(r"(?:t|ts|time|timestamp)(?:[ _(\[]+([mun]?s)[)\]]?)?", re.IGNORECASE),
-    "x": re.compile("x", re.IGNORECASE),
-    "y": re.compile("y", re.IGNORECASE),
-    "p": re.compile("p|pol|polarity|on", re.IGNORECASE),
+_UNIT_PREFIXES: dict[str, TimeUnit] = {
+    "": "s",
+    **dict.fromkeys(("m", "milli"), "ms"),
+    **dict.fromkeys(("u", "μ", "micro"), "us"),
+    **dict.fromkeys(("n", "nano"), "ns"),
+}
+_UNIT = rf"(?P<prefix>{'|'.join(_UNIT_PREFIXES)})s(?:ec|ecs|econds)?"
+_SPELLINGS = {  # of each field's name, in lower case
+    "t": re.compile(rf"(?:t|ts|time|timestamp)(?:[ _/(\[]+{_UNIT}[)\]]?)?"),
+    "x": re.compile("x"),
+    "y": re.compile("y"),
+    "p": re.compile("p|pol|polarity|on"),
 }
 _ANOTHER_UNIT = 100  # units differ by 1,000 times, and recordings by far less than this
-_FEW = 10  # events, which show no pace
+_FEWEST_FOR_A_PACE = 10  # events
 
 
 def is_raw(recording: Any) -> bool:
+    """Whether a recording lists its events, and does not count them in frames."""
     return isinstance(recording, np.ndarray) and bool(recording.dtype.names)
 
 
+def field_named(spelling: str) -> str | None:
+    """Which of t, x, y and p a name such as `Time (ms)` stands for, if any."""
+    return next((key for key in _SPELLINGS if _SPELLINGS[key].fullmatch(spelling.casefold())), None)
+
+
+def unit_in_name(spelling: str) -> TimeUnit | None:
+    """The unit in a name of the timestamps, such as `t_ms`."""
+    found = _SPELLINGS["t"].fullmatch(spelling.casefold())
+    return _UNIT_PREFIXES.get(found["prefix"]) if found else None
+
+
+def named_unit(events: np.ndarray) -> TimeUnit | None:
+    """The unit of these events' timestamps, if the name of their field gives it."""
+    return unit_in_name(_spelling_of("t", events))
+
+
+def _spelling_of(key: str, events: np.ndarray) -> str:
+    """The name that these events have for a field, or "" if they lack it."""
+    return _spellings(events.dtype.names or ()).get(key, "")
+
+
+@lru_cache
+def _spellings(names: tuple[str, ...]) -> dict[str | None, str]:
+    """For each of t, x, y and p, the first of these names that stands for it."""
+    return {field_named(name): name for name in reversed(names)}
+
+
 def field(events: np.ndarray, key: str, name: str) -> np.ndarray:
-    """One field, as int64 or float64. A missing `y` or `p` is 0."""
+    """The field t, x, y or p, as int64 or float64 [event]. A missing y or p is 0."""
     fields = events.dtype.names or ()
     if not fields:
         raise UserError(f"{name} has both raw events and frames. Give all recordings in one form.")
-    if events.ndim != 1 or not (_spelt(events, "t") and _spelt(events, "x")):
+    if events.ndim != 1 or not (_spelling_of("t", events) and _spelling_of("x", events)):
         raise UserError(
             f"{name} has events of shape {events.shape} with the fields {', '.join(fields)}. A "
             "recording is one row of events with the fields t and x, and y and p if it has any."
         )
-    if not (spelt := _spelt(events, key)):
-        if unknown := set(fields) - {_spelt(events, each) for each in _SPELLINGS}:
+    spelling = _spelling_of(key, events)
+    if not spelling:
+        if unknown := set(fields) - {_spelling_of(known, events) for known in _SPELLINGS}:
             raise UserError(
                 f"{name} has events with a field {min(unknown)!r}, but no field {key}. If it is "
                 f"the {'polarity' if key == 'p' else 'row'}, name it {key}; if not, leave it out."
             )
         return np.zeros(len(events), np.int64)
-    values = events[spelt]
+    values = events[spelling]
     if len(values) and values.dtype.kind not in "buif":
         raise UserError(f"{name} has events whose {key} is no number, such as {str(values[0])!r}.")
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    if values.dtype.kind != "f":
+        return values.astype(np.int64)
+    if not np.isfinite(values).all():
         raise UserError(f"{name} has an event whose {key} is missing, NaN or infinite.")
-    return values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
-
-
-def named_unit(events: np.ndarray) -> TimeUnit | None:
-    """The unit in the name of the timestamps, as in `t_ms`."""
-    found = _SPELLINGS["t"].fullmatch(_spelt(events, "t"))
-    return cast(TimeUnit, found[1].lower()) if found and found[1] else None
+    return values.astype(np.float64)
 
 
 def in_unit(times: Any, given: str | None, wanted: str) -> Any:
+    """Times in the unit `wanted`. If their unit is not `given`, they are in it already."""
     if given in (None, wanted):
         return times
     return np.rint(times * float(NANOSECONDS[given])) / NANOSECONDS[wanted]
 
 
-def timestamps(events: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
-    """In the network's unit."""
-    if taken.time_window is None:
+def timestamps(events: np.ndarray, input_format: InputFormat, name: str) -> np.ndarray:
+    """The events' times in the network's unit."""
+    if input_format.time_window is None:
         raise UserError(
             f"{name} has raw events, but the network was trained on frames, whose length in time "
             "it does not know. Make frames as for training, with Tonic's ToFrame."
         )
-    times, given = field(events, "t", name), events[_spelt(events, "t")]
-    if given.dtype.kind == "f":
-        grain = float(np.spacing(abs(given).max(initial=0)))
-        if in_unit(grain, named_unit(events), taken.time_unit) > taken.time_window / 10:
+    times = field(events, "t", name)
+    unit = named_unit(events)
+    stored = events[_spelling_of("t", events)]
+    if stored.dtype.kind == "f":
+        resolution = float(np.spacing(abs(stored).max(initial=0)))
+        if in_unit(resolution, unit, input_format.time_unit) > input_format.time_window / 10:
             raise UserError(
-                f"{name} has timestamps as {given.dtype}, which near {given.max():g} are rounded "
-                f"to steps of {grain:g}. Keep them as int64 or float64."
+                f"{name} has timestamps as {stored.dtype}, which near {stored.max():g} are rounded "
+                f"to steps of {resolution:g}. Keep them as int64 or float64."
             )
-    return in_unit(times, named_unit(events), taken.time_unit)
+    return in_unit(times, unit, input_format.time_unit)
 
 
-def check_pace(count: int, duration: float, taken: InputFormat, name: str, *, over: bool) -> None:
-    """Refuse events that last far too short or long a time for the network's unit.
+def check_pace(
+    count: int, duration: float, input_format: InputFormat, name: str, *, over: bool
+) -> None:
+    """Refuse `count` events whose `duration` is far too short or long for the network's unit.
 
-    Unless the recording is `over`, they may be its first burst.
+    Unless the recording is `over`, they may be its first burst, which takes more events to refuse.
     """
-    if taken.typical is None:
+    if input_format.typical is None:
         return
-    usual, usual_count = taken.typical
-    enough = max(min(_FEW, usual_count) if over else usual_count, 2)
-    fast = count >= enough and duration < usual / _ANOTHER_UNIT
-    slow = duration > usual * _ANOTHER_UNIT * max(count / usual_count, 0.1)
-    if usual and (fast or slow):
+    usual_duration, usual_count = input_format.typical
+    fewest = min(_FEWEST_FOR_A_PACE, usual_count) if over else usual_count
+    too_fast = count >= max(fewest, 2) and duration < usual_duration / _ANOTHER_UNIT
+    recordings_worth = max(count / usual_count, 0.1)  # even a few events may be far apart
+    too_slow = duration > usual_duration * _ANOTHER_UNIT * recordings_worth
+    if usual_duration and (too_fast or too_slow):
+        unit = input_format.time_unit
         raise Misfit(
-            f"{name} has {count:,} events within {duration:,g} {taken.time_unit}, where a training "
-            f"recording has about {usual_count:,.0f} within {usual:,g} {taken.time_unit}. Mend any "
-            "stray timestamp or wrapped clock, or state the unit by naming the field t_s, t_ms, "
-            "t_us or t_ns."
+            f"{name} has {count:,} events within {duration:,g} {unit}, where a training recording "
+            f"has about {usual_count:,.0f} within {usual_duration:,g} {unit}. Mend any stray "
+            "timestamp or wrapped clock, or state the unit by naming the field t_s, t_ms, t_us or "
+            "t_ns."
         )
 
 
-def places(events: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
-    """The place of each event in a flattened frame [channel, y, x]."""
-    polarities, height, width = sensor = taken.sensor or taken.shape[1:]
+def places(events: np.ndarray, input_format: InputFormat, name: str) -> np.ndarray:
+    """int64 [event]: the index of each in the network's frame [channel, y, x], flattened."""
+    sensor = input_format.sensor or input_format.shape[1:]
+    polarities, height, width = sensor
     p, y, x = (field(events, key, name) for key in "pyx")
-    if len(x) > 1 and abs(np.append(x, y)).max() <= 1 and (x % 1).any():
+    for key, size in zip("pyx", sensor, strict=True):
+        if size > 1 and not _spelling_of(key, events):
+            raise UserError(
+                f"{name} has no field {key}, unlike the network's {_described(sensor)}."
+            )
+    p = _channels(p, polarities, name)
+    y, x = _pixels(y, x, sensor, name)
+    if input_format.unordered:
+        return (p * height + y) * width + x
+    rows, columns = input_format.shape[2:]
+    if (rows, columns) != (height, width):
+        y = y * rows // height
+        x = x * columns // width
+    return (p * rows + y) * columns + x
+
+
+def _channels(codes: np.ndarray, polarities: int, name: str) -> np.ndarray:
+    """int64 [event]: the channel of each polarity. They count from 0, but -1 and 1 are 0 and 1."""
+    if len(codes) == 0 or (polarities == 1 and codes.min() == codes.max()):
+        return np.zeros(len(codes), np.int64)  # Tonic's cochleas give every event p = 1
+    channels = codes.astype(np.int64)
+    is_whole = codes.dtype.kind != "f" or np.array_equal(channels, codes)
+    if polarities == 2 and channels.all():
+        channels[channels == -1] = 0
+    if not (is_whole and channels.min() >= 0 and channels.max() < polarities):
+        raise UserError(
+            f"{name} has the polarities {listed_codes(codes)}, but the sensor has {polarities} "
+            "channel(s). Number the polarities from 0, or give two as -1 and 1."
+        )
+    return channels
+
+
+def listed_codes(codes: np.ndarray) -> str:
+    """The first few distinct values, for a message."""
+    distinct = [f"{code:g}" for code in np.unique(codes)]
+    return ", ".join(distinct if len(distinct) <= 5 else [*distinct[:3], "…", distinct[-1]])
+
+
+def _pixels(
+    y: np.ndarray, x: np.ndarray, sensor: Sensor, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each event, as int64 [event], checked to lie on the sensor."""
+    has_fractions = x.dtype.kind == "f" and (x % 1).any()
+    if len(x) > 1 and has_fractions and max(abs(x).max(), abs(y).max()) <= 1:
         raise UserError(f"{name} has x from {x.min():g} to {x.max():g}. Give x and y in pixels.")
-    p, y, x = (np.floor(values).astype(np.int64) for values in (p, y, x))
-    if polarities == 1 and len(p) and p.min() == p.max():
-        p = p * 0  # Tonic's cochleas give 1
-    elif polarities == 2:
-        p = np.where(p == -1, 0, p)
-    sides = f"whose (width, height, polarities) are {sensor[::-1]}"
-    for key, values, size in zip("pyx", (p, y, x), sensor, strict=True):
-        if size > 1 and not _spelt(events, key):
-            raise UserError(f"{name} has no field {key}, unlike the network's sensor, {sides}.")
+    for key, values, size in ("y", y, sensor[1]), ("x", x, sensor[2]):
         if len(values) and not 0 <= values.min() <= values.max() < size:
             worst = values.min() if values.min() < 0 else values.max()
             raise UserError(
-                f"{name} has an event at {key} = {worst}, off the sensor, {sides}. If it is "
-                "larger, train with input.sensor_size."
+                f"{name} has an event at {key} = {math.floor(worst)}, off the "
+                f"{_described(sensor)}. If it is larger, train with input.sensor_size."
             )
-    if taken.unordered:
-        return (p * height + y) * width + x
-    rows, columns = taken.shape[2:]
-    return (p * rows + y * rows // height) * columns + x * columns // width
+    return y.astype(np.int64, copy=False), x.astype(np.int64, copy=False)
 
 
-def count(numbers: np.ndarray, places: np.ndarray, frames: int, taken: InputFormat) -> np.ndarray:
-    """[frame, channel, y, x] from each event's frame and place. Later events are left out."""
-    size = math.prod(taken.shape[1:])
-    counts = np.bincount((numbers * size + places)[numbers < frames], minlength=frames * size)
-    return counts.reshape(frames, *taken.shape[1:])
+def _described(sensor: Sensor) -> str:
+    return f"sensor, whose (width, height, polarities) are {sensor[::-1]}"
+
+
+def count(
+    numbers: np.ndarray, places: np.ndarray, frames: int, input_format: InputFormat
+) -> np.ndarray:
+    """Counts [frame, channel, y, x] from the number of each event's frame, and its place there.
+
+    Events after so many `frames` are left out.
+    """
+    frame_shape = input_format.shape[1:]
+    frame_size = math.prod(frame_shape)
+    indices = (numbers * frame_size + places)[numbers < frames]
+    return np.bincount(indices, minlength=frames * frame_size).reshape(frames, *frame_shape)
 
 
 def from_counts(counts: np.ndarray, fields: str, tick: int, first: int = 0) -> np.ndarray:
-    """The events that `counts` count. `fields` name its axes, of which t comes first."""
-    indices = np.argwhere(counts).repeat(counts[counts > 0], axis=0)
-    events = np.empty(len(indices), [(key, "i8" if key == "t" else "i2") for key in fields])
-    for key, values in zip(fields, indices.T, strict=True):
-        events[key] = (first + values) * tick if key == "t" else values
+    """The raw events that `counts` count.
+
+    `fields`, such as "tx", name its axes. Time comes first, in steps of `tick` from step `first`.
+    """
+    cells = np.flatnonzero(counts > 0)
+    indices = np.unravel_index(cells.repeat(counts.ravel()[cells]), counts.shape)
+    events = np.empty(len(indices[0]), [("t", "i8"), *((key, "i2") for key in fields[1:])])
+    events["t"] = (first + indices[0]) * tick
+    for key, values in zip(fields[1:], indices[1:], strict=True):
+        events[key] = values
     return events
-
-
-def _spelt(events: np.ndarray, key: str) -> str:
-    """The name of a field in these events, or ""."""
-    return next(filter(_SPELLINGS[key].fullmatch, events.dtype.names or ()), "")

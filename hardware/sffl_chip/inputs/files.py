@@ -1,6 +1,5 @@
-"""Files of recordings, each read by one call to a library that is imported when it is needed."""
+"""Which files hold recordings, and their readers. A library is imported when a file needs it."""
 
-import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,79 +10,126 @@ from sffl_chip.errors import UserError, reading
 from sffl_chip.inputs.pictures import Picture
 from sffl_chip.inputs.sound import Sound
 
+_N_MNIST_OVERFLOW_ROW = 240  # an event here is none: it says that the clock has overflowed
+_N_MNIST_OVERFLOW_TIME = 2**13  # µs
 
-def _numpy(path: Path) -> np.ndarray:
+
+def _read_numpy(path: Path) -> np.ndarray:
     with path.open("rb") as file:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _table(path: Path) -> np.ndarray:
-    import pandas
+def _read_event_list(path: Path) -> np.ndarray:
+    from sffl_chip.inputs.event_lists import read_event_list
 
-    text = io.StringIO(path.read_text("utf-8-sig").lstrip("# "))  # as np.savetxt starts a header
-    table = pandas.read_csv(text, sep=None, engine="python", skipinitialspace=True)
-    return table.dropna(how="all").rename(columns=str.strip).to_records(index=False)
+    return read_event_list(path)
 
 
-def _sound(path: Path) -> Sound:
-    import soundfile
+def _read_sound(path: Path) -> Sound:
+    from sffl_chip.inputs.sound_files import read_sound
 
-    with path.open("rb") as file:
-        return Sound(*soundfile.read(file))
+    return read_sound(path)
 
 
-def _n_mnist(path: Path) -> np.ndarray:
-    import tonic
+def _read_n_mnist(path: Path) -> np.ndarray:
+    """An event has a byte for x, one for y, a bit for its polarity and 23 bits for its time.
 
-    if path.stat().st_size % 5:
+    Tonic reads these too, but importing it loads torch, which takes longer than 1,000 files do.
+    """
+    content = np.frombuffer(path.read_bytes(), np.uint8)
+    if len(content) % 5:
         raise ValueError("N-MNIST's format has five bytes for each event")
-    return tonic.io.read_mnist_file(str(path), tonic.io.events_struct)
+    x, y, high, middle, low = content.reshape(-1, 5).T.astype(np.int32)
+    is_overflow = y == _N_MNIST_OVERFLOW_ROW
+    times = (high & 127) << 16 | middle << 8 | low
+    times = times + _N_MNIST_OVERFLOW_TIME * is_overflow.cumsum()
+    events = np.rec.fromarrays([x, y, times, high >> 7], names="x,y,t,p", formats="i2,i2,i8,?")
+    return np.asarray(events).compress(~is_overflow)
 
 
-def _aedat4(path: Path) -> np.ndarray:
+def _read_aedat4(path: Path) -> np.ndarray:
     import tonic
 
     return tonic.io.read_aedat4(str(path))
 
 
 _READERS: dict[str, Callable[[Path], np.ndarray | Sound]] = {
-    ".npy": _numpy,
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _table),
-    **dict.fromkeys((".wav", ".flac", ".ogg", ".mp3"), _sound),
-    **dict.fromkeys((".bin", ".bs2"), _n_mnist),
-    ".aedat4": _aedat4,
+    ".npy": _read_numpy,
+    **dict.fromkeys((".csv", ".tsv", ".txt"), _read_event_list),
+    **dict.fromkeys((".wav", ".flac", ".ogg", ".mp3"), _read_sound),
+    **dict.fromkeys((".bin", ".bs2"), _read_n_mnist),
+    ".aedat4": _read_aedat4,
+}
+_ADVICE_ON_OTHER_FORMATS = {
+    **dict.fromkeys(
+        (".aedat", ".aedat2", ".aedat3", ".dat", ".raw", ".es", ".h5", ".hdf5", ".mat", ".bag"),
+        "Read the events with Tonic or the sensor's own library, and give the arrays, or save "
+        "each recording as .npy.",
+    ),
+    **dict.fromkeys(
+        (".aac", ".aif", ".aiff", ".amr", ".au", ".caf", ".m4a", ".opus", ".sph", ".webm", ".wma"),
+        "Convert the sound to .wav or .flac.",
+    ),
 }
 
 
 def is_recording_file(path: Any) -> bool:
-    return isinstance(path, str | Path) and Path(path).suffix.lower() in _READERS
+    """Whether this is a path with the suffix of a recording that can be read."""
+    return _suffix(path) in _READERS
+
+
+def check_format_is_read(path: Any) -> None:
+    """Refuse, by the name of its format, a recording for which there is no reader."""
+    suffix = _suffix(path)
+    if advice := _ADVICE_ON_OTHER_FORMATS.get(suffix):
+        raise UserError(f"{path} cannot be read: there is no reader for {suffix} files. {advice}")
+
+
+def _suffix(path: Any) -> str:
+    if isinstance(path, str):
+        path = Path(path)
+    return path.suffix.lower() if isinstance(path, Path) else ""
 
 
 def load_recording(given: Any) -> np.ndarray | Sound:
-    """From a file, an array, a tensor or a DataFrame. Nothing is ever unpickled."""
-    if not isinstance(given, Picture):
-        if hasattr(given, "to_records") and isinstance(given.columns[0], str):
-            return given.to_records(index=False)
-        return given if isinstance(given, Sound) else as_array(given)
-    if not is_recording_file(given):
+    """Raw events, frames or a sound, from a file, an array, a tensor or a DataFrame.
+
+    Nothing is ever unpickled.
+    """
+    if isinstance(given, Sound):
+        return given
+    if isinstance(given, Picture):
+        return _read_file(given)
+    if hasattr(given, "to_records") and isinstance(given.columns[0], str):
+        return given.to_records(index=False)
+    return as_array(given)
+
+
+def _read_file(given: Picture) -> np.ndarray | Sound:
+    reader = _READERS.get(_suffix(given))
+    if reader is None or not isinstance(given, str | Path):
+        check_format_is_read(given)
         raise UserError(
             f"The network takes events or sound, and {given} has none. Give it arrays, or files "
             f"that end in {', '.join(_READERS)}."
         )
-    path = Path(str(given)).expanduser()
     with reading(given):
         try:
-            return _READERS[path.suffix.lower()](path)
+            return reader(Path(given).expanduser())
         except ModuleNotFoundError as error:
             raise UserError(f"Reading {given} needs `pip install {error.name}`.") from error
-        except OSError:
+        except (OSError, UserError):
             raise
         except Exception as error:  # each library has errors of its own
-            raise UserError(f"{given} is not a whole {path.suffix} file ({error}).") from error
+            raise UserError(f"{given} is not a whole {_suffix(given)} file ({error}).") from error
 
 
 def as_array(value: Any) -> np.ndarray:
-    if hasattr(value, "detach"):  # a torch tensor; NumPy has no bfloat16
+    """A dense NumPy array from a torch tensor, a sparse matrix or whatever NumPy takes."""
+    if hasattr(value, "detach"):
         value = value.detach().cpu().to_dense()
-        value = value.float() if value.is_floating_point() else value
-    return np.asarray(value.toarray() if hasattr(value, "toarray") else value)  # SciPy's sparse
+        if value.is_floating_point():
+            value = value.float()  # NumPy has no bfloat16
+    if hasattr(value, "toarray"):
+        value = value.toarray()
+    return np.asarray(value)

@@ -13,38 +13,80 @@ from sffl_chip.inputs.format import InputFormat, Misfit
 from sffl_chip.inputs.sound import TICK, Cochlea, Listener, Sound
 
 _LONGEST_SILENCE = 2**20  # in frames; more is taken for a wrong timestamp
+_KEPT_BYTES = 2**28  # of previewed recordings; any more are read again
 _CHUNK = "The chunk"
 
 log = logging.getLogger("sffl_snn")
 
 
+class Recordings:
+    """Recordings in any form, which it reads as raw events or frames. `cochlea` hears any sound.
+
+    `source` is what messages call them together.
+    """
+
+    def __init__(self, given: Sequence[Any] | np.ndarray, source: str, cochlea: Cochlea | None):
+        self.given = given
+        self.source = source
+        self.cochlea = cochlea
+        self._kept: dict[int, np.ndarray] = {}
+        self._kept_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self.given)
+
+    def name(self, number: int) -> str:
+        """What a message calls one of them: its file, if it has one."""
+        if isinstance(self.given, list | tuple) and is_recording_file(self.given[number]):
+            return str(self.given[number])
+        return f"{self.source} (recording {number})"
+
+    def read(self, number: int) -> np.ndarray:
+        if number in self._kept:
+            return self._kept[number]
+        return as_events(self.given[number], self.cochlea, self.name(number))
+
+    def preview(self, number: int) -> np.ndarray:
+        """Read one that will be needed again. It is kept, as long as there is room."""
+        recording = self.read(number)
+        if number not in self._kept and self._kept_bytes + recording.nbytes <= _KEPT_BYTES:
+            self._kept[number] = recording
+            self._kept_bytes += recording.nbytes
+        return recording
+
+
 def read_recordings(
-    recordings: Sequence[Any] | np.ndarray, taken: InputFormat, name: str, misfits: int = 0
+    recordings: Recordings, input_format: InputFormat, most_mistimed: int = 0
 ) -> Iterator[np.ndarray]:
-    """Each as uint8 [frame, channel, y, x]. So many `misfits` are named and read as silence."""
+    """Each as uint8 [frame, channel, y, x].
+
+    Up to `most_mistimed` may contradict the training data's timing. Each of those is named in a
+    warning, and read as silence.
+    """
+    mistimed = 0
     cut = []
-    for number, recording in enumerate(recordings):
-        own = recording_name(recording, name, number)
+    for number in range(len(recordings)):
+        name = recordings.name(number)
         try:
-            counts, whole = window_counts(recording, taken, own)
+            counts, is_whole = window_counts(recordings.read(number), input_format, name)
         except Misfit as error:
-            if (misfits := misfits - 1) < 0:
+            mistimed += 1
+            if mistimed > most_mistimed:
                 raise
             log.warning("%s It is read as silence.", error)
-            counts, whole = np.zeros(taken.shape), True
-        cut += [] if whole else [own]
-        yield frames.as_bytes(counts, taken)
+            yield np.zeros(input_format.shape, np.uint8)
+            continue
+        if not is_whole:
+            cut.append(name)
+        yield frames.as_bytes(counts, input_format)
     if cut:
         log.warning(
             "%d recording(s) last longer than the window of %d frames, and are cut there, such as "
             "%s. A stream takes any length.",
-            *(len(cut), taken.shape[0], cut[0]),
+            len(cut),
+            input_format.shape[0],
+            cut[0],
         )
-
-
-def recording_name(recording: Any, source: str, number: int) -> str:
-    """For messages: its file, if it has one."""
-    return str(recording) if is_recording_file(recording) else f"{source} (recording {number})"
 
 
 def as_events(recording: Any, cochlea: Cochlea | None, name: str) -> np.ndarray:

@@ -1,15 +1,11 @@
 """Opening users' files and listing their folders."""
 
-import gzip
 import re
 import unicodedata
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BufferedIOBase
 from pathlib import Path
 
-from sffl_chip.errors import UserError, reading
+from sffl_chip.errors import reading
 
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
 _IMAGE_SUFFIX = re.compile(
@@ -44,15 +40,3 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 def is_image(path: Path) -> bool:
     return bool(_IMAGE_SUFFIX.fullmatch(path.suffix))
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[BufferedIOBase]:
-    """The file's bytes, unzipped if they are gzipped: browsers unzip files and keep the name."""
-    try:
-        with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
-        ) from error

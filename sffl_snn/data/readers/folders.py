@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from sffl_chip.errors import UserError
-from sffl_chip.inputs.files import is_recording_file
+from sffl_chip.inputs.files import check_format_is_read, is_recording_file
 from sffl_snn.data.parts import NO_LABEL, Part, Parts, class_name, log
 from sffl_snn.data.readers.files import entries, files_under, is_image, subfolders
 from sffl_snn.data.readers.labels import labels_by_file, labels_by_name
@@ -67,6 +67,9 @@ def _samples(root: Path, stated: Stated) -> set[Path]:
     tables = {path for path in recordings if is_table(path)}
     lists = {path for path in tables if not _ABOUT_THE_DATA.search(path.stem)}
     recordings = max(recordings - tables, lists, key=len)
+    if not recordings and (stated.kind == "events" or not images):
+        for path in files:
+            check_format_is_read(path)
     if images and recordings and stated.kind:
         return images if stated.kind == "images" else recordings
     return max(images, recordings, key=len)
@@ -186,10 +189,7 @@ def _from_folders(root: Path, folders: list[Path], tree: _Tree) -> dict[Path, st
         others += [path for path in files if path not in tree.samples]
         label = NO_LABEL if folder.name.lower() in _UNLABELLED else class_name(folder.name)
         if label and not found:
-            raise UserError(
-                f"The class folder {folder} has no images or recordings like the others. Add "
-                "some, or remove it. docs/data.md lists the files that can be read."
-            )
+            _refuse_class_folder(folder, files)
         labels |= dict.fromkeys(found, label)
     if others:
         log.warning(
@@ -198,3 +198,15 @@ def _from_folders(root: Path, folders: list[Path], tree: _Tree) -> dict[Path, st
             others[0],
         )
     return labels
+
+
+def _refuse_class_folder(folder: Path, files: list[Path]) -> NoReturn:
+    """For a class without samples. The message names what its folder holds instead."""
+    for path in files:
+        check_format_is_read(path)
+    suffixes = sorted({path.suffix.lower() or path.name for path in files})
+    instead = f", only {', '.join(suffixes[:5])} files" if files else ""
+    raise UserError(
+        f"The class folder {folder} has no images or recordings like the others{instead}. Add "
+        "some, or remove it. docs/data.md lists the files that can be read."
+    )

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.text_files import opened
 from sffl_snn.data.limits import check_memory
 from sffl_snn.data.parts import Part, Parts, label_names
-from sffl_snn.data.readers.files import entries, opened
+from sffl_snn.data.readers.files import entries
 
 _NAME = re.compile(r"(images|labels).*(idx\d?|ubyte)(\.gz)?$", re.IGNORECASE)
 _TEST = re.compile(r"t10k|test", re.IGNORECASE)

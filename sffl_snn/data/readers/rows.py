@@ -8,16 +8,13 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-import charset_normalizer
-
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.text_files import read_text
 from sffl_snn.data.limits import check_memory
-from sffl_snn.data.readers.files import opened
 
 Row = tuple[int, list[str]]  # line number, cells
 
 NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _OPENING_ROWS = 30  # enough to get past any title
 _MEMORY_PER_BYTE = 8  # the text, its copies and the numbers
 
@@ -55,11 +52,7 @@ def _of_width(rows: Iterator[Row], width: int, path: Path) -> Iterator[Row]:
 
 def _filled_rows(path: Path) -> Iterator[Row]:
     check_memory(str(path), _MEMORY_PER_BYTE * path.stat().st_size)
-    with opened(path) as file:
-        matches = charset_normalizer.from_bytes(file.read(), cp_isolation=_ENCODINGS, threshold=1)
-    if not matches:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    text = str(matches.best())
+    text = read_text(path)
     # Commas count for less, because they may be decimal marks; spaces may follow any delimiter.
     weights = {";": 1, "\t": 1, "|": 1, ",": 0.5, " ": 0.05}
     delimiter = max(weights, key=lambda mark: weights[mark] * text.count(mark))

@@ -7,12 +7,11 @@ import pytest
 import soundfile
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs import recordings
 from sffl_chip.inputs.format import InputFormat
 from sffl_chip.inputs.recordings import Framer
 from sffl_chip.inputs.sound import Cochlea, Listener
 from sffl_snn.data import Sound, as_images, load_data
-
-RNG = np.random.default_rng(0)
 
 
 def word(rate, start=300, end=3000):
@@ -43,7 +42,7 @@ def test_rate_level_and_channels_change_little():
 @pytest.mark.parametrize(("level", "goes_on"), [(0, False), (0.005, False), (0.005, True)])
 def test_a_steady_start_is_left_out(seconds, level, goes_on):
     lead = round(8000 * seconds)
-    hiss = RNG.normal(0, level, lead + 3200)
+    hiss = np.random.default_rng(0).normal(0, level, lead + 3200)
     hiss[lead:] *= goes_on
     spikes = Cochlea().spikes(Sound(np.r_[np.zeros(lead), word(8000)] + hiss, 8000))
     plain = Cochlea().spikes(Sound(word(8000), 8000))
@@ -53,8 +52,10 @@ def test_a_steady_start_is_left_out(seconds, level, goes_on):
 
 @pytest.mark.parametrize("rate", [8000, 22_050])
 def test_any_chunks_give_the_frames_of_the_whole_sound_while_it_lasts(rate):
-    samples = np.r_[RNG.normal(0, 0.005, rate // 3), word(rate)]
-    framer, cuts = Framer(DATA.format, 4), np.sort(RNG.integers(len(samples), size=40))
+    rng = np.random.default_rng(0)
+    samples = np.r_[rng.normal(0, 0.005, rate // 3), word(rate)]
+    cuts = np.sort(rng.integers(len(samples), size=40))
+    framer = Framer(DATA.format, 4)
     early = [part for each in np.split(samples, cuts) for part in framer.feed(Sound(each, rate))]
     frames = np.concatenate([*early, *framer.finish()])
     assert np.array_equal(frames[: DATA.shape[0]], as_images(Sound(samples, rate), DATA.format)[0])
@@ -72,6 +73,66 @@ def test_spikes_do_not_depend_on_sound_still_to_come():
     so_far = Listener(Cochlea(), 8000, "").hear(soft)
     whole = Cochlea().spikes(Sound(np.r_[soft.samples, word(8000)], 8000))
     assert so_far.sum() > 100 and np.array_equal(whole[: len(so_far)], so_far)
+
+
+@pytest.mark.parametrize("gains", [(1, -1), (1, -0.8), (-0.3, 1), (0, 1, -1), (1, 1, -1, -1)])
+def test_channels_that_are_wired_the_other_way_round_do_not_cancel(gains):
+    mono = Cochlea().spikes(Sound(word(8000), 8000))
+    assert np.array_equal(Cochlea().spikes(Sound(np.outer(word(8000), gains), 8000)), mono)
+
+
+def test_opposed_channels_with_their_own_noise_sound_alike_in_any_chunks():
+    rng = np.random.default_rng(0)
+    wired_rightly = word(8000)[:, None] + rng.normal(0, 0.002, (3200, 2))
+    opposed = wired_rightly * (1, -1)
+    assert difference(Sound(opposed, 8000)) < 0.02
+    listener = Listener(Cochlea(), 8000, "")
+    chunks = np.split(opposed, [1, 1, 7, 150, *np.sort(rng.integers(150, 3200, 30))])
+    heard = [listener.hear(Sound(chunk, 8000)) for chunk in chunks]
+    heard.append(listener.hear(Sound([], 8000), last=True))
+    assert np.array_equal(np.concatenate(heard), Cochlea().spikes(Sound(opposed, 8000)))
+
+
+@pytest.mark.parametrize("delay", [0, 1, 4, 8, 2000])
+def test_ordinary_stereo_sounds_like_the_mean_of_its_channels(delay):
+    time = np.arange(4000) / 8000
+    vowel = sum(np.sin(2 * np.pi * 130 * n * time * (1 + time) + n**2) / n for n in range(1, 15))
+    left = vowel + np.random.default_rng(0).normal(0, 0.05, 4000)
+    stereo = np.c_[left, 0.7 * np.roll(left, delay)]
+    mean = Cochlea().spikes(Sound(stereo.mean(1), 8000))
+    assert np.array_equal(Cochlea().spikes(Sound(stereo, 8000)), mean)
+
+
+def test_a_stream_keeps_its_number_of_channels():
+    listener = Listener(Cochlea(), 8000, "The chunk")
+    listener.hear(Sound(np.ones((300, 2)), 8000))
+    with pytest.raises(UserError, match=r"1 channel\(s\), but the sound before it had 2"):
+        listener.hear(Sound(np.ones(300), 8000))
+
+
+def test_the_cochlea_hears_as_high_as_the_lowest_rate_reaches():
+    sounds = [Sound(word(rate), rate) for rate in (44_100, 16_000, 11_025, 16_000)]
+    labels = [0, 1, 0, 1]
+    assert load_data((sounds[:2] * 2, labels)).format.cochlea.highest == 8000
+    data = load_data((sounds, labels, WORDS[:4], labels))
+    assert data.format.cochlea.highest == 4000
+    assert np.array_equal(data.train.images, as_images(sounds, data.format))
+
+
+@pytest.mark.parametrize(("room", "reads"), [(2**28, 1), (0, 3)])
+def test_loading_hears_each_sound_once_if_there_is_room_for_its_spikes(monkeypatch, room, reads):
+    heard = []
+    spikes = Cochlea.spikes
+
+    def counted(cochlea, sound, name):
+        heard.append(sound)
+        return spikes(cochlea, sound, name)
+
+    monkeypatch.setattr(Cochlea, "spikes", counted)
+    monkeypatch.setattr(recordings, "_KEPT_BYTES", room)
+    data = load_data((WORDS, np.arange(8) % 2, WORDS[:1], [0]))
+    assert heard.count(WORDS[5]) == reads
+    assert np.array_equal(data.train.images, DATA.train.images)
 
 
 def test_a_folder_of_sound_files_stores_its_cochlea(tmp_path):
