@@ -1,22 +1,24 @@
 import json
+import re
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from circuits import chain, changed
-from sffl_chip.budget import (
-    LOIHI_1,
-    LOIHI_2,
-    Activity,
-    estimate,
-    load_chip,
-)
-from sffl_chip.circuit import Encoder, Noise, Readout, block_layer
+from circuits import chain, changed, random_circuit, random_images
+from graphs import random_graph, random_stimulus
+from netlists import circuit_of
+from sffl_chip.budget import LOIHI_1, LOIHI_2, Activity, ActivityMeter, Chip, estimate, load_chip
+from sffl_chip.budget.chips import Latency
+from sffl_chip.circuit import Encoder, Noise, Readout, block_layer, save_circuit
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Reference
 from sffl_chip.graph.partial_sums import assign_parts
 from sffl_chip.inputs.format import InputFormat
 
+ROOT = Path(__file__).parents[3]
 PROFILE = """\
 name = "Tiny"
 cores = 4
@@ -36,7 +38,7 @@ source = "our data sheet"
 
 
 def uniform_circuit(side, widths, kernels, classes):
-    """Grey images, every weight 1 but one of 127 in each layer, and a tap on every layer."""
+    """Grey images, every weight 1 but one of 127 in each layer, and a readout of every layer."""
     encoder = Encoder(
         InputFormat((1, 1, side, side)), np.zeros(1, np.uint8), np.ones((1,) * 4, np.int16), 1.0
     )
@@ -47,6 +49,7 @@ def uniform_circuit(side, widths, kernels, classes):
         bias = np.full((out, side, side), -8, np.int16)
         layers.append(block_layer(weight, bias, 100, graded=not layers))
         taps[index] = np.full((classes, out, 1, 1), 100, np.int8)
+        taps[index].flat[0] = 99
         channels, side, _ = layers[-1].output_shape
     return chain(encoder, layers, taps, Readout(np.ones(classes), np.zeros(classes)), 16)
 
@@ -81,9 +84,11 @@ def test_demands_worked_by_hand(small, activity):
 
 def test_a_users_chip_worked_by_hand(small, activity, tiny):
     (fit,) = estimate(small, [tiny], activity).chips
-    # Layer 1: two 9-byte kernels leave room for 5 positions of both channels, so 4 cores.
+    # Layer 1: two 9-byte kernels leave room for 2×2 positions of both channels, so 4 cores.
     # Layer 2: one 18-byte kernel and its 4 neurons on each of 3 cores. Each pool takes 1.
     assert fit.cores == (4 + 1, 3 + 1, 1)
+    assert fit.synapse_bytes == (4 * 18 + 2, 3 * 18 + 3, 10)  # a pooling kernel is four 2-bit ones
+    assert fit.microseconds is None
     assert fit.broken_limits == (
         "The circuit needs 10 cores; the limit is 4.",
         "Layer 1 needs 8 weight bits; the limit is 6.",
@@ -106,7 +111,7 @@ def test_each_broken_limit_is_named(small, tiny, change, limit):
     assert limit in str(estimate(small, [tiny.model_copy(update=change)]))
 
 
-def test_the_quick_network_fits_loihi_2_but_not_loihi_1():
+def test_a_graded_input_fits_loihi_2_but_not_loihi_1():
     circuit = uniform_circuit(28, [32, 128, 256], [5, 3, 3], classes=10)
     first, second = estimate(circuit, [LOIHI_1, LOIHI_2]).chips
     assert second.fits and sum(second.cores) >= 79_360 / LOIHI_2.neurons_per_core
@@ -146,7 +151,59 @@ def test_the_table_and_the_json_agree(small, activity):
     assert [chip["fits"] for chip in data["chips"]] == [False, True]
     assert "Energy, an estimate" in str(budget) and "Davies" in str(budget)
     assert data["chips"][1]["estimated_microjoules_per_image"] is None
+    assert [chip["estimated_microseconds_per_image"] > 0 for chip in data["chips"]] == [True, True]
+    assert "Latency, an estimate" in str(budget) and "second-hand" in str(budget)
+    assert "µs" not in str(estimate(small))
     assert "/ image" not in str(estimate(small)) and "µJ" not in str(estimate(small))
+
+
+def test_figures_are_for_the_trials_really_used(small, activity):
+    both = estimate(small, [LOIHI_1], activity)
+    fewer = estimate(small, [LOIHI_1], replace(activity, trials=1.25))
+    assert fewer.to_dict()["trials"] == 1.25 and "16 × 1.25" in str(fewer)
+    assert fewer.stages[0].spikes == 1.25 * 30
+    assert fewer.chips[0].microjoules == pytest.approx(both.chips[0].microjoules * 1.25 / 2)
+    assert fewer.chips[0].microseconds == pytest.approx(both.chips[0].microseconds * 1.25 / 2)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_graph_has_an_estimate(seed):
+    graph = random_graph(seed)
+    meter = ActivityMeter(graph)
+    stimulus = random_stimulus(graph, seed)
+    meter.add(stimulus, Reference().read(graph.reading(meter.outputs), stimulus))
+    for fit in estimate(circuit_of(graph, steps=9), activity=meter.activity).chips:
+        assert sum(fit.cores) >= len(graph.layers) and fit.microseconds > 9 * 0.6
+
+
+def test_the_page_on_chips_runs(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "chips.md").read_text("utf-8")
+    circuit = replace(random_circuit(0, widths=[4, 6]), trials=3)
+    monkeypatch.chdir(tmp_path)
+    save_circuit(circuit, Path("mnist.circuit"))
+    names = {"images": random_images(circuit, 4)}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+    assert names["meter"].activity.trials == 3 and names["fit"].microjoules > 0
+    assert not np.array_equal(names["chip"].layers[1].weight, circuit.layers[1].weight)
+
+    Path("ours.toml").write_text(*re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    assert load_chip("ours.toml").longest_delay == 15
+    keys = {*Chip.model_fields, *Latency.model_fields} - {"name"}
+    assert keys <= set(re.findall(r"`(\w+)`", page))
+
+
+def test_the_check_against_sanafe_lists_the_synapses_that_we_count():
+    tool = runpy.run_path(str(ROOT / "tools" / "check_against_sanafe.py"))
+    example = tool["EXAMPLES"][-1]
+    rng = np.random.default_rng(0)
+    circuit = tool["random_circuit"](example, rng)
+    _, fit = tool["our_estimate"](circuit, tool["random_spikes"](example, rng))
+    listed = [len(list(tool["each_synapse"](layer.connection))) for layer in circuit.layers]
+    assert listed == [stage.synapses for stage in estimate(circuit, []).stages[:-1]]
+    page = (ROOT / "docs" / "chips.md").read_text("utf-8")
+    (row,) = (line for line in page.splitlines() if line.startswith(f"| {example.name} |"))
+    assert f"| {fit.microjoules:.3g} |" in row and f"| {fit.microseconds:.0f} |" in row
 
 
 def test_what_lava_would_refuse_is_reported(small):
