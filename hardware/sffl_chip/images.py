@@ -11,10 +11,11 @@ from sffl_chip.inputs.recordings import Recordings, read_recordings
 
 
 def read_images(paths: Sequence[Any], taken: InputFormat) -> np.ndarray:
-    """uint8 [image, frame, channel, y, x] from files of pictures, events or sound.
+    """Read files of pictures, events or sound, as uint8 [image, frame, channel, y, x].
 
     `taken` is what the network takes: `circuit.encoder.format`.
     """
-    if taken.kind == "events":
-        return np.array(list(read_recordings(Recordings(paths, "The input", taken.cochlea), taken)))
-    return read_pictures(paths, taken)
+    if taken.kind == "images":
+        return read_pictures(paths, taken)
+    recordings = Recordings(paths, "The input", taken.cochlea)
+    return np.array(list(read_recordings(recordings, taken)))

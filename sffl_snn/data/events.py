@@ -1,4 +1,4 @@
-"""Decides once, from the training recordings, what a network takes from them."""
+"""Loads a data set of recordings: chooses their sensor and frames, and counts their events."""
 
 import math
 from collections.abc import Iterator
@@ -11,41 +11,99 @@ import numpy as np
 from sffl_chip.errors import UserError
 from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_chip.inputs import events, frames
-from sffl_chip.inputs.files import load_recording
+from sffl_chip.inputs.files import check_format_is_read, is_recording_file, load_recording
 from sffl_chip.inputs.format import InputFormat, Sensor, Span, TimeUnit
+from sffl_chip.inputs.pictures import Picture
 from sffl_chip.inputs.recordings import Recordings, window_counts
 from sffl_chip.inputs.sound import Cochlea, RateTooLow, Sound
-from sffl_snn.data.layout import Size
+from sffl_snn.data.conforming import MISTIMED_SHARE, conform_recordings, sampled_values
+from sffl_snn.data.layout import Size, median_by_proportions
 from sffl_snn.data.limits import MAX_CHANNELS, check_shape, working_size
-from sffl_snn.data.parts import Parts, spread
-from sffl_snn.data.pixels import MISTIMED_SHARE, conform_recordings
-from sffl_snn.data.stated import Stated
+from sffl_snn.data.parts import Part, Parts, spread
+from sffl_snn.recipes.schema import InputSettings
 
-_CAMERA_FRAMES, _ROW_FRAMES = 8, 16  # of a median recording, unless a time window is given
+_CAMERA_FRAMES = 8  # of a median recording, unless a time window is given
+_ROW_FRAMES = 16  # likewise, for a row of inputs such as frequency bands
 _MOST_FRAMES = 256  # likewise, of the whole window
 _COVERED = 0.995  # the share of the recordings that end within the window
-_RECORDINGS_TIMED = 2000
+_RECORDINGS_TIMED = 2000  # enough to find that share
+_OUTLYING = 4  # times as large as nine tenths of the recordings, one no longer sets their shape
 _HIGHEST_BAND = 8000  # Hz, unless a sound has too few samples for it
+_COUNTS_SAMPLED = 2**22  # to see whether they fit in bytes, from at most so many recordings:
+_RECORDINGS_SAMPLED = 512
+_EVENT_SETTINGS = ("sensor_size", "time_window", "time_unit", "time_axis", "ordered")
 
 
-def load_recordings(
-    parts: Parts, size: Size | None, stated: Stated
-) -> tuple[InputFormat, list[np.ndarray]]:
-    """The format that the recordings call for, and the frames of each split.
+def holds_recordings(part: Part, settings: InputSettings) -> bool:
+    """Whether the training images are recordings, and not pictures. It asks if both are likely."""
+    first = part.images[0]
+    check_format_is_read(first)
+    if isinstance(first, Picture) and not is_recording_file(first):
+        if settings.kind == "events":
+            raise UserError(f"{part.name} has image files, which hold no events. Give arrays.")
+        return False
+    if settings.kind:
+        return settings.kind == "events"
+    if any(getattr(settings, key) is not None for key in _EVENT_SETTINGS):
+        return True
+    first = load_recording(first)
+    if isinstance(first, Sound) or events.is_raw(first):
+        return True
 
-    Choosing the format looks at recordings that are then converted. `Recordings` keeps those, so a
-    file is read, and a sound is heard, only once.
-    """
+    if not (_may_be_frames(first.shape) and _may_be_counts(part)):
+        return False
+    if first.ndim == 4 and first.shape[1] == 2:  # [time, polarity, y, x]
+        return True
+    raise UserError(
+        f"{part.name} has whole numbers of shape {first.shape}, which could be pictures or counts "
+        "of events. Say which with --kind images or --kind events (kind= in Python)."
+    )
+
+
+def _may_be_frames(shape: tuple[int, ...]) -> bool:
+    """Whether one image has two polarities, or several frames that are not in colour."""
+    if len(shape) == 4:
+        return shape[1] == 2 or (shape[0] > 1 and shape[1] != 3)
+    if len(shape) == 3:
+        return 2 in shape or (shape[0] > 1 and shape[1] == 1)
+    return False
+
+
+def _may_be_counts(part: Part) -> bool:
+    samples = sampled_values(part.images).values()
+    return bool(samples) and not any(frames.not_counts(values).size for values in samples)
+
+
+def is_one_recording(array: np.ndarray, input_format: InputFormat) -> bool:
+    """Whether an array for a network of several frames is one recording, and not a stack."""
+    if events.is_raw(array):
+        return array.ndim < 2
+    if array.ndim not in (3, 4):
+        return array.ndim < 3
+    sensor = input_format.sensor or input_format.shape[1:]
+    frame_shape = frames.standard_axes(array, input_format.time_axis, "The input").shape[1:]
+    if math.prod(frame_shape) == math.prod(sensor) or array.shape[1:] == input_format.shape[1:]:
+        return True
+    # Its frames have another size. A stack of a camera's recordings would have another axis.
+    polarities, height, _ = sensor
+    return height > 1 and (array.ndim == 3 or polarities > 1 or array.shape[1] == 1)
+
+
+def load_recordings(parts: Parts, settings: InputSettings) -> tuple[InputFormat, list[np.ndarray]]:
+    """The format that the recordings call for, and the frames of each split."""
     first = load_recording(parts.train.images[0])
     if not isinstance(first, Sound):
-        return _load(parts, first, None, size, stated)
-    sensor_size = stated.sensor_size or parts.sensor_size
+        return _load(parts, settings, cochlea=None)
+
+    # The cochlea hears as high as the lowest rate reaches. Sounds nearly always share one rate, so
+    # starting again at a lower one is cheaper than opening every file beforehand.
+    sensor_size = settings.sensor_size or parts.sensor_size
     cochlea = Cochlea(bands=sensor_size[0]) if sensor_size else Cochlea()
     lowest_rate = first.rate
-    while True:  # sounds nearly always share one rate, so it is cheaper to start again than to look
+    while True:
         cochlea = cochlea._replace(highest=min(lowest_rate / 2, _HIGHEST_BAND))
         try:
-            return _load(parts, first, cochlea, size, stated)
+            return _load(parts, settings, cochlea)
         except RateTooLow as error:
             if not 0 < error.rate < lowest_rate:
                 raise
@@ -53,45 +111,37 @@ def load_recordings(
 
 
 def _load(
-    parts: Parts, first: Any, cochlea: Cochlea | None, size: Size | None, stated: Stated
+    parts: Parts, settings: InputSettings, cochlea: Cochlea | None
 ) -> tuple[InputFormat, list[np.ndarray]]:
+    """Choosing the format previews recordings. They are kept, so each is read and heard once."""
     splits = [Recordings(part.images, part.name, cochlea) for part in parts.splits]
-    if cochlea or events.is_raw(first):
-        taken = _of_raw_events(splits, stated, stated.sensor_size or parts.sensor_size)
-        ordered = stated.ordered is not False
+    first = splits[0].preview(0)
+    if events.is_raw(first):
+        input_format = _of_raw_events(splits, settings, settings.sensor_size or parts.sensor_size)
     else:
-        taken = _of_frames(splits, stated)
-        ordered = np.ndim(first) != 2 if stated.ordered is None else stated.ordered
-    taken = _with_network_shape(taken, size, ordered, parts.train.name)
-    check_shape(parts.train.name, len(parts), taken.shape)
-    taken = replace(taken, span=_count_span(splits[0], taken))
-    return taken, [conform_recordings(split, taken, MISTIMED_SHARE) for split in splits]
+        input_format = _of_frames(splits, settings)
+    ordered = settings.ordered
+    if ordered is None:
+        ordered = first.ndim != 2  # [step, neuron] has no order
+    input_format = _with_network_shape(input_format, settings.size, ordered, parts.train.name)
+    check_shape(parts.train.name, len(parts), input_format.shape)
+    input_format = replace(input_format, span=_count_span(splits[0], input_format))
+    images = [conform_recordings(split, input_format, MISTIMED_SHARE) for split in splits]
+    return input_format, images
 
 
 def _with_network_shape(
-    taken: InputFormat, size: Size | None, ordered: bool, name: str
+    input_format: InputFormat, size: Size | None, ordered: bool, name: str
 ) -> InputFormat:
     """From the sensor's shape: resized, or with a channel for each input if they have no order."""
-    length, polarities, height, width = taken.shape
+    length, polarities, height, width = input_format.shape
     if ordered:
-        shape = length, polarities, *(size or working_size(name, height, width, height == 1))
-    elif size in (None, (1, 1)):
-        taken = replace(taken, sensor=(polarities, height, width))
-        shape = length, polarities * height * width, 1, 1
-    else:
+        size = size or working_size(name, height, width, is_row_of_bands=height == 1)
+        return replace(input_format, shape=(length, polarities, *size))
+    if size not in (None, (1, 1)):
         raise UserError("Unordered neurons cannot be resized. Set input.ordered if they are not.")
-    return replace(taken, shape=shape)
-
-
-def is_one_recording(array: np.ndarray, taken: InputFormat) -> bool:
-    """Whether an array for a network of several frames is one recording, and not a stack."""
-    if events.is_raw(array) or array.ndim not in (3, 4):
-        return array.ndim < (2 if events.is_raw(array) else 3)
-    polarities, height, _ = sensor = taken.sensor or taken.shape[1:]
-    frame = frames.standard_axes(array, taken.time_axis, "The input").shape[1:]
-    if math.prod(frame) == math.prod(sensor) or array.shape[1:] == taken.shape[1:]:
-        return True
-    return height > 1 and (array.ndim == 3 or polarities > 1 or array.shape[1] == 1)
+    sensor = polarities, height, width
+    return replace(input_format, shape=(length, math.prod(sensor), 1, 1), sensor=sensor)
 
 
 def _previews(splits: list[Recordings]) -> Iterator[tuple[np.ndarray, str]]:
@@ -101,48 +151,61 @@ def _previews(splits: list[Recordings]) -> Iterator[tuple[np.ndarray, str]]:
             yield recordings.preview(number), recordings.name(number)
 
 
-def _ordinary(values: Any, times: int = 4) -> np.ndarray:
-    """Without those that are so many `times` as large as nearly all the others."""
+def _without_outliers(values: Any) -> np.ndarray:
     values = np.asarray(values)
-    return values[values <= times * (np.quantile(values, 0.9, method="lower") or values.max())]
+    usual = np.quantile(values, 0.9, method="lower") or values.max()
+    return values[values <= _OUTLYING * usual]
 
 
-def _of_frames(splits: list[Recordings], stated: Stated) -> InputFormat:
-    name, merged = splits[0].source, stated.time_window or 1
-    if stated.sensor_size or stated.time_unit or merged % 1:
+def _of_frames(splits: list[Recordings], settings: InputSettings) -> InputFormat:
+    """For recordings that come as frames: the longest one's length, and the median sensor."""
+    merged = settings.time_window or 1
+    if settings.sensor_size or settings.time_unit or merged % 1:
         raise UserError(
-            f"{name} has frames. sensor_size and time_unit are for raw events, and time_window is "
-            "the whole number of frames to merge."
+            f"{splits[0].source} has frames. sensor_size and time_unit are for raw events, and "
+            "time_window is the whole number of frames to merge."
         )
-    axis = _time_axis(splits) if stated.time_axis is None else stated.time_axis
-    lengths, sensors, empty = [], list[Any](), list[Any]()
-    for recording, own in _previews(splits):
-        length, *sensor = frames.standard_axes(np.asarray(recording), axis, own).shape
-        lengths.append(max(length, 1))
-        (sensors if recording.any() else empty).append(tuple(sensor))
-    sensors = sorted(sensors or empty, key=lambda s: (s[1] / s[2], s[1]))
-    usual = sensors[len(sensors) // 2]
-    shape = math.ceil(_ordinary(lengths).max() / merged), *usual
-    same = len(set(sensors)) == 1
+    time_axis = _time_axis(splits) if settings.time_axis is None else settings.time_axis
+    lengths = []
+    sensors = []
+    sensors_with_events = []  # Tonic gives an empty recording other axes
+    for recording, name in _previews(splits):
+        shape = frames.standard_axes(recording, time_axis, name).shape
+        lengths.append(max(shape[0], 1))
+        sensors.append(shape[1:])
+        if recording.any():
+            sensors_with_events.append(shape[1:])
+    sensors = sensors_with_events or sensors
+    polarities, height, width = median_by_proportions(sensors)
+    length = math.ceil(_without_outliers(lengths).max() / merged)
     return InputFormat(
-        shape, "events", sensor=usual if same else None, time_axis=axis, merged=int(merged)
+        shape=(length, polarities, height, width),
+        kind="events",
+        sensor=(polarities, height, width) if len(set(sensors)) == 1 else None,
+        time_axis=time_axis,
+        merged=int(merged),
     )
 
 
 def _time_axis(splits: list[Recordings]) -> int:
     """The first or the last axis, if only its length varies, or the polarities' place shows it."""
-    shapes = set[tuple[int, ...]]()
+    shapes: set[tuple[int, ...]] = set()
     for recording, name in _previews(splits):
-        frames.check_frames(np.asarray(recording), name)
-        shapes |= {recording.shape} if recording.any() or not shapes else set()
-    shape = min(shapes)
-    for axis, others in (1, slice(1, None)), (-1, slice(-1)):
-        if len(shapes) > 1 and len({each[others] for each in shapes}) == 1:
-            return axis
-    if len(shape) == 4 and shape[1:3] != (1, 1):
-        if shape[1] == 2 or shape[0] > 2 >= min(shape[1], shape[3]):
+        frames.check_frames(recording, name)
+        if not shapes or recording.any():
+            shapes.add(recording.shape)
+    if len(shapes) > 1:
+        if len({shape[1:] for shape in shapes}) == 1:
             return 1
-        if shape[0] <= 2 < min(shape[1], shape[3]):
+        if len({shape[:-1] for shape in shapes}) == 1:
+            return -1
+    shape = min(shapes)
+    if len(shape) == 4 and shape[1:3] != (1, 1):
+        first, second, _, last = shape
+        polarities_come_later = min(second, last) <= 2
+        if second == 2 or (first > 2 and polarities_come_later):
+            return 1
+        if first <= 2 and not polarities_come_later:  # [polarity, y, x, time]
             return -1
     raise UserError(
         f"{splits[0].source} has recordings of shape {shape}, and any axis could be time. Set "
@@ -152,15 +215,15 @@ def _time_axis(splits: list[Recordings]) -> int:
 
 
 def _of_raw_events(
-    splits: list[Recordings], stated: Stated, size: tuple[int, int, int] | None
+    splits: list[Recordings], settings: InputSettings, size: tuple[int, int, int] | None
 ) -> InputFormat:
     train, cochlea = splits[0], splits[0].cochlea
     unit: TimeUnit = "us"
     if cochlea:
         size = cochlea.bands, 1, 1
     else:
-        unit = stated.time_unit or events.named_unit(train.preview(0)) or unit
-    sensor = (size[2], size[1], size[0]) if size else _extent(splits, stated.ordered is not False)
+        unit = settings.time_unit or events.named_unit(train.preview(0)) or unit
+    sensor = (size[2], size[1], size[0]) if size else _extent(splits, settings.ordered is not False)
     durations, counts = [], []
     for number in spread(range(len(train)), _RECORDINGS_TIMED):
         name = train.name(number)
@@ -170,28 +233,36 @@ def _of_raw_events(
             counts.append(len(times))
     if not durations:
         raise UserError(f"{train.source} has no events.")
-    time_window, length = _timing(_ordinary(durations), stated.time_window, sensor, train.source)
+    time_window, length = _timing(
+        _without_outliers(durations), settings.time_window, sensor, train.source
+    )
     typical = None if cochlea else (float(np.median(durations)), float(np.median(counts)))
     taken = InputFormat((length, *sensor), "events", sensor=sensor, time_window=time_window)
-    axis = 1 if stated.time_axis is None else stated.time_axis
+    axis = 1 if settings.time_axis is None else settings.time_axis
     return replace(taken, time_unit=unit, typical=typical, time_axis=axis, cochlea=cochlea)
 
 
 def _extent(splits: list[Recordings], ordered: bool) -> Sensor:
     """The smallest sensor that holds every event, but for strays, which are then refused."""
-    lowest, sides = math.inf, [[1, 1, 1]]
+    lowest_polarity = math.inf
+    extents = [[1, 1, 1]]
     for recording, name in _previews(splits):
-        if len(recording):
-            p, y, x = (events.field(recording, key, name) for key in "pyx")
-            lowest = min(lowest, p.min())
-            if ordered and p.max() >= MAX_CHANNELS:
-                raise UserError(
-                    f"{name} has the polarities {events.listed_codes(p)}. Each number up to the "
-                    "largest is a channel, so number the polarities from 0."
-                )
-            sides.append([max(int(each.max()) + 1, 1) for each in (p, y, x)])
-    polarities, height, width = (int(_ordinary(each).max()) for each in np.transpose(sides))
-    return polarities if lowest < polarities - 1 else 1, height, width
+        if len(recording) == 0:
+            continue
+        p, y, x = (events.field(recording, key, name) for key in "pyx")
+        if ordered and p.max() >= MAX_CHANNELS:
+            raise UserError(
+                f"{name} has the polarities {events.listed_codes(p)}. Each number up to the "
+                "largest is a channel, so number the polarities from 0."
+            )
+        lowest_polarity = min(lowest_polarity, p.min())
+        extents.append([max(int(values.max()) + 1, 1) for values in (p, y, x)])
+    polarities, height, width = (
+        int(_without_outliers(side).max()) for side in zip(*extents, strict=True)
+    )
+    if lowest_polarity >= polarities - 1:  # all events have the same one
+        polarities = 1
+    return polarities, height, width
 
 
 def _timing(
@@ -214,13 +285,15 @@ def _timing(
     return float(time_window), length
 
 
-def _count_span(recordings: Recordings, taken: InputFormat) -> Span | None:
-    """None while the counts, but for those of a few hot pixels, fit in a byte."""
+def _count_span(recordings: Recordings, input_format: InputFormat) -> Span | None:
+    """The span by which counts are scaled down. None if all but a few hot pixels fit in a byte."""
+    sample_size = min(_COUNTS_SAMPLED // math.prod(input_format.shape), _RECORDINGS_SAMPLED)
     sample = [np.zeros(1)]
-    for number in spread(range(len(recordings)), min(max(1, 2**22 // math.prod(taken.shape)), 512)):
+    for number in spread(range(len(recordings)), max(sample_size, 1)):
         with suppress(UserError):  # it is named when all are read
-            sample.append(window_counts(recordings.preview(number), taken, recordings.source)[0])
-    counts = np.concatenate(sample, None)
+            window, _ = window_counts(recordings.preview(number), input_format, recordings.source)
+            sample.append(window)
+    counts = np.concatenate(sample, axis=None)
     if np.mean(counts > frames.MAX_COUNT) <= 0.01:
         return None
     return 0, float(np.quantile(counts, 0.999))

@@ -23,25 +23,29 @@ def event_camera(
     seconds. A pixel fires for each step of `contrast`, a share of white, by which it gets brighter
     (p = 1) or darker (p = 0).
     """
-    image, path = np.asarray(image), np.asarray(path, float)
+    image = np.asarray(image)
+    path = np.asarray(path, float)
     if image.ndim != 2 or image.dtype != np.uint8:
         raise UserError(f"The image is {image.dtype} of {image.shape}; give uint8 [y, x].")
-    progress = np.linspace(0, len(path) - 1, round(duration * 1e6 / TICK) + 1)
+    ticks = round(duration * 1e6 / TICK) + 1
+    progress = np.linspace(0, len(path) - 1, ticks)
     offsets = np.array([np.interp(progress, range(len(path)), axis) for axis in path.T])
-    places = np.indices(image.shape)[:, None] - offsets[..., None, None]
-    levels = map_coordinates(image / (255 * contrast), places, order=1, mode="nearest")
-    changes, reference = np.zeros(levels.shape, int), levels[0].copy()
+    seen_points = (
+        np.indices(image.shape)[:, None] - offsets[..., None, None]
+    )  # [(y, x), tick, y, x]
+    levels = map_coordinates(image / (255 * contrast), seen_points, order=1, mode="nearest")
+
+    # Each pixel keeps the level of its last event, and fires for the whole steps away from it.
+    changes = np.zeros(levels.shape, int)
+    reference = levels[0].copy()
     for tick, level in enumerate(levels):
         changes[tick] = level - reference
         reference += changes[tick]
-    events = from_counts(np.stack([-changes, changes], -1).clip(min=0), "tyxp", TICK)
-    return repack_fields(events[["x", "y", "t", "p"]])
+    counts = np.stack([-changes, changes], -1).clip(min=0)  # [tick, y, x, polarity]
+    return repack_fields(from_counts(counts, "tyxp", TICK)[["x", "y", "t", "p"]])
 
 
 def cochlea(sound: ArrayLike, rate: float, **settings: Any) -> np.ndarray:
     """The spikes (t, x) of a `Cochlea` with these settings, for a sound [sample] at `rate` Hz."""
-    return from_counts(
-        Cochlea(highest=min(rate / 2, 4000))._replace(**settings).spikes(Sound(sound, rate)),
-        "tx",
-        TICK,
-    )
+    model = Cochlea(highest=min(rate / 2, Cochlea().highest))._replace(**settings)
+    return from_counts(model.spikes(Sound(sound, rate)), "tx", TICK)

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.inputs.format import ImageShape, InputFormat, Span, first_kind
+from sffl_chip.inputs.format import ImageShape, InputFormat, Span, kind_in_format_1
 
 UNLABELLED = -1
-TEST_SHARE = 0.2
+_TEST_SHARE = 0.2  # of each class, if the data has no test split
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """The training or the test images of a data set, with their labels."""
+
     images: np.ndarray  # uint8 [image, frame, channel, y, x]; still images have one frame
     labels: np.ndarray  # int64 [image]: an index into the classes, or UNLABELLED
     classes: tuple[str, ...] | None = None  # None stands for those of whichever network is tested
@@ -25,9 +27,11 @@ class Split:
         return len(self.labels)
 
     def take(self, indices: np.ndarray | slice | list[int]) -> "Split":
+        """The images at these indices, or those that a mask marks."""
         return replace(self, images=self.images[indices], labels=self.labels[indices])
 
     def labelled(self) -> "Split":
+        """The images that have a label."""
         known = self.labels != UNLABELLED
         return self if known.all() else self.take(known)
 
@@ -45,14 +49,17 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Data:
+    """A data set as `load_data` returns it: both splits in one format, with the same classes."""
+
     train: Split
     test: Split
     classes: tuple[str, ...]
     source: str = ""  # the name or absolute path that `load_data` takes; "" if from memory
-    read_as: InputFormat | None = None  # by default, as bytes of pictures
+    read_as: InputFormat | None = None  # None stands for bytes of pictures
 
     @property
     def shape(self) -> ImageShape:
+        """Of one image: (frames, channels, height, width)."""
         _, frames, channels, height, width = self.train.images.shape
         return frames, channels, height, width
 
@@ -63,6 +70,7 @@ class Data:
 
     @property
     def span(self) -> Span | None:
+        """The values that 0 and 255 stand for. None if the source had bytes."""
         return self.format.span
 
     def traits(self) -> dict[str, Any]:
@@ -76,10 +84,10 @@ class Data:
         return np.unique(self.train.fingerprints())
 
     def checksum(self) -> int:
-        """Of all that training sees."""
+        """A CRC of all that training sees, by which a resumed run knows its data."""
         pixels = zlib.crc32(np.ascontiguousarray(self.train.images).data)
         # A kind that the shape implies adds nothing, so that checkpoints of format 1 resume.
-        kind = "" if self.format.kind == first_kind(self.shape) else self.format.kind
+        kind = "" if self.format.kind == kind_in_format_1(self.shape) else self.format.kind
         return zlib.crc32(self.train.labels.tobytes() + f"{self.classes!r}{kind}".encode(), pixels)
 
     def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> "Data":
@@ -101,8 +109,8 @@ class Data:
                 "which leaves one labelled training image in each class."
             )
         held = labelled[_stratified_order(self.train.labels[labelled], seed)[-images:]]
-        prints = self.train.fingerprints()
-        kept = ~np.isin(prints, prints[held])
+        fingerprints = self.train.fingerprints()
+        kept = ~np.isin(fingerprints, fingerprints[held])
         if lost := set(self.train.labels[held]) - set(self.train.labels[kept]):
             raise UserError(
                 f"The validation split and its copies are all of the class "
@@ -114,7 +122,8 @@ class Data:
 def held_out(labels: np.ndarray) -> np.ndarray:
     """bool [image]: the test split of data that has none. Saved runs rely on this very choice."""
     rank, size = _ranks(labels, seed=0)
-    quota = np.minimum(np.maximum(np.rint(size * TEST_SHARE), 1), size - 1)
+    # Each class gives at least one image, but keeps one to train on.
+    quota = np.minimum(np.maximum(np.rint(size * _TEST_SHARE), 1), size - 1)
     return (rank < quota) & (labels != UNLABELLED)
 
 
@@ -125,26 +134,29 @@ def held_out_with_copies(split: Split) -> np.ndarray:
     """
     order = np.argsort(split.labels == UNLABELLED, kind="stable")  # a labelled copy stands for all
     _, first, group = np.unique(split.fingerprints()[order], return_index=True, return_inverse=True)
-    original = order[first[group]][order.argsort()]
+    original = np.empty(len(split), np.int64)  # for each image, the index of its first copy
+    original[order] = order[first[group]]
     distinct = np.unique(original)
     held = np.isin(original, distinct[held_out(split.labels[distinct])])
     return held if held.any() else held_out(split.labels)
 
 
 def stratified_sample(labels: np.ndarray, images: int | None, seed: int) -> np.ndarray:
-    """The indices of the images in `Split.subset`."""
+    """The indices of at most so many images, shuffled, with each class in its share."""
     return np.random.default_rng(seed).permutation(_stratified_order(labels, seed)[:images])
 
 
 def _stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
     """Indices that start with one image of each class, and go on with each class in its share."""
     rank, size = _ranks(labels, seed)
-    return np.lexsort((np.random.default_rng(seed).random(len(labels)), rank / size))
+    tie_breaks = np.random.default_rng(seed).random(len(labels))
+    return np.lexsort((tie_breaks, rank / size))
 
 
 def _ranks(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each image's place in a shuffle of its class, and the size of that class."""
     draws = np.random.PCG64(seed).random_raw(len(labels))  # the same in every NumPy release
     _, group, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    place = np.lexsort((draws, group)).argsort()
-    return place - (sizes.cumsum() - sizes)[group], sizes[group]
+    place = np.lexsort((draws, group)).argsort()  # among all images, sorted by class and by draw
+    class_starts = sizes.cumsum() - sizes
+    return place - class_starts[group], sizes[group]

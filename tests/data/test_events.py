@@ -176,7 +176,7 @@ def changed(key, value, dtype=np.int64):
         (RECORDINGS[0].astype([*CAMERA[:3], ("sign", bool)]), {}, "'sign', but no field p"),
         (np.ones((3, 2, 5, 7)), {}, "both raw events and frames"),
         (RECORDINGS[0], {"time_window": 0.001}, "in the units of the timestamps"),
-        (RECORDINGS[0], {"time_window": 0}, "must be above 0"),
+        (RECORDINGS[0], {"time_window": 0}, "time_window cannot be 0: it should be greater than 0"),
         (RECORDINGS[0], {"kind": "images"}, "Raw events need --kind events"),
     ],
 )

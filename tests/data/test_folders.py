@@ -195,6 +195,14 @@ def test_data_sets_as_they_are_distributed(tmp_path, layout):
         assert content(data.train) | content(data.test) == expected and len(data.test) == 2
 
 
+def test_an_unlabelled_folder_joins_the_files_that_a_table_labels(tmp_path, caplog):
+    shades(tmp_path, *(f"train/{name}" for name in FLAT), "unlabelled/9.png")
+    (tmp_path / "labels.csv").write_text("# My pets\n" + TABLE)
+    train = load_data(tmp_path).train
+    assert train.images[train.labels == UNLABELLED].max() == 4
+    assert "Skipped" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("tables", "message"),
     [

@@ -1,1 +1,8 @@
-"""From files and arrays to the bytes that a network takes. Training and deployment share this."""
+"""From files and arrays to the bytes that a network takes. Training and deployment share this.
+
+`format.py` says what a network takes. Pictures reach it through `pictures.py`. Recordings reach it
+through `recordings.py`: `files.py` reads them, `sound.py` turns sound into events, and `events.py`
+and `frames.py` count those in the network's frames.
+
+An argument `name` is always what a message calls the input, such as its file.
+"""

@@ -1,7 +1,4 @@
-"""Raw events as Tonic has them: a structured array with the fields `t`, `x`, `y` and `p`.
-
-In this package, `name` is always what a message calls the input: its file, or "The chunk".
-"""
+"""Raw events as Tonic has them: a structured array with the fields `t`, `x`, `y` and `p`."""
 
 import math
 import re
@@ -11,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.errors import UserError
-from sffl_chip.inputs.format import InputFormat, Misfit, Sensor, TimeUnit
+from sffl_chip.inputs.format import InputFormat, Mistimed, Sensor, TimeUnit
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_PREFIXES: dict[str, TimeUnit] = {
@@ -134,7 +131,7 @@ def check_pace(
     too_slow = duration > usual_duration * _ANOTHER_UNIT * recordings_worth
     if usual_duration and (too_fast or too_slow):
         unit = input_format.time_unit
-        raise Misfit(
+        raise Mistimed(
             f"{name} has {count:,} events within {duration:,g} {unit}, where a training recording "
             f"has about {usual_count:,.0f} within {usual_duration:,g} {unit}. Mend any stray "
             "timestamp or wrapped clock, or state the unit by naming the field t_s, t_ms, t_us or "

@@ -6,7 +6,9 @@ from sffl_chip.errors import UserError
 from sffl_chip.inputs.format import InputFormat
 
 MAX_COUNT = 255
-_TICKS_OF_A_CLOCK = 16  # a column of a table with more distinct values holds timestamps
+_POLARITIES = 2  # an axis that is no longer holds them
+_FIELDS = range(2, 5)  # of a table of events: t and x, and perhaps y and p
+_DISTINCT_COUNTS = 16  # a column with more distinct values holds timestamps, not counts
 
 
 def check_frames(frames: np.ndarray, name: str) -> None:
@@ -17,9 +19,9 @@ def check_frames(frames: np.ndarray, name: str) -> None:
             "events with named fields, a Sound, or counts as [step, neuron], [time, polarity, x] "
             "or [time, polarity, y, x]."
         )
-    if frames.ndim == 2 and 2 <= min(frames.shape) <= 4:
-        columns = frames.T if len(frames) > 4 else frames
-        if any(len(np.unique(column)) > _TICKS_OF_A_CLOCK for column in columns):
+    if frames.ndim == 2 and min(frames.shape) in _FIELDS:
+        columns = frames if len(frames) in _FIELDS else frames.T
+        if any(len(np.unique(column)) > _DISTINCT_COUNTS for column in columns):
             raise UserError(
                 f"{name} has a table of shape {frames.shape}. If it lists events, name their "
                 "fields, as in np.rec.fromarrays([x, y, t, p], names='x,y,t,p'). If it counts "
@@ -28,17 +30,25 @@ def check_frames(frames: np.ndarray, name: str) -> None:
 
 
 def standard_axes(frames: np.ndarray, time_axis: int | None, name: str) -> np.ndarray:
-    """[time, polarity, y, x]. `time_axis` is as in a batch; None is that of formats 1 and 2."""
+    """One recording as [time, polarity, y, x]. `time_axis` is that of a batch of them."""
     check_frames(frames, name)
-    axis = time_axis - 1 if time_axis and time_axis > 0 else time_axis or 0
+    axis = time_axis or 0
+    if axis > 0:
+        axis -= 1  # one recording lacks the batch's first axis
     if not -frames.ndim <= axis < frames.ndim:
         raise UserError(f"{name} has a recording of shape {frames.shape}, and no axis {time_axis}.")
     frames = np.moveaxis(frames, axis, 0)
-    if frames.ndim > (2 if time_axis is not None else 3):
-        polarity_is_last = frames.shape[-1] <= 2 < min(frames.shape[1:-1])
-        frames = np.moveaxis(frames, -1, 1) if polarity_is_last else frames
-    missing = {2: (1, 2), 3: (2,) if frames.shape[1] <= 2 else (1,), 4: ()}
-    return np.expand_dims(frames, missing[frames.ndim])
+    if frames.ndim == 2:
+        return frames[:, None, None]
+
+    # Networks of formats 1 and 2, which have no time axis, never took [time, x, polarity].
+    may_be_last = frames.ndim == 4 or time_axis is not None
+    if may_be_last and frames.shape[-1] <= _POLARITIES < min(frames.shape[1:-1]):
+        frames = np.moveaxis(frames, -1, 1)
+    if frames.ndim == 4:
+        return frames
+    has_polarities = frames.shape[1] <= _POLARITIES
+    return frames[:, :, None] if has_polarities else frames[:, None]
 
 
 def not_counts(values: np.ndarray) -> np.ndarray:
@@ -48,12 +58,16 @@ def not_counts(values: np.ndarray) -> np.ndarray:
     return values[~np.isfinite(values) | (values < 0) | (values != np.rint(values))]
 
 
-def fit(frames: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
-    """Counts [frame, channel, y, x] of the network's inputs, not yet merged in time."""
-    channels, height, width = shape = taken.shape[1:]
-    given = frames.shape
-    if given[1:] != shape:
-        frames = standard_axes(frames, taken.time_axis, name)
+def fit(frames: np.ndarray, input_format: InputFormat, name: str) -> np.ndarray:
+    """A recording as counts [frame, channel, y, x] of the network's inputs, not yet merged in time.
+
+    Shrinking adds up the events of neighbouring inputs.
+    """
+    shape = input_format.shape[1:]
+    channels, height, width = shape
+    given_shape = frames.shape
+    if frames.shape[1:] != shape:
+        frames = standard_axes(frames, input_format.time_axis, name)
     if (wrong := not_counts(frames)).size:
         raise UserError(
             f"{name} has the value {wrong[0]:g} in its event frames; a count of events is a whole "
@@ -61,40 +75,55 @@ def fit(frames: np.ndarray, taken: InputFormat, name: str) -> np.ndarray:
         )
     if not frames.any():  # Tonic gives an empty recording other axes
         return np.zeros((len(frames), *shape), np.uint8)
-    if frames.shape[1:] == shape or (taken.unordered and frames[0].size == channels):
+    if frames.shape[1:] == shape or (input_format.unordered and frames[0].size == channels):
         return frames.reshape(-1, *shape)
-    any_size = taken.sensor is None or taken.time_axis is None  # as in training, or not recorded
-    if taken.unordered or not (
-        frames.shape[1] == channels if any_size else frames.shape[1:] == taken.sensor
-    ):
+    if not _can_be_resized(frames.shape[1:], input_format):
         raise UserError(
-            f"{name} has a recording of shape {given}, whose frames have (polarities, height, "
-            f"width) = {frames.shape[1:]}, where {taken.sensor or shape} are needed. Give its axes "
-            "as in training."
+            f"{name} has a recording of shape {given_shape}, whose frames have (polarities, "
+            f"height, width) = {frames.shape[1:]}, where {input_format.sensor or shape} are "
+            "needed. Give its axes as in training."
         )
-    rows, columns = _bins(frames.shape[2], height), _bins(frames.shape[3], width)
+    rows = _binning(frames.shape[2], height)
+    columns = _binning(frames.shape[3], width)
     return rows @ frames.astype(np.float32) @ columns.T
 
 
-def to_merge(frames: np.ndarray, taken: InputFormat) -> int:
-    """How many of these make one. Those that only loading gives their shape are merged already."""
-    reshaped = taken.time_axis not in (0, 1) or taken.sensor not in (None, taken.shape[1:])
-    return 1 if reshaped and frames.shape[1:] == taken.shape[1:] else taken.merged
+def _can_be_resized(sensor: tuple[int, ...], input_format: InputFormat) -> bool:
+    if input_format.unordered:
+        return False
+    if input_format.sensor is None or input_format.time_axis is None:
+        return sensor[0] == input_format.shape[1]  # the size varied in training, or is not stored
+    return sensor == input_format.sensor
+
+
+def _binning(old: int, new: int) -> np.ndarray:
+    """[new, old]: 1 where an old pixel's events land."""
+    return (np.arange(old) * new // old == np.arange(new)[:, None]).astype(np.float32)
+
+
+def to_merge(frames: np.ndarray, input_format: InputFormat) -> int:
+    """How many of these frames make one of the network's.
+
+    If they have the network's shape, and the training recordings had another, they come from
+    loaded data, and are merged already.
+    """
+    shape = input_format.shape[1:]
+    training_was_reordered = input_format.time_axis not in (0, 1)
+    training_was_resized = input_format.sensor not in (None, shape)
+    if frames.shape[1:] == shape and (training_was_reordered or training_was_resized):
+        return 1
+    return input_format.merged
 
 
 def merge(counts: np.ndarray, frames: int) -> np.ndarray:
+    """Add up each so many `frames` of counts [frame, ...]. The last sum may have fewer."""
     if frames == 1:
         return counts
     return np.add.reduceat(counts, np.arange(0, len(counts), frames), dtype=np.float32)
 
 
-def as_bytes(counts: np.ndarray, taken: InputFormat) -> np.ndarray:
-    """uint8, rounded up so that no event vanishes."""
-    if taken.span:
-        counts = np.ceil(counts.astype(np.float32) * MAX_COUNT / taken.span[1])
+def as_bytes(counts: np.ndarray, input_format: InputFormat) -> np.ndarray:
+    """Counts as uint8. If they are scaled down, they are rounded up so that no event vanishes."""
+    if input_format.span:
+        counts = np.ceil(counts.astype(np.float32) * MAX_COUNT / input_format.span[1])
     return np.minimum(counts, np.uint8(MAX_COUNT)).astype(np.uint8)
-
-
-def _bins(old: int, new: int) -> np.ndarray:
-    """[new, old]: 1 where an old pixel's events land."""
-    return (np.arange(old) * new // old == np.arange(new)[:, None]).astype(np.float32)

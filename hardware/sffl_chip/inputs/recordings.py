@@ -9,7 +9,7 @@ import numpy as np
 from sffl_chip.errors import UserError
 from sffl_chip.inputs import events, frames
 from sffl_chip.inputs.files import is_recording_file, load_recording
-from sffl_chip.inputs.format import InputFormat, Misfit
+from sffl_chip.inputs.format import InputFormat, Mistimed
 from sffl_chip.inputs.sound import TICK, Cochlea, Listener, Sound
 
 _LONGEST_SILENCE = 2**20  # in frames; more is taken for a wrong timestamp
@@ -37,11 +37,14 @@ class Recordings:
 
     def name(self, number: int) -> str:
         """What a message calls one of them: its file, if it has one."""
-        if isinstance(self.given, list | tuple) and is_recording_file(self.given[number]):
+        if isinstance(self.given, list | tuple | np.ndarray) and is_recording_file(
+            self.given[number]
+        ):
             return str(self.given[number])
         return f"{self.source} (recording {number})"
 
     def read(self, number: int) -> np.ndarray:
+        """One of them, as raw events or frames."""
         if number in self._kept:
             return self._kept[number]
         return as_events(self.given[number], self.cochlea, self.name(number))
@@ -69,7 +72,7 @@ def read_recordings(
         name = recordings.name(number)
         try:
             counts, is_whole = window_counts(recordings.read(number), input_format, name)
-        except Misfit as error:
+        except Mistimed as error:
             mistimed += 1
             if mistimed > most_mistimed:
                 raise
@@ -105,7 +108,7 @@ def window_counts(recording: Any, taken: InputFormat, name: str) -> tuple[np.nda
         recording = recording[None] if lacks_time and taken.shape[1] == 2 else recording
         counts = frames.merge(frames.fit(recording, taken, name), frames.to_merge(recording, taken))
         if len(counts) > length:
-            raise Misfit(
+            raise Mistimed(
                 f"{name} makes {len(counts)} frames, where up to {length} frame(s) are needed. "
                 "Make the frames as for training. A stream takes a recording of any length."
             )
@@ -119,7 +122,7 @@ def window_counts(recording: Any, taken: InputFormat, name: str) -> tuple[np.nda
     if len(times) and events.named_unit(recording) != taken.time_unit:
         events.check_pace(len(times[judged]), elapsed[judged].max(), taken, name, over=True)
     if taken.typical and inside.sum() < min(len(times), taken.typical[1]) / 20:
-        raise Misfit(
+        raise Mistimed(
             f"{name} has only {inside.sum():,} of its {len(times):,} events in the window that "
             f"starts with the first, at t = {times.min():,g} {taken.time_unit}. Mend any stray "
             "timestamp, or stream it."

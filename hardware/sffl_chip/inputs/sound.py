@@ -19,6 +19,7 @@ _AHEAD = 20  # ticks that gain control waits for, so that a soft start stays sof
 _CHANGE = 10  # dB, up or down, that end a steady start
 _PAUSE = 40  # ticks after that, in which a louder sound shows that it was background
 _LEAD_INS = (28, 0.2), (10, 0.01)  # its least ticks, and its most energy as a share of that
+_THRESHOLD = 10**6  # the charge of one spike: a rate in Hz times a time in µs
 _SAMPLES_AT_ONCE = 2**18
 _MOST_CHANNELS = 8  # more are taken for samples along the wrong axis
 _SUSPECT = -0.2  # a correlation of two channels, above which their spectra need no comparing
@@ -36,12 +37,17 @@ class RateTooLow(UserError):
 
 @dataclass(frozen=True, eq=False)
 class Sound:
+    """A sound in memory, or a chunk of one, for a network that was trained on sound."""
+
     samples: Any  # [sample] or [sample, channel], on any scale around 0
     rate: float  # samples a second
 
 
 class Cochlea(NamedTuple):
-    """Each mel band's neuron integrates its level, relative to the loudest level of late."""
+    """The settings of a cochlea, which has one neuron for each mel band.
+
+    At every tick, a neuron integrates its band's level, relative to the loudest recent level.
+    """
 
     bands: int = 32
     highest: float = 4000  # Hz
@@ -54,7 +60,11 @@ class Cochlea(NamedTuple):
 
 
 class Listener:
-    """A cochlea's state in the course of one sound."""
+    """Runs a cochlea on one sound, chunk by chunk.
+
+    Samples become energies of bands, lose any steady background, become levels under the loudest
+    one, and charge the neurons. Each of those steps keeps what the next chunk needs.
+    """
 
     def __init__(self, cochlea: Cochlea, rate: float, name: str) -> None:
         if not rate >= 2 * cochlea.highest:
@@ -63,8 +73,10 @@ class Listener:
                 f"{cochlea.highest:,g} Hz, which needs {2 * cochlea.highest:,g}.",
                 rate,
             )
-        self.rate, self.ticks = rate, 0  # that have come out
-        self._cochlea, self._name = cochlea, name
+        self.rate = rate
+        self.ticks = 0  # that have come out
+        self._cochlea = cochlea
+        self._name = name
         self._taper, self._filters = _filter_bank(cochlea, float(rate))
         bands = int(cochlea.bands)
         self._samples = np.zeros((0, 1))  # [sample, channel], which later spectra still need
@@ -73,7 +85,7 @@ class Listener:
         self._usual, self._undecided = np.zeros(bands), np.zeros((0, bands))  # its mean; the next
         self._background: np.ndarray | float | None = None  # known from then on
         self._levels, self._loudest = np.zeros((0, bands)), -np.inf  # awaiting gain control
-        self._charge = np.zeros(bands, np.int64)  # in millionths of a spike
+        self._charge = np.zeros(bands, np.int64)
 
     def hear(self, sound: Sound, *, last: bool = False) -> np.ndarray:
         """Counts [tick, band] of the next ticks. With the `last` chunk come all that remain."""
@@ -81,11 +93,16 @@ class Listener:
         starts = range(0, max(len(samples), 1), _SAMPLES_AT_ONCE)
         parts = [self._energies(samples[start : start + _SAMPLES_AT_ONCE]) for start in starts]
         energies = self._over_background(np.concatenate(parts), last)
-        shares = 1 + self._under_loudest(energies, last) / self._cochlea.decibels
+        return self._fire(self._under_loudest(energies, last))
+
+    def _fire(self, levels: np.ndarray) -> np.ndarray:
+        """Counts [tick, band] from levels in dB. Integer charges make any chunking exact."""
+        shares = 1 + levels / self._cochlea.decibels  # of the peak rate
         drive = np.rint(shares.clip(min=0) * self._cochlea.peak * TICK).astype(np.int64)
         charges = np.concatenate([self._charge[None], drive]).cumsum(0)
-        self._charge, self.ticks = charges[-1] % 10**6, self.ticks + len(drive)
-        return np.diff(charges // 10**6, axis=0)
+        self._charge = charges[-1] % _THRESHOLD
+        self.ticks += len(drive)
+        return np.diff(charges // _THRESHOLD, axis=0)
 
     def _checked_samples(self, sound: Sound) -> np.ndarray:
         """[sample, channel], with as many channels as the earlier chunks had."""
@@ -114,10 +131,11 @@ class Listener:
         """[tick, band] of the spectra that these samples [sample, channel] complete."""
         samples = np.concatenate([self._samples, samples])
         length = len(self._taper)
+        # A tick need not be a whole number of samples, so each start is counted from the sound's.
         ticks = self._spectra + np.arange(len(samples) * 1e6 / (self.rate * TICK) + 2)
         starts = (ticks * self.rate * TICK / 1e6).astype(np.int64)
         starts -= starts[0]
-        whole = starts[starts + length <= len(samples)]
+        whole = starts[starts + length <= len(samples)]  # the windows that have all their samples
         self._samples = samples[starts[len(whole)] :]
         self._spectra += len(whole)
         if len(whole) == 0:
@@ -215,4 +233,5 @@ def _is_opposed(windows: np.ndarray, filters: np.ndarray) -> np.ndarray:
 
 
 def _mel(hertz: Any) -> np.ndarray:
+    """The mel scale, without its constant factor."""
     return np.log1p(np.divide(hertz, 700))

@@ -1,4 +1,4 @@
-"""Opening users' files and listing their folders."""
+"""Listing users' folders."""
 
 import re
 import unicodedata
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sffl_chip.errors import reading
 
+# What operating systems and file servers leave in folders.
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
 _IMAGE_SUFFIX = re.compile(
     r"\.(avif|bmp|gif|jfif|jp2|jpe?g?|mpo|p[bgnp]m|png|tga|tiff?|webp"
@@ -31,8 +32,9 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
+    """The visible files at any depth, in a fixed order."""
     for path in entries(folder):
-        if is_image(path) or not path.is_dir():
+        if is_image(path) or not path.is_dir():  # the first test spares a call to the system
             yield path
         elif not folder.resolve().is_relative_to(path.resolve()):  # a link back would never end
             yield from files_under(path)

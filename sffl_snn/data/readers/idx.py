@@ -21,7 +21,7 @@ def idx_files(folder: Path) -> list[Path]:
     """In the folder, or else where torchvision puts them. Of two copies, the unzipped one."""
     if files := _files_in(folder) or _files_in(folder / "raw"):
         return files
-    sets = [files for place in sorted(folder.glob("*/raw")) if (files := _files_in(place))]
+    sets = list(filter(None, map(_files_in, sorted(folder.glob("*/raw")))))
     if len(sets) > 1:
         places = " and ".join(str(files[0].parents[1]) for files in sets)
         raise UserError(f"{folder} holds {len(sets)} data sets: {places}. Give one of them.")
@@ -37,7 +37,9 @@ def _files_in(folder: Path) -> list[Path]:
 def read_idx_files(files: list[Path]) -> Parts:
     test = [path for path in files if _TEST.search(path.name)]
     train = [path for path in files if path not in test]
-    return Parts(_part(train), _part(test)) if train and test else Parts(_part(files))
+    if train and test:
+        return Parts(_part(train), _part(test))
+    return Parts(_part(files))
 
 
 def _part(files: list[Path]) -> Part:
@@ -48,10 +50,12 @@ def _part(files: list[Path]) -> Part:
             f"{files[0].parent} needs one IDX file of images and one of labels for each split, but "
             f"one split has {', '.join(path.name for path in files)}."
         )
-    return Part(str(images[0]), _array(images[0]), label_names(_array(labels[0]), str(labels[0])))
+    pixels = _array(images[0])
+    return Part(str(images[0]), pixels, label_names(_array(labels[0]), str(labels[0])))
 
 
 def _array(path: Path) -> np.ndarray:
+    """An IDX file has two zero bytes, a type, the number of axes, their lengths, and the values."""
     with opened(path) as file:
         magic = file.read(4)
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or magic[3] == 0:

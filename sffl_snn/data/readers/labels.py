@@ -6,25 +6,30 @@ from pathlib import Path
 
 from sffl_chip.errors import UserError
 from sffl_snn.data.parts import class_name, log
-from sffl_snn.data.readers.rows import NUMBER, Row, read_rows
-from sffl_snn.data.readers.table import LABEL, check_labels
+from sffl_snn.data.readers.rows import NUMBER, Row, column_names, read_rows
+from sffl_snn.data.readers.table import LABEL_COLUMN, check_labels
+
+Labels = dict[Path, str]  # a class name, or NO_LABEL, for each file
+
+_DEEPEST_PATH = 4  # parts of a path that a table may give
 
 
-def labels_by_name(pattern: str, files: list[Path]) -> dict[Path, str]:
+def labels_by_name(pattern: str, files: list[Path]) -> Labels:
     """`pattern` is a name without its suffix, where * is any text and {label} is the label."""
     if pattern.count("{label}") != 1:
         raise UserError(f"The label pattern {pattern!r} needs one {{label}}, as in '{{label}}_*'.")
-    form = re.escape(pattern).replace(r"\*", ".*").replace(r"\{label\}", "(.+?)")
+    expression = re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\{label\}", "(.+?)"))
     labels = {}
     for file in files:
-        if not (found := re.fullmatch(form, file.stem) or re.fullmatch(form, file.name)):
+        found = expression.fullmatch(file.stem) or expression.fullmatch(file.name)
+        if not found:
             raise UserError(f"The name of {file} does not fit the label pattern {pattern!r}.")
         labels[file] = class_name(found[1])
     return labels
 
 
-def labels_by_file(table: Path, images: list[Path]) -> dict[Path, str]:
-    """The labels of those images that the table names. Empty if it is about something else."""
+def labels_from_table(table: Path, files: list[Path]) -> Labels:
+    """The labels of those files that the table names. Empty if it is about something else."""
     try:
         header, body = read_rows(table)
         rows = list(body)
@@ -32,61 +37,85 @@ def labels_by_file(table: Path, images: list[Path]) -> dict[Path, str]:
         if ".txt" in table.name.lower():  # notes, or a licence
             return {}
         raise
-    files = _by_spelling(images)
-    if header and any(_spelling(cell) in files for cell in header):  # a first row of text
-        rows.insert(0, (1, header))
+    by_spelling = _by_spelling(files)
+    if header and any(_spelling(cell) in by_spelling for cell in header):  # it is a row of text
+        rows.insert(0, Row(1, header))
         header = None
-    names = [name.strip("# ").lower() for name in header or ()]
-    columns = [i for i in range(len(rows[0][1]) if rows else 0) if not names or names[i]]
-    named = {i: len({_spelling(cells[i]) for _, cells in rows} & files.keys()) for i in columns}
-    if len(columns) < 2 or 2 * max(named.values()) <= min(len(rows), len(images)):
+    if not rows:
         return {}
-    key = max(columns, key=named.__getitem__)
-    label = _label_column(table, names, [i for i in columns if i != key], rows)
-    found = [(line, files.get(_spelling(row[key])), class_name(row[label])) for line, row in rows]
-    check_labels(table, [line for line, *_ in found], [name for *_, name in found])
-    labels: dict[Path, str] = {}
-    for line, file, name in found:
-        if file and labels.setdefault(file, name) != name:
+    names = column_names(header)
+    columns = [column for column in range(len(rows[0].cells)) if not names or names[column]]
+    if len(columns) < 2:
+        return {}
+
+    def files_named(column: int) -> int:
+        return len({_spelling(row.cells[column]) for row in rows} & by_spelling.keys())
+
+    file_column = max(columns, key=files_named)
+    if files_named(file_column) <= min(len(rows), len(files)) / 2:
+        return {}
+    columns.remove(file_column)
+    label_column = _label_column(table, names, columns, rows)
+    return _paired(
+        table,
+        lines=[row.line for row in rows],
+        files=[by_spelling.get(_spelling(row.cells[file_column])) for row in rows],
+        names=[class_name(row.cells[label_column]) for row in rows],
+    )
+
+
+def _paired(table: Path, lines: list[int], files: list[Path | None], names: list[str]) -> Labels:
+    """From each row's line number, its file if there is such a file, and its class name."""
+    check_labels(table, lines, names)
+    labels: Labels = {}
+    absent = []
+    for line, file, name in zip(lines, files, names, strict=True):
+        if file is None:
+            absent.append(line)
+        elif labels.setdefault(file, name) != name:
             raise UserError(
                 f"{table}, line {line}, labels {file.name} as {name!r}, but an earlier line as "
                 f"{labels[file]!r}. An image has one class."
             )
-    if absent := [line for line, file, _ in found if not file]:
+    if absent:
         log.warning(
             "%s: %d row(s) name no image here, such as line %d.", table, len(absent), absent[0]
         )
     return labels
 
 
-def _label_column(table: Path, names: list[str], others: list[int], rows: list[Row]) -> int:
+def _label_column(table: Path, names: list[str], columns: list[int], rows: list[Row]) -> int:
     """The one named as a label, or the only one. Without a header, the only one of text."""
-    if names:
-        choices = [i for i in others if LABEL.fullmatch(names[i])]
-    else:
-        choices = [i for i in others if not all(NUMBER.fullmatch(cells[i]) for _, cells in rows)]
-    label, *rivals = choices or others
-    if rivals:
-        found = ", ".join(repr(names[i]) if names else f"column {i + 1}" for i in (label, *rivals))
+
+    def is_likely(column: int) -> bool:
+        if names:
+            return bool(LABEL_COLUMN.fullmatch(names[column]))
+        return not all(NUMBER.fullmatch(row.cells[column]) for row in rows)
+
+    candidates = list(filter(is_likely, columns)) or columns
+    if len(candidates) > 1:
+        found = [repr(names[column]) if names else f"column {column + 1}" for column in candidates]
         raise UserError(
-            f"{table} has no one column for the label (found {found}). Name one 'label'."
+            f"{table} has no one column for the label (found {', '.join(found)}). Name one 'label'."
         )
-    return label
+    return candidates[0]
 
 
-def _by_spelling(images: list[Path]) -> dict[str, Path]:
-    """Each image by every end of its path, with or without the suffix, that names no other."""
+def _by_spelling(files: list[Path]) -> dict[str, Path]:
+    """Each file by every end of its path, with or without the suffix, that names no other."""
     spellings = [
-        (_spelling("/".join(path.parts[start:])), image)
-        for image in images
-        for path in (image, image.with_suffix(""))
-        for start in range(-min(4, len(path.parts)), 0)
+        (_spelling("/".join(path.parts[-depth:])), file)
+        for file in files
+        for path in (file, file.with_suffix(""))
+        for depth in range(1, min(_DEEPEST_PATH, len(path.parts)) + 1)
     ]
     uses = Counter(spelling for spelling, _ in spellings)
-    return {spelling: image for spelling, image in spellings if uses[spelling] == 1}
+    return {spelling: file for spelling, file in spellings if uses[spelling] == 1}
 
 
 def _spelling(cell: str) -> str:
     """One for the paths of every system, and for the number 007 as a spreadsheet saves it."""
     text = class_name(cell).replace("\\", "/").removeprefix("./").lower()
-    return text.lstrip("0") or "0" if text.isdigit() else text
+    if text.isdigit():
+        return text.lstrip("0") or "0"
+    return text

@@ -2,13 +2,14 @@
 
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from sffl_chip.errors import UserError
 from sffl_snn.data.limits import check_memory
-from sffl_snn.data.parts import Parts
+from sffl_snn.data.parts import Part, Parts
 from sffl_snn.data.readers.memory import array_part
 
 _TRAIN = (("x_train", "y_train"), ("train_x", "train_y"), ("train_images", "train_labels"))
@@ -18,22 +19,32 @@ _UNSPLIT = (("x", "y"), ("images", "labels"))
 
 def read_npz(path: Path) -> Parts:
     arrays = _arrays(path)
-    parts = []
-    for spellings in (_TRAIN + _UNSPLIT, _TEST):
-        for images, labels in spellings:
-            if (images in arrays) != (labels in arrays):
-                has, lacks = (images, labels) if images in arrays else (labels, images)
-                raise UserError(f"{path} has the array {has}, but no {lacks}.")
-            if images in arrays:
-                parts.append(array_part(f"{path} ({images})", arrays[images], arrays[labels]))
-                break
-    if not parts:
+    train = _part(arrays, _TRAIN + _UNSPLIT, path)
+    test = _part(arrays, _TEST, path)
+    if train:
+        parts = Parts(train, test)
+    elif test:
+        parts = Parts(test)
+    else:
         raise UserError(
             f"{path} has the arrays {', '.join(arrays) or '(none)'}; it needs x_train, y_train, "
             "x_test and y_test, or x and y."
         )
-    found = Parts(parts[0], parts[1] if len(parts) == 2 else None)
-    return found.named(arrays["classes"].ravel().tolist()) if "classes" in arrays else found
+    return parts.named(arrays["classes"].ravel().tolist()) if "classes" in arrays else parts
+
+
+def _part(
+    arrays: dict[str, np.ndarray], keys: Sequence[tuple[str, str]], path: Path
+) -> Part | None:
+    """From the first pair of `keys`, for images and for labels, that the archive has."""
+    for images, labels in keys:
+        if images in arrays and labels in arrays:
+            return array_part(f"{path} ({images})", arrays[images], arrays[labels])
+        if images in arrays:
+            raise UserError(f"{path} has the array {images}, but no {labels}.")
+        if labels in arrays:
+            raise UserError(f"{path} has the array {labels}, but no {images}.")
+    return None
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

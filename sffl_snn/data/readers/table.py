@@ -10,13 +10,14 @@ import numpy as np
 from sffl_chip.errors import UserError
 from sffl_snn.data.parts import Part, Parts, class_name, log
 from sffl_snn.data.readers.files import entries, is_image
-from sffl_snn.data.readers.rows import NUMBER, read_rows
+from sffl_snn.data.readers.rows import NUMBER, column_names, read_rows
 
+LABEL_COLUMN = re.compile(r"(labels?|class(es)?|target|category|digit|y)([ _]?(name|id))?")
+_INDEX_COLUMNS = ("", "id", "index", "unnamed: 0")
 _FILE_NAME = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
-LABEL = re.compile(r"(labels?|class(es)?|target|category|digit|y)([ _]?(name|id))?")
-_INDEX = ("", "id", "index", "unnamed: 0")
 _MISSING = ("nan", "na", "n/a", "#n/a", "null", "none")
 _SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
+_FEWEST_FOR_A_STRAY = 10  # labels, among which a single word is a mistake
 
 
 def is_table(path: Path) -> bool:
@@ -26,13 +27,13 @@ def is_table(path: Path) -> bool:
 def table_pair(folder: Path) -> list[Path]:
     """The training and the test table, such as mnist_train.csv, in a folder without images."""
     files = entries(folder)
-    train, test = (
-        [path for path in files if is_table(path) and word in path.name.lower()]
-        for word in ("train", "test")
-    )
-    found = len(train) == len(test) == 1 and train != test
-    alone = not any(path.is_dir() or is_image(path) for path in files)
-    return train + test if found and alone else []
+    tables = list(filter(is_table, files))
+    train = [path for path in tables if "train" in path.name.lower()]
+    test = [path for path in tables if "test" in path.name.lower()]
+    is_pair = len(train) == len(test) == 1 and train != test
+    if is_pair and not any(is_image(path) or path.is_dir() for path in files):
+        return train + test
+    return []
 
 
 def read_tables(train: Path, test: Path | None = None) -> Parts:
@@ -46,57 +47,62 @@ def read_tables(train: Path, test: Path | None = None) -> Parts:
 def _lacks_labels(path: Path, pixels: int) -> bool:
     """As a competition's test table does: it has the pixels' columns, and at most an index."""
     header, rows = read_rows(path)
-    names = [name.strip("# ").lower() for name in header or next(rows)[1]]
-    if header and any(map(LABEL.fullmatch, names)):
-        return False
-    return pixels == sum(not header or name not in _INDEX for name in names)
+    if header is None:
+        return len(next(rows).cells) == pixels
+    names = [name for name in column_names(header) if name not in _INDEX_COLUMNS]
+    return len(names) == pixels and not any(map(LABEL_COLUMN.fullmatch, names))
 
 
 def _part(path: Path) -> Part:
     header, rows = read_rows(path)
-    names = [name.strip("# ").lower() for name in header or ()]
-    label, columns = _columns(path, names) if names else (0, [])
-    pixel_cells = itemgetter(*columns) if columns else itemgetter(slice(1, None))
-    lines, labels, pixels = [], [], []
+    names = column_names(header)
+    label_column, pixel_columns = _columns(path, names) if names else (0, [])
+    pixel_cells = itemgetter(*pixel_columns) if pixel_columns else itemgetter(slice(1, None))
+    lines = []
+    labels = []
+    pixels = []
     for line, cells in rows:
         lines.append(line)
-        labels.append(class_name(cells[label]))
-        pixels.append(_numbers(pixel_cells(cells), f"{path}, line {line},"))
+        labels.append(class_name(cells[label_column]))
+        pixels.append(_numbers(pixel_cells(cells), path, line))
     images = np.array(pixels)
-    part = Part(str(path), images, labels)
     check_labels(path, lines, labels)
-    if not any(map(LABEL.fullmatch, names)) and _ends_with_labels(images, labels):
+    if not any(map(LABEL_COLUMN.fullmatch, names)) and _ends_with_labels(images, labels):
         raise UserError(
             f"{path} seems to have its labels in the last column. Move them to the first, or add a "
             "header that names their column 'label'."
         )
-    return part
+    return Part(str(path), images, labels)
 
 
 def _columns(path: Path, names: list[str]) -> tuple[int, list[int]]:
-    """The label's column, and the pixels' columns in order. Pixels' names have a number in them."""
-    columns = [i for i, name in enumerate(names) if name not in _INDEX]
+    """The label's column, and the pixels' columns in order."""
+    columns = [i for i, name in enumerate(names) if name not in _INDEX_COLUMNS]
     if len(columns) < 3:
         raise UserError(f"{path} has the columns {names}; it needs a label and one for each pixel.")
-    named = [i for i in columns if LABEL.fullmatch(names[i])]
-    others = [i for i in columns if not re.search(r"\d", names[i])]
-    if 2 * len(others) > len(columns):
-        others = named
-    label, *rivals = named or others or columns[:1]
-    if rivals or names[label].startswith("pixel"):
-        found = ", ".join(repr(names[i]) for i in (label, *rivals))
+    named_as_label = [i for i in columns if LABEL_COLUMN.fullmatch(names[i])]
+    # If most columns are numbered, as pixel0 and pixel1 are, the rest are no pixels.
+    unnumbered = [i for i in columns if not re.search(r"\d", names[i])]
+    not_pixels = unnumbered if len(unnumbered) <= len(columns) / 2 else named_as_label
+
+    candidates = named_as_label or not_pixels or columns[:1]
+    label = candidates[0]
+    if len(candidates) > 1 or names[label].startswith("pixel"):
+        found = ", ".join(repr(names[i]) for i in candidates)
         raise UserError(
             f"{path} has no one column for the label (found {found}). Name one 'label'."
         )
-    if unused := [names[i] for i in others if i != label]:
+    if unused := [names[i] for i in not_pixels if i != label]:
         log.warning("%s: the columns %s are not pixels, and are not used.", path, unused)
-    pixels = [i for i in columns if i != label and i not in others]
+
+    pixels = [i for i in columns if i != label and i not in not_pixels]
     if len({re.sub(r"\d+$", "", names[i]) for i in pixels}) == 1:  # pixel10 may precede pixel2
         pixels.sort(key=lambda i: (len(names[i]), names[i]))
     return label, pixels
 
 
-def _numbers(cells: list[str], place: str) -> np.ndarray:
+def _numbers(cells: list[str], path: Path, line: int) -> np.ndarray:
+    """float32 [pixel] from a row's cells, which may have decimal commas."""
     try:
         values = np.array(cells, np.float32)
         if np.isfinite(values).all():
@@ -106,36 +112,40 @@ def _numbers(cells: list[str], place: str) -> np.ndarray:
             return np.array([cell.replace(",", ".") for cell in cells], np.float32)
     wrong = next((cell for cell in cells if not NUMBER.fullmatch(cell)), "inf")
     raise UserError(
-        f"{place} has {wrong[:40]!r} where a pixel's number belongs. A row is a label, first or in "
-        "a column named 'label', and a number for each pixel."
+        f"{path}, line {line}, has {wrong[:40]!r} where a pixel's number belongs. A row is a "
+        "label, first or in a column named 'label', and a number for each pixel."
     )
 
 
 def check_labels(path: Path, lines: list[int], labels: list[str]) -> None:
-    """Refuses what is no class: a missing value, a row of totals, or one text among numbers."""
+    """Refuse what is no class: a missing value, a row of totals, or one text among numbers."""
     words = Counter(label for label in labels if label and not NUMBER.fullmatch(label))
-    numeric = all(word.lower() in _MISSING for word in words)  # among names, 'NA' may be a class
-    stray = words.total() == 1 and len(labels) >= 10
+    are_numbers = all(word.lower() in _MISSING for word in words)  # among names, NA may be a class
+    has_a_stray = words.total() == 1 and len(labels) >= _FEWEST_FOR_A_STRAY
     for line, label in zip(lines, labels, strict=True):
-        if label in ("nan", "NaN") or (numeric and label.lower() in _MISSING):
+        if label in ("nan", "NaN") or (are_numbers and label.lower() in _MISSING):
             raise UserError(
                 f"{path}, line {line}, has the label {label}. Leave a missing label empty."
             )
         if words[label] == 1 and line == lines[-1] and label.lower() in _SUMMARIES:
             raise UserError(f"{path}, line {line}, is a summary ({label!r}). Remove that row.")
-        if stray and label in words:
+        if has_a_stray and label in words:
             raise UserError(
                 f"{path}, line {line}, has the label {label!r}, but all other labels are numbers."
             )
 
 
-def _ends_with_labels(pixels: np.ndarray, labels: list[str]) -> bool:
-    """The last column spreads over a few values, while the first and the one before it look like
-    pixels: of many values, or nearly always black."""
-    if pixels.shape[1] < 2:
+def _ends_with_labels(pixels: np.ndarray, first_column: list[str]) -> bool:
+    """Whether the last column looks like labels, and the first and the last but one like pixels."""
+    if pixels.ndim < 2 or pixels.shape[1] < 2:
         return False
-    counts = np.unique(pixels[:, -1], return_counts=True)[1]
-    return counts.max() < 0.7 * len(pixels) and all(
-        len(set(column)) > 2 * len(counts) or column.count("0") > 0.95 * len(column)
-        for column in (labels, [f"{value:g}" for value in pixels[:, -2]])
-    )
+    _, class_sizes = np.unique(pixels[:, -1], return_counts=True)
+
+    def looks_like_pixels(column: list[str]) -> bool:
+        has_many_values = len(set(column)) > 2 * len(class_sizes)
+        is_nearly_always_black = column.count("0") > 0.95 * len(column)
+        return has_many_values or is_nearly_always_black
+
+    is_spread_over_classes = class_sizes.max() < 0.7 * len(pixels)
+    last_but_one = [f"{value:g}" for value in pixels[:, -2]]
+    return is_spread_over_classes and all(map(looks_like_pixels, (first_column, last_but_one)))

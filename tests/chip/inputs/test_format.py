@@ -134,13 +134,13 @@ def test_a_fourth_channel_survives(tmp_path):
     [((3,), None, True), ((4,), None, True), ((2,), "images", False), ((4, 3), "events", False)],
 )
 def test_only_pictures_have_colour(shape, kind, colour):
-    images = RNG.integers(0, 9, (10, *shape, 6, 6), np.uint8)
+    images = np.random.default_rng(0).integers(0, 9, (10, *shape, 6, 6), np.uint8)
     axis = 1 if kind == "events" else None
     assert loaded(images, kind=kind, time_axis=axis).traits()["colour"] == colour
 
 
 def test_documented_axes_are_kept():
-    frames = RNG.poisson(1, (10, 25, 39, 1, 1))
+    frames = np.random.default_rng(0).poisson(1, (10, 25, 39, 1, 1))
     assert np.array_equal(loaded(frames, kind="events").train.images, frames)
     with pytest.raises(UserError, match="moveaxis"):
         loaded(np.zeros((10, 4, 8, 8, 2)), kind="images")
@@ -148,7 +148,7 @@ def test_documented_axes_are_kept():
 
 @pytest.mark.parametrize("shape", [(3, 1, 70), (4, 2, 64), (8, 1, 70)])
 def test_a_line_sensor_keeps_its_time(shape):
-    frames = RNG.poisson(1, (10, *shape)).astype(np.int16)
+    frames = np.random.default_rng(0).poisson(1, (10, *shape)).astype(np.int16)
     with pytest.raises(UserError, match=r"pictures or counts of events.*--kind"):
         loaded(frames)
     data = loaded(frames, time_axis=1)
@@ -158,7 +158,7 @@ def test_a_line_sensor_keeps_its_time(shape):
 
 
 def test_large_counts_are_scaled_and_no_event_vanishes():
-    counts = RNG.choice([0, 1, 300, 600, 1020], (10, 3, 2, 6, 6))
+    counts = np.random.default_rng(0).choice([0, 1, 300, 600, 1020], (10, 3, 2, 6, 6))
     assert np.array_equal(loaded(counts).train.images, np.ceil(counts / 4))
     with pytest.raises(UserError, match="pictures or counts of events"):
         loaded(counts[:, :, :1])

@@ -23,15 +23,18 @@ _TORCHVISION = {
 NAMES = ("sample", *_TORCHVISION)
 DATA_DIR = Path("~/.cache/sffl-snn")
 
-_SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
+_SAMPLE = Path(__file__).parents[1] / "sample" / "fashion-mnist.npz"
 _SILENT_SECONDS = 60  # after which a download has failed
 
 
 def read_named(name: str, data_dir: Path) -> Parts:
+    """One of `NAMES`, from `data_dir`. It is downloaded there if it is missing."""
     if name == "sample":
         return read_npz(_SAMPLE)
     parts = _already_there(data_dir / _TORCHVISION[name]) or _download(name, data_dir)
-    return parts.named(read_npz(_SAMPLE).order) if name == "fashion-mnist" else parts
+    if name == "fashion-mnist":  # its files lack the classes' names, but the sample has them
+        return parts.named(read_npz(_SAMPLE).order)
+    return parts
 
 
 def _already_there(folder: Path) -> Parts | None:
@@ -45,10 +48,10 @@ def _already_there(folder: Path) -> Parts | None:
 @contextmanager
 def _one_process_at_a_time(name: str, data_dir: Path) -> Iterator[None]:
     """The processes of `torchrun` share the folder: one downloads, and the rest find its files."""
-    with ExitStack() as held:
+    with ExitStack() as stack:
         with suppress(OSError):  # nobody downloads into a folder that cannot be written
             data_dir.mkdir(parents=True, exist_ok=True)
-            held.enter_context(filelock.FileLock(data_dir / f".{name}.lock"))
+            stack.enter_context(filelock.FileLock(data_dir / f".{name}.lock"))
         yield
 
 
@@ -62,10 +65,10 @@ def _download(name: str, data_dir: Path) -> Parts:
         with _one_process_at_a_time(name, data_dir), redirect_stdout(sys.stderr):
             splits = [fetch(data_dir, train=train, download=True) for train in (True, False)]
     except Exception as error:  # from the network, the disk, a checksum or an archive
+        cause = " ".join(str(error).split()).rstrip(".")
         raise UserError(
-            f"Cannot download {name} into {data_dir}: {' '.join(str(error).split()).rstrip('.')}. "
-            "Check the connection and try again, or give the path of a copy. The data set 'sample' "
-            "needs no download."
+            f"Cannot download {name} into {data_dir}: {cause}. Check the connection and try again, "
+            "or give the path of a copy. The data set 'sample' needs no download."
         ) from error
     finally:
         socket.setdefaulttimeout(timeout)

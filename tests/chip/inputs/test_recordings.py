@@ -151,7 +151,7 @@ def test_time_may_be_any_axis(frames, axes, stated):
 
 @pytest.mark.parametrize("shape", [(39, 2, 25), (78, 25), (7, 5, 2, 12), (2, 39, 25), (9, 1, 1, 8)])
 def test_the_time_axis_is_asked_for_unless_the_lengths_show_it(shape):
-    given = RNG.poisson(0.3, (20, *shape))
+    given = np.random.default_rng(0).poisson(0.3, (20, *shape))
     with pytest.raises(UserError, match=r"input\.time_axis"):
         loaded(given, kind="events")
     data = loaded([given[0, ..., :-3], *given[1:]], kind="events")
@@ -162,6 +162,13 @@ def test_frames_with_other_axes_than_in_training_are_refused():
     rows = FRAMES[:, :, :1, 0]
     with pytest.raises(UserError, match="Give its axes as in training"):
         as_images([rows[0].T], loaded(rows, time_axis=1).format)
+
+
+def test_a_loaded_split_keeps_its_axes_for_a_network_whose_batches_have_time_first():
+    network = loaded(FRAMES.swapaxes(0, 1), kind="events", time_axis=0)
+    shorter = loaded(FRAMES[:, :9])
+    images = as_images(shorter.test, network.format)
+    assert np.array_equal(images[:, :9], FRAMES[:, :9]) and not images[:, 9:].any()
 
 
 def test_a_time_window_merges_frames():
@@ -182,7 +189,10 @@ def test_data_in_frames_of_another_length_is_no_test():
 
 @pytest.mark.parametrize("stated", [None, 1])
 def test_a_plain_table_is_refused_in_any_order(stated):
-    tables = [RNG.permutation(np.column_stack([each[k] for k in "xytp"])) for each in RECORDINGS]
+    tables = [
+        np.random.default_rng(0).permutation(np.column_stack([each[k] for k in "xytp"]))
+        for each in RECORDINGS
+    ]
     with pytest.raises(UserError, match="If it lists events"):
         loaded(tables, kind="events", time_axis=stated)
 
@@ -251,7 +261,7 @@ def test_labels_in_the_names_of_files_or_in_a_table(tmp_path):
 
 
 def test_new_data_is_resized_with_lanczos_and_older_files_keep_their_filter():
-    picture = Image.fromarray(RNG.integers(0, 256, (16, 16), np.uint8))
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16), np.uint8))
     taken = loaded([picture] * 20, size=(8, 8)).format
     older = InputFormat.unpack({"shape": [1, 1, 8, 8], "kind": "images", "format_1": False})
     assert older == replace(taken, resampling="bilinear")
