@@ -36,4 +36,4 @@ for name, learning_rate in (("untrained", 0.0), ("trained", 0.01)):
         readout.weight[:] = torch.linalg.solve(gram, features.T @ torch.eye(10)[y]).T
     circuit = convert(nn.Sequential(net, nn.Flatten(), readout), x, steps=8, classes=data.classes)
     test = simulate(circuit, data.test, verify=True)
-    print(f"{name}: {test.accuracy:.1%} in Lava; {test.simulation.spikes_differing} spikes differ")
+    print(f"{name}: {test.accuracy:.1%} in Lava; {test.spikes_differing} spikes differ")

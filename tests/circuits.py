@@ -7,15 +7,16 @@ import numpy as np
 
 from sffl_chip.circuit import (
     Circuit,
-    Encoder,
+    Decoder,
+    EventEncoder,
     Noise,
+    PixelEncoder,
     Readout,
-    SpikeCounts,
     block_layer,
     check_ranges,
     execute,
 )
-from sffl_chip.circuit.whole import first_steps
+from sffl_chip.circuit.circuit import first_steps
 from sffl_chip.graph import (
     INPUT,
     Connection,
@@ -62,7 +63,7 @@ def random_circuit(seed, *, stock=False, noisy=True, widths=None, size=None):
     rng = np.random.default_rng(seed)
     frames, channels = int(rng.choice([1, 1, 3])), int(rng.integers(1, 4))
     height, width = size or rng.integers(3, 12, 2).tolist()
-    encoder = Encoder(
+    encoder = PixelEncoder(
         InputFormat((frames, channels, height, width)),
         np.full(channels, 128, np.uint8),
         np.eye(channels, dtype=np.int16)[..., None, None],
@@ -135,7 +136,7 @@ def random_parts(seed, *, stock=False, widths=None):
     rng = np.random.default_rng([seed, 2])
     shape = (int(rng.integers(1, 4)), *rng.integers(5, 12, 2).tolist())
     taken = [Spikes(shape), Graded(shape, 127), Spikes(shape), Graded(shape, 90, False)][seed % 4]
-    encoder = Encoder(
+    encoder = PixelEncoder(
         InputFormat((int(rng.choice([1, 2, 4])), *shape)),
         np.full(shape[0], 128 * taken.signed, np.uint8),
         np.eye(shape[0], dtype=np.int16)[..., None, None],
@@ -145,7 +146,7 @@ def random_parts(seed, *, stock=False, widths=None):
     for out in widths or rng.integers(2, 12, rng.integers(2, 4)).tolist():
         layers.append(_any_layer(rng, taken, out, stock, from_host=not layers))
         taken = layers[-1].output
-    readout, weights = SpikeCounts(), {}
+    readout, weights = Decoder(), {}
     if rng.random() < 0.6:
         readout, weights = Readout(np.ones(3), np.zeros(3)), _readout_weights(rng, layers, 3)
     circuit = chain(encoder, layers, weights, readout, int(rng.integers(4, 10)))
@@ -167,7 +168,7 @@ def random_event_circuit(seed, *, stock=False):
     bins = (0, 1, 3)[: rng.integers(1, 4)]
     weights, usual = _readout_weights(rng, layers, 3 * len(bins)), rng.normal(size=(len(bins), 3))
     readout = Readout(np.full(3, 0.01), np.zeros(3), "mean", usual)
-    encoder, steps = Encoder.of_events(read, 1.0, limit), frames * int(rng.integers(1, 3))
+    encoder, steps = EventEncoder(read, 1.0, limit), frames * int(rng.integers(1, 3))
     circuit = chain(encoder, layers, weights, readout, steps, first_steps(bins, frames, steps))
     check_ranges(circuit)
     return circuit

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sffl_chip.budget import estimate
-from sffl_chip.circuit import Circuit, Encoder, SpikeCounts
+from sffl_chip.circuit import Circuit, Decoder, EventEncoder
 from sffl_chip.graph import INPUT, Connection, Graph, Layer, Neurons, Spikes, Synapses
 from sffl_chip.inputs.format import InputFormat
 
@@ -30,8 +30,8 @@ def graph_of(*layers, outputs=()):
 def circuit_of(graph, steps=8, frames=1):
     channels, *sides = graph.input.shape
     channels //= len(getattr(graph.input, "delays", [0]))
-    encoder = Encoder.of_events(InputFormat((frames, channels, *sides)), 1.0, 1)
-    return Circuit(encoder, graph, SpikeCounts(), (), steps)
+    encoder = EventEncoder(InputFormat((frames, channels, *sides)), 1.0, 1)
+    return Circuit(encoder, graph, Decoder(), (), steps)
 
 
 def fit_of(chip, *layers, outputs=(), activity=None):

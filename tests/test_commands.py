@@ -143,7 +143,7 @@ def test_names_stay_text_on_the_terminal(command, tmp_path, capsys, caplog):
         file.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(file)
     trained = command("train", "demo", "--data", photos, "--out", run, *TINY_OPTIONS).splitlines()
-    assert len(trained) == 3 and r"\x1b[2J猫" in trained[1] and r"r\x1bun" in trained[2]
+    assert len(trained) == 4 and r"\x1b[2J猫" in trained[1] and r"r\x1bun" in trained[3]
 
     command("export", run, "--out", tmp_path / "circuit")
     sffl_chip.__main__.main([str(each) for each in (tmp_path / "circuit", *files[:2])])

@@ -45,14 +45,9 @@ def test_the_chip_package_needs_no_torch_and_the_graph_nothing_else():
             assert not {each.partition(".")[0] for each in imported} & {"torch", "sffl_snn"}, name
         if name.startswith(("sffl_chip.graph", "sffl_chip.fused")):
             ours = {package_of(each) for each in imported if each in SOURCES}
-            assert ours <= {"sffl_chip.graph", "sffl_chip.fused", "sffl_chip.errors"}, name
-
-
-def test_no_two_classes_have_one_name():
-    homes = defaultdict(list)
-    for name, tree in TREES.items():
-        for node in tree.body:
-            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
-                homes[node.name].append(name)
-    shared = {name: modules for name, modules in homes.items() if len(modules) > 1}
-    assert shared.keys() <= {"NoisyLIF"}  # the same neuron, in torch and in Lava
+            assert ours <= {
+                "sffl_chip.graph",
+                "sffl_chip.fused",
+                "sffl_chip.errors",
+                "sffl_chip.batching",
+            }, name

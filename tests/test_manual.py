@@ -137,7 +137,7 @@ def test_the_recipe_page_lists_every_key_with_its_default(tmp_path):
         elif row := re.match(r"\| `([\w.]+)` †? ?\| (.*?) \|", line):
             listed[table + row[1]] = row[2]
     assert set(listed) == {
-        key for key in loading.KEYS if not key.startswith(("test.noise.", "quiet."))
+        key for key in loading.KEYS if not key.startswith(("test.noise.", "quiet.", "noisy."))
     }
     defaults = [f"{key}={listed[key]}" for key in Recipe().to_settings()]
     assert load_recipe(Recipe(), parse_settings(defaults)) == Recipe()

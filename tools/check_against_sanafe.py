@@ -21,7 +21,7 @@ from sffl_chip.budget.fit import Fit
 from sffl_chip.budget.netlist import HOST, Netlist, NeuronGroup, SynapseSet
 from sffl_chip.budget.placement import kernel_storage, output_storage, place
 from sffl_chip.budget.tiling import Tiling
-from sffl_chip.circuit import Circuit, Encoder, SpikeCounts
+from sffl_chip.circuit import Circuit, Decoder, EventEncoder
 from sffl_chip.graph import (
     INPUT,
     Connection,
@@ -104,8 +104,8 @@ def random_circuit(example: Example, rng: np.random.Generator) -> Circuit:
         shape = layers[-1].output_shape
     weight = rng.integers(-127, 128, (CLASSES, shape[0], 1, 1), np.int8)
     graph = Graph.chain(layers).reading([Output(len(layers) - 1, weight=weight)])
-    encoder = Encoder.of_events(InputFormat((example.steps, *example.input)), 1.0, 1)
-    return Circuit(encoder, graph, SpikeCounts(), tuple(map(str, range(CLASSES))), example.steps)
+    encoder = EventEncoder(InputFormat((example.steps, *example.input)), 1.0, 1)
+    return Circuit(encoder, graph, Decoder(), tuple(map(str, range(CLASSES))), example.steps)
 
 
 def random_spikes(example: Example, rng: np.random.Generator) -> np.ndarray:

@@ -5,8 +5,7 @@ import json
 from contextlib import closing
 
 from sffl_chip.circuit import load_circuit
-from sffl_chip.circuit.calling import call
-from sffl_chip.circuit.values import ValueEncoder
+from sffl_chip.circuit.calling import call_on_batch
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
 from sffl_chip.lava import Lava, LavaFailed, simulate
@@ -37,18 +36,20 @@ def main(argv: list[str] | None = None) -> None:
 
 def _classify(options: argparse.Namespace) -> None:
     circuit = load_circuit(options.file)
-    if isinstance(circuit.encoder, ValueEncoder) and options.images[0].endswith(".npy"):
+    values = circuit.encoder.values_of(options.images)
+    if values is not None:
         with closing(Lava(options.stock)) as lava:
-            outputs = call(circuit, circuit.encoder.read(options.images), lava, seed=options.seed)
+            outputs = call_on_batch(circuit, values, lava, options.seed)
         return print(json.dumps({"outputs": outputs}, default=lambda array: array.tolist()))
     images = read_images(options.images, circuit.encoder.format)
     result = simulate(
         circuit, images, seed=options.seed, trials=options.trials, stock=options.stock
     )
-    predictions = [circuit.classes[index] for index in result.scores.argmax(axis=1)]
+    predictions = [prediction.label for prediction in result.predictions]
     if options.json:
         report = {
             "predictions": predictions,
+            "confidences": result.confidences.tolist(),
             "scores": result.scores.tolist(),
             "images": len(images),
             "seconds": result.seconds,

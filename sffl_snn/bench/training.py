@@ -8,17 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sffl_chip.circuit import Encoder
-from sffl_chip.graph.parts import Shape
+from sffl_chip.graph.parts import Signal
 from sffl_snn.bench.inference import EAGER, ENGINES, FUSED, JELLY, OUR_MODULES, PEERS
 from sffl_snn.bench.peers import Peer
 from sffl_snn.bench.workload import Figures, Workload
 from sffl_snn.engine import Engine, make_engine
+from sffl_snn.learning.batches import Examples
 from sffl_snn.learning.local import BlockStage
-from sffl_snn.learning.stage import Examples
 from sffl_snn.model.network import Network, SpikingNetwork
 from sffl_snn.recipes import Recipe, load_recipe
-from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
 
@@ -40,8 +38,8 @@ LEARNERS = {
 class BpttNetwork(SpikingNetwork):
     """The same blocks with a peer's neurons. It is spared the upkeep of their statistics."""
 
-    def __init__(self, recipe: Recipe, shape: Shape, engine: Engine, peer: type[Peer]) -> None:
-        super().__init__(recipe, shape, engine)
+    def __init__(self, recipe: Recipe, signal: Signal, engine: Engine, peer: type[Peer]) -> None:
+        super().__init__(recipe, signal, engine)
         self.peer = peer
         self._stacks: dict[int, Peer] = {}  # the last one used, by its depth
 
@@ -51,18 +49,18 @@ class BpttNetwork(SpikingNetwork):
         *,
         trials: int,
         seed: int,
-        learners: range | None = None,
+        learners: range = range(0),
         steps: int | None = None,
-        noise: NoiseSettings | None = None,
+        starts: Sequence[int] = (0,),
     ) -> list[Tensor]:
         depth, device = learners.stop if learners else len(self.blocks), self.engine.device
         if depth not in self._stacks:
             drives = [block.drive for block in self.blocks]
             self._stacks = {depth: self.peer(self.layers()[:depth], drives=drives).to(device)}
         for index, block in enumerate(self.blocks):
-            block.requires_grad_(index in (learners or ()))
+            block.requires_grad_(index in learners)
         shown = torch.tensor(inputs, device=device).flatten(0, -5)
-        repeats = 1 if inputs.ndim == 6 else trials  # each trial has its own inputs, or none has
+        repeats = trials // len(inputs)  # each trial has its own inputs, or none has
         counts = self._stacks[depth](shown, steps or self.steps, repeats)
         return [each.flatten(0, 1).unflatten(0, (trials, -1)) for each in counts]
 
@@ -76,13 +74,11 @@ def make_stages(workload: Workload, learner: str, settings: dict[str, int]) -> l
     if learner in (BPTT, JELLY_BPTT):
         settings = {"learning.steps": run.recipe.network.steps} | settings
     recipe = load_recipe(run.recipe, {"learning.rate": 0, "learning.updates": 1, **settings})
-    parts = recipe, run.network.shapes[0], run.network.engine
+    parts = recipe, run.network.input, run.network.engine
     network: Network = BpttNetwork(*parts, PEERS[name]) if name in PEERS else SpikingNetwork(*parts)
     network.load_state_dict(run.network.state_dict())
     split = workload.images(recipe.learning.batch)
-    encoder = run.trained.encoder
-    assert isinstance(encoder, Encoder)
-    examples = Examples(split.images, split.labels, len(run.classes), encoder)
+    examples = Examples(split.images, split.labels, len(run.classes), run.trained.encoder, recipe)
     return [BlockStage(network, examples, index) for index in range(len(network.blocks))]
 
 

@@ -15,7 +15,7 @@ from sffl_chip.budget import SynapticEvents, synaptic_events
 from sffl_chip.circuit import Circuit
 from sffl_snn.data import Data, Split, load_data
 from sffl_snn.data.sensors import event_camera
-from sffl_snn.inference.evaluation import first_images
+from sffl_snn.inference.inputs import first_images
 from sffl_snn.runs.loading import load
 
 Figures = dict[str, Any]

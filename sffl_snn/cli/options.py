@@ -23,7 +23,7 @@ Assignments = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Of the noise.")]
 Limit = Annotated[int | None, Option(min=1, help="Use this many test images, of every class.")]
-Trials = Annotated[int | None, Option(help="Noisy windows for each image.")]
+Trials = Annotated[int | None, Option(help="Give each image exactly so many noisy windows.")]
 Engine = Annotated[Literal["fused", "snntorch"], Option(help="Both give the same spikes.")]
 Device = Annotated[str, Option(help="cpu or cuda.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -53,6 +53,20 @@ def accuracy_lines(figures: dict[str, Any]) -> list[str]:
         f"({figures['images_per_second']:,.1f} images/s)",
         f"Balanced accuracy {figures['balanced_accuracy']:.2%}; lowest recall: "
         + ", ".join(f"{name} {recall:.1%}" for name, recall in lowest),
+        *cost_lines(figures),
+    ]
+
+
+def cost_lines(figures: dict[str, Any]) -> list[str]:
+    """If spikes were counted."""
+    if "estimated_microjoules_per_image" not in figures:
+        return []
+    return [
+        f"An input takes {figures['trials_per_image']:.2f} trials, "
+        f"{figures['input_macs_per_image']:,.0f} input MACs, "
+        f"{figures['synaptic_events_per_image']:,.0f} synaptic events and "
+        f"{figures['neuron_updates_per_image']:,.0f} neuron updates: an estimated "
+        f"{figures['estimated_microjoules_per_image']:,.1f} µJ on Loihi 1"
     ]
 
 

@@ -28,6 +28,7 @@ def demo(
             f"Accuracy {curves['trained'][end]:.2%} on {images}; {curves['untrained'][end]:.2%} "
             f"with untrained blocks, and {curves['no_noise'][end]:.2%} without noise"
         )
+    lines += options.cost_lines(figures)
     lines += [figures["lava_missing"]] if "lava_missing" in figures else verification_lines(figures)
     saved = f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s"
     emit(as_json, figures, *lines, saved)
@@ -98,7 +99,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a run's accuracy on test images. --set changes test.* settings."""
-    from sffl_snn.inference.evaluation import first_images
+    from sffl_snn.inference.inputs import first_images
 
     loaded = sffl_snn.load(run, engine=engine, device=device)
     loaded = loaded.with_settings(options.settings(assignments), trials=trials, steps=steps)

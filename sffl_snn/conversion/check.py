@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,7 +133,7 @@ def _counting(circuit: Circuit) -> Circuit:
     (_, readout), graph = converted_parts(circuit), circuit.graph
     own, first, zero = len(readout.returned), len(graph.outputs), np.zeros(1, np.float32)
     counts = tuple(
-        Returned((Term(first + n, zero + 1, "sum"),), (-1,), zero, zero)
+        Returned((Term(first + n, zero + 1, "sum"),), (prod(graph.layers[n].shape),), zero, zero)
         for n in range(len(graph.layers))
     )
     nesting = f'["list", [{readout.nesting}, ["list", {[*range(own, own + len(counts))]}]]]'

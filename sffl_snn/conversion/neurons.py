@@ -89,7 +89,10 @@ def current_of(neuron: Any, given: Tensor, spikes: Tensor | None) -> Tensor:
 
 def stepwise(block: NeuronBlock) -> tuple[FloatNeurons, Callable[[Tensor], Tensor]]:
     """The neurons of one of our blocks, and a `forward` that takes them through one step."""
-    beta, noise = torch.tensor(1 - block.leak), NoiseLevels(block.phase, block.membrane)
+    beta, noise = (
+        torch.tensor(1 - block.leak),
+        NoiseLevels(block.neuron.phase, block.neuron.membrane),
+    )
     cells = FloatNeurons(Dynamics(beta, torch.ones(()), "zero", noise=noise))
     return cells, lambda inputs: block.max_pool(cells(block.drive(inputs)))
 

@@ -16,7 +16,7 @@ def recorded_outputs(circuit: Circuit, block: int) -> list[Output]:
     return [Output(index, "spikes", "each"), Output(index, "potential", "each"), Output(index)]
 
 
-def measured(circuit: Circuit, block: int, results: list[np.ndarray]) -> list[np.ndarray]:
+def in_thresholds(circuit: Circuit, block: int, results: list[np.ndarray]) -> list[np.ndarray]:
     """Potentials are in thresholds, or for an integrator in units of current."""
     spikes, potential, counts = results
     unit = (circuit.layers[block - 1].threshold or 1) << STATE_SHIFT

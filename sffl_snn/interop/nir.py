@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit, Encoder, check_ranges
+from sffl_chip.circuit import Circuit, check_ranges
+from sffl_chip.circuit.file import pack_encoder, unpack_encoder
 from sffl_chip.circuit.returns import ModelReadout, Term
 from sffl_chip.circuit.values import ValueEncoder
 from sffl_chip.errors import UserError
@@ -61,7 +62,8 @@ def to_nir(circuit: Circuit) -> nir.NIRGraph:
         writer.add_returned(readout)
     else:
         writer.add_taps()
-        header, arrays = circuit.encoder.pack()  # type: ignore[union-attr]
+        arrays: dict[str, np.ndarray] = {}
+        header = pack_encoder(circuit.encoder, arrays)  # type: ignore[arg-type]
         metadata["encoder"] = {"header": json.dumps(header), **arrays}
         metadata["readout"] = {k: v for k, v in vars(readout).items() if k != "usual"}
     if resets := {each.neurons.reset for each in circuit.layers if each.threshold} - {"zero"}:
@@ -81,10 +83,9 @@ def encode(graph: nir.NIRGraph, images: Any) -> np.ndarray:
     saved = dict(graph.metadata.get("encoder", {}))
     if not saved:
         raise UserError("This graph has no encoder: it is not of a network that sffl-snn trained.")
-    if "header" not in saved:  # as release 0.2 wrote it
-        arrays = {f"encoder.{name}": saved.pop(name) for name in ("mean", "kernel")}
-        saved = {"header": json.dumps(saved, default=lambda each: each.tolist()), **arrays}
-    encoder = Encoder.unpack(json.loads(saved["header"]), saved)
+    if "header" not in saved:
+        raise UserError("This graph was exported by release 0.2 or earlier. Export its run again.")
+    encoder = unpack_encoder(json.loads(saved["header"]), saved)
     inputs = encoder(as_images(images, encoder.format)).swapaxes(0, 1)
     return inputs[frame_of_step(len(inputs), graph.metadata["steps"])].astype(np.float32)
 

@@ -37,13 +37,24 @@ def trial_ed_terms(
     share, which is the covariance of one trial with another: from 1 to k. With a single trial it
     is the ED of the covariance. `total` sums over the processes that share the batch.
     """
-    vectors = _vectors(counts, projection, short=True).flatten(1, 2)  # [trial, place, k]
-    trials, places, _ = vectors.shape
-    sums = vectors.detach().sum(1).sum(0, dtype=torch.promote_types(vectors.dtype, torch.float32))
-    mean = total(sums) / total(sums.new_tensor(trials * places))
-    shared, power = map(total, trial_moments(vectors, mean))
-    ed_c = 2 - shared.trace() / power.clamp(min=_TINY)
+    ed_c, shared = _consistency_and_covariance(counts, projection, total)
     return ed_c, effective_dimensionality(shared).clamp(min=1)
+
+
+@torch.autocast("cpu", enabled=False)
+@torch.autocast("cuda", enabled=False)
+def covered_ed_terms(
+    counts: Tensor, projections: Tensor, *, total: Total = alone
+) -> tuple[Tensor, Tensor]:
+    """`trial_ed_terms` behind each of several `projections` [projection, k, channel], averaged.
+
+    They must cover all directions equally. ED_c is then the mean of theirs, weighted by their
+    variances, and ED_d the geometric mean. Projecting the covariance costs far less than
+    projecting the counts, and gives the same.
+    """
+    ed_c, shared = _consistency_and_covariance(counts, None, total)
+    ed_d = effective_dimensionality(projections @ shared @ projections.mT).clamp(min=1)
+    return ed_c, ed_d.log().mean().exp()
 
 
 @torch.autocast("cpu", enabled=False)
@@ -87,16 +98,16 @@ def ed_terms(
     return ed_c, ed(total(means.T @ means))
 
 
-def orthonormal_projection(channels: int, k: int, generator: torch.Generator) -> Tensor:
-    """k random orthonormal rows, [k, channel], at right angles to a change of all channels alike.
-
-    Gain control gives all channels about the same mean count. Left in, that one direction would
-    dominate the second moments, and no change of the kernels could remove it.
-    """
-    basis = torch.randn(channels, k, generator=generator, dtype=torch.float64)
-    if k < channels:
-        basis -= basis.mean(0)
-    return torch.linalg.qr(basis).Q.T.float()
+def _consistency_and_covariance(
+    counts: Tensor, projection: Tensor | None, total: Total
+) -> tuple[Tensor, Tensor]:
+    """ED_c, and the covariance [k, k] of one trial with another."""
+    vectors = _vectors(counts, projection, short=True).flatten(1, 2)  # [trial, place, k]
+    trials, places, _ = vectors.shape
+    sums = vectors.detach().sum(1).sum(0, dtype=torch.promote_types(vectors.dtype, torch.float32))
+    mean = total(sums) / total(sums.new_tensor(trials * places))
+    shared, variance = map(total, trial_moments(vectors, mean))
+    return 2 - shared.trace() / variance.clamp(min=_TINY), shared
 
 
 def _vectors(counts: Tensor, projection: Tensor | None, short: bool = False) -> Tensor:

@@ -11,8 +11,9 @@ from sffl_chip.plasticity import PlasticLayer, Rule, Setpoints
 from sffl_chip.plasticity.chain import learn_batch, mean_activity
 from sffl_chip.plasticity.fixed import TAG, TRACE
 from sffl_chip.plasticity.rule import TRIALS
-from sffl_snn.learning.stage import Examples, Metrics, Stage
-from sffl_snn.model.network import Network, SpikingNetwork
+from sffl_snn.learning.batches import Examples
+from sffl_snn.learning.stage import Metrics, Stage
+from sffl_snn.model.network import Network
 from sffl_snn.recipes.schema import of_block
 from sffl_snn.seeds import derive
 
@@ -30,7 +31,6 @@ class PlasticStage(Stage):
     """Starts from the untrained network, and holds the firing rates that it has."""
 
     name = "plasticity"
-    network: SpikingNetwork
 
     def __init__(self, network: Network, examples: Examples, in_lava: bool = False) -> None:
         super().__init__(network, examples)
@@ -42,7 +42,7 @@ class PlasticStage(Stage):
 
     def begin(self) -> None:
         for index in range(len(self.network.blocks)):
-            self.calibrate(index)
+            self.measure_statistics(index)
         if self.length:
             self.chain = self._untrained()
 
@@ -92,7 +92,7 @@ class PlasticStage(Stage):
 
     def _untrained(self) -> list[PlasticLayer]:
         layers, seed = self.network.layers(), derive(self.recipe.seed, "setpoints")
-        inputs, _ = self.draw("setpoints", 0, _SETPOINT_IMAGES, trials=1)
+        inputs, _ = self.examples.trials("setpoints", 0, _SETPOINT_IMAGES, trials=1)
         usual = mean_activity(layers, inputs, self.network.steps, seed, self.network.engine)
         chain = []
         for index, (layer, (rates, *_)) in enumerate(zip(layers, usual, strict=True)):
@@ -114,5 +114,5 @@ class PlasticStage(Stage):
         )
 
     def _batch(self, number: int) -> tuple[np.ndarray, int]:
-        inputs, _ = self.draw(self.name, number, self.size, trials=TRIALS)
+        inputs, _ = self.examples.trials(self.name, number, self.size, TRIALS)
         return inputs, derive(self.recipe.seed, self.name, "noise", number)

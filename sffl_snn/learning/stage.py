@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,50 +9,47 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sffl_chip.circuit import Encoder
 from sffl_chip.errors import UserError
-from sffl_snn.learning import ranks
-from sffl_snn.learning.preparation import augment, draw_batch, pixel_spread
-from sffl_snn.learning.sensor import (
-    with_camera_changes,
-    with_event_changes,
-    with_event_noise,
-    with_pixel_noise,
-)
-from sffl_snn.model.events import EventNetwork
+from sffl_chip.graph.stimulus import delayed
+from sffl_snn.learning import clips, ranks
+from sffl_snn.learning.batches import Batch, Examples
 from sffl_snn.model.network import Network
 from sffl_snn.recipes.schema import of_block
-from sffl_snn.seeds import derive, generator
+from sffl_snn.seeds import derive
 
 Metrics = dict[str, float]
 
-_CALIBRATION_IMAGES, _CALIBRATION_PIXELS = 256, 2**20  # whichever is reached first
+# Enough to measure a block's statistics, whichever is reached first.
+_MEASURED_IMAGES = 256
+_MEASURED_PIXELS = 2**20
+_BATCHES_MEASURED_AT_ONCE = 4  # without gradients, they take about the memory of one update
+# Synapses are pruned between these shares of a stage's updates: first they show their worth, and
+# at the end the rest have time to adapt.
+_PRUNING_STARTS = 0.15
+_PRUNING_ENDS = 0.65
+_LEAD_IN = 4  # steps that charge the membranes before a clip is counted; 1 after a random phase
 
 
-@dataclass(frozen=True, eq=False)
-class Examples:
-    images: np.ndarray  # uint8 [image, frame, channel, y, x]
-    labels: np.ndarray  # [image]
-    classes: int
-    encoder: Encoder
+def remaining_surplus(done: float) -> float:
+    """The share of the synapses to be pruned that is left, once this share of the updates is done.
 
-    def __len__(self) -> int:
-        return len(self.images)
-
-    @cached_property
-    def spread(self) -> float:
-        return pixel_spread(self.images)
+    It falls along a cubic: fast while many are idle, and slowly once each counts.
+    """
+    progress = (done - _PRUNING_STARTS) / (_PRUNING_ENDS - _PRUNING_STARTS)
+    return (1 - min(max(progress, 0), 1)) ** 3
 
 
 class Stage:
     """An update depends only on the weights, the optimiser's state and the update's number."""
 
     name: str
-    length: int
+    length: int  # in updates
     optimiser: torch.optim.Optimizer
 
     def __init__(self, network: Network, examples: Examples) -> None:
-        self.network, self.examples, self.recipe = network, examples, network.recipe
+        self.network = network
+        self.examples = examples
+        self.recipe = network.recipe
 
     @cached_property
     def labels(self) -> Tensor:
@@ -91,105 +87,88 @@ class Stage:
         return None
 
     def update(self, number: int) -> Metrics:
-        for group in self.optimiser.param_groups:
+        groups = self.optimiser.param_groups
+        for group in groups:
             group["lr"] = group.setdefault("peak", group["lr"]) * self.schedule(number)
         loss, metrics = self.loss(number)
         self.optimiser.zero_grad()
         loss.backward()
-        ranks.average_gradients(p for group in self.optimiser.param_groups for p in group["params"])
+        ranks.average_gradients(parameter for group in groups for parameter in group["params"])
         self.optimiser.step()
         values = torch.stack(list(metrics.values())).tolist()
         if not all(map(math.isfinite, values)):
             raise UserError(f"Training diverged at '{self.name}'. Lower its rate or weight decay.")
+        self.prune(number + 1)
         return dict(zip(metrics, values, strict=True))
 
     def schedule(self, number: float) -> float:
+        """The share of the peak learning rate at an update."""
         return (1 + math.cos(math.pi * number / self.length)) / 2
 
     def loss(self, number: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss over all ranks' images, and what to report. `update` descends it."""
         raise NotImplementedError
 
-    def rate_groups(self, learners: range) -> list[dict[str, Any]]:
-        """These blocks' weights with their peak rates, for an optimiser."""
+    def prune(self, updates_done: int) -> None:
+        """After each update: cut the synapses that are due."""
+
+    def block_parameters(self, learners: range, share: float = 1.0) -> list[dict[str, Any]]:
+        """These blocks' weights with a `share` of their peak rates, for an optimiser."""
         learning = self.recipe.learning
-        shares = {"spatial.weight": 1.0, "pointwise.weight": learning.pointwise_share}
+        shares = {"spatial.weight": share, "pointwise.weight": share * learning.pointwise_share}
         return [
             {"params": [weight], "lr": of_block(learning.rate, index) * shares[name]}
             for index in learners
             for name, weight in self.network.blocks[index].named_parameters()
         ]
 
-    def draw(
-        self, purpose: str, number: int, size: int, augmented: bool = True, trials: int = 0
-    ) -> tuple[np.ndarray, Tensor]:
-        """This rank's encoded inputs and example indices for a batch, with fresh augmentation.
+    def own_share(self, batch: Batch) -> Batch:
+        """This rank's images."""
+        images = ranks.share(np.arange(len(batch.indices)))
+        return Batch(batch.inputs.take(images, axis=-5), batch.indices[images])
 
-        That includes a camera's changes, or else the sensor's noise for so many `trials`. Where
-        this makes the trials differ, the inputs are [trial, image, ...].
+    def block_counts(self, batch: Batch, index: int, trials: int, steps: int, seed: int) -> Tensor:
+        """A block's counts [trial, image, channel, y, x] in so many steps, with its gradient.
+
+        A video or a recording is longer than that, so clips of it are shown. Several clips of one
+        recording are stacked along y.
         """
-        seed, examples, settings = self.recipe.seed, self.examples, self.recipe.input
-        chosen, flips = draw_batch(len(examples), size, number, seed, purpose)
-        readings = [examples.images[chosen]]
-        if augmented:
-            readings = self._sensed(readings[0], trials, generator(seed, purpose, "sensor", number))
-        inputs = []
-        for encoded in map(examples.encoder, readings):
-            rng = generator(seed, purpose, "augment", number)  # the same for all trials
-            shown = augment(encoded, settings, rng, flips) if augmented else encoded
-            inputs.append(ranks.share(shown))
-        indices = torch.as_tensor(ranks.share(chosen), device=self.network.engine.device)
-        return inputs[0] if len(inputs) == 1 else np.stack(inputs), indices
-
-    def _sensed(
-        self, images: np.ndarray, trials: int, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        """The images as the sensor gives them in each trial, or once for all."""
-        examples, noise, camera = self.examples, self.recipe.noise, self.recipe.input.camera
-        level, pictures = noise.scale * noise.sensor, examples.encoder.format.kind == "images"
-        readings = range(1 if noise.sensor_shared else trials)
-        if trials and level and pictures:
-            return [with_pixel_noise(images, level * examples.spread, rng) for _ in readings]
-        if trials and level:
-            return [with_event_noise(images, level, rng) for _ in readings]
-        if not trials and camera and pictures:
-            return [with_camera_changes(images, camera, examples.spread, rng)]
-        if not trials and camera:
-            return [with_event_changes(images, camera, rng)]
-        return [images]
-
-    def batch(
-        self,
-        purpose: str,
-        number: int,
-        size: int,
-        trials: int,
-        learners: range,
-        augmented: bool = True,
-        steps: int | None = None,
-    ) -> tuple[list[Tensor], Tensor]:
-        """The counts of such a batch up to the `learners`, under fresh noise."""
-        inputs, chosen = self.draw(purpose, number, size, augmented, trials)
-        seed = derive(self.recipe.seed, purpose, "noise", number)
-        video = not isinstance(self.network, EventNetwork)  # which chooses its own steps
-        if video and steps and (spare := inputs.shape[-4] - steps) > 0:  # show a random run
-            first = np.random.default_rng(seed).integers(spare + 1, size=len(self.examples))
-            frames = first[chosen.cpu(), None] + np.arange(steps)
-            inputs = inputs[..., np.arange(len(frames))[:, None], frames, :, :, :]
-        counts = self.network.counts(
-            inputs, trials=trials, seed=seed, learners=learners, steps=steps
+        network = self.network
+        frames = batch.inputs.reshape(-1, *batch.inputs.shape[-5:])
+        draws = np.random.default_rng(seed).random(len(self.examples))[batch.indices]
+        lead_in = 0
+        if network.takes_events:
+            lead_in = 1 if network.phased(index) else _LEAD_IN
+            frames = delayed(network.input, frames).repeat(network.steps // frames.shape[2], axis=2)
+            count = clips.clips_a_recording(network.shapes[index][1:], network.steps)
+            frames = clips.cut(frames, clips.busy_ends(frames, count, draws), lead_in + steps)
+        elif frames.shape[2] > steps:
+            frames = clips.cut(frames, clips.any_ends(frames, steps, draws), steps)
+        *_, counts = network.counts(
+            frames,
+            trials=trials,
+            seed=seed,
+            learners=range(index, index + 1),
+            steps=lead_in + steps,
+            starts=(lead_in,),
         )
-        return counts, chosen
+        by_clip = counts.unflatten(1, (len(batch.indices), -1))
+        return by_clip.movedim(2, 3).flatten(3, 4)
 
     @torch.no_grad()
-    def calibrate(self, index: int) -> None:
+    def measure_statistics(self, index: int) -> None:
         """Measure a block's normalisation and gain afresh, from a few batches."""
-        block, learning = self.network.blocks[index], self.recipe.learning
-        momentum, trials = block.momentum, 1 if learning.per_trial else learning.trials
-        pixels = math.prod(self.network.shapes[0][1:])
-        images = min(_CALIBRATION_IMAGES, max(_CALIBRATION_PIXELS // pixels, 64))
-        for number in range(-(-images // learning.batch)):
-            block.momentum = 1 / (number + 1)
-            learner = range(index, index + 1)
-            self.batch("calibration", number, learning.batch, trials, learner, False)
-        block.momentum = momentum
+        block = self.network.blocks[index]
+        learning = self.recipe.learning
+        trials = 1 if learning.per_trial else learning.trials
+        steps = 1 if self.network.takes_events else self.network.steps
+        pixels = math.prod(self.network.input.shape[1:])
+        images = min(_MEASURED_IMAGES, max(_MEASURED_PIXELS // pixels, 64))
+        size = min(_BATCHES_MEASURED_AT_ONCE * learning.batch, max(images, learning.batch))
+        usual_momentum = block.momentum
+        for number in range(-(-images // size)):
+            block.momentum = 1 / (number + 1)  # a plain mean
+            batch = self.own_share(self.examples.plain("calibration", number, size))
+            seed = derive(self.recipe.seed, "calibration", "noise", number)
+            self.block_counts(batch, index, trials, steps, seed)
+        block.momentum = usual_momentum

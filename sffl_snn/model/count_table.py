@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sffl_snn.model.neuron import noisy_window
+from sffl_snn.model.neuron import NoisyLIF
 
 # Drives, in thresholds a step. Beyond these a neuron is silent, or fires at every step.
 LOWEST, HIGHEST, POINTS = -1.0, 2.0, 769
@@ -34,4 +34,6 @@ def _tabulated(steps: int, beta: float, phase: float, membrane: float) -> Tensor
     drives = torch.linspace(LOWEST, HIGHEST, POINTS)[:, None].expand(steps, -1, WINDOWS)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return reduce(torch.add, noisy_window(drives, beta, phase, membrane))
+        return reduce(
+            torch.add, NoisyLIF(float(beta), phase=phase, membrane=membrane).window(drives)
+        )

@@ -10,7 +10,7 @@ from sffl_snn.model.products import pieces
 _SHARPNESS = 5.0  # of the softplus that stands in for the firing rate
 
 
-def with_rate_gradient(counts: Tensor, drive: Tensor, steps: int) -> Tensor:
+def with_rate_gradient(counts: Tensor, drive: Tensor, steps: Tensor | int) -> Tensor:
     """`counts`, with the gradient of steps · softplus(drive). One drive may serve all trials."""
     return _RateGradient.apply(counts, drive, steps)
 
@@ -30,7 +30,7 @@ def trial_moments(vectors: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
 
 class _RateGradient(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, counts: Tensor, drive: Tensor, steps: int) -> Tensor:
+    def forward(context: Any, counts: Tensor, drive: Tensor, steps: Tensor | int) -> Tensor:
         context.save_for_backward(drive)
         context.steps = steps
         return counts.to(drive.dtype, copy=True)

@@ -28,7 +28,8 @@ class NoisyLIF(snntorch.Leaky):
     ) -> None:
         leaky["spike_grad"] = leaky.get("spike_grad") or _spike
         super().__init__(beta, reset_mechanism="zero", reset_delay=False, **leaky)
-        self.phase, self.membrane = phase, membrane
+        self.phase = phase
+        self.membrane = membrane
         _Listed.enter(self)
 
     def reset_mem(self) -> Tensor:
@@ -42,14 +43,29 @@ class NoisyLIF(snntorch.Leaky):
         return spikes if self.init_hidden and not self.output else (spikes, self.mem)
 
     def advance(self, current: Tensor, potential: Tensor, first: bool) -> tuple[Tensor, Tensor]:
-        """One step: the spikes and the new potential."""
+        """One step, which may be the `first` of a window: the spikes and the new potential."""
         potential = self.beta.clamp(0, 1) * potential + current
-        potential = _with_noise(potential, self.phase * first, self.membrane, self.threshold)
+        if first and self.phase:
+            potential = potential + torch.rand_like(potential) * (self.phase * self.threshold)
+        if self.membrane:
+            reach = 3**0.5 * self.membrane  # of a uniform draw with this standard deviation
+            noise = torch.empty_like(potential).uniform_(-reach, reach)
+            potential = potential + noise * self.threshold
         if self.state_quant:
             potential = self.state_quant(potential)
         if self.inhibition:
-            return _after(self.fire_inhibition(len(potential), potential), potential)
-        return _after(self.fire(potential), potential)
+            spikes = self.fire_inhibition(len(potential), potential)
+        else:
+            spikes = self.fire(potential)
+        return spikes.to(potential.dtype), potential.masked_fill(spikes.detach() != 0, 0)
+
+    def window(self, currents: Tensor) -> Iterator[Tensor]:
+        """Each step's spikes in a new window, for currents [step, ...]. It keeps no potential."""
+        potential = self.reset_mem()
+        for current in currents:
+            spikes, potential = self(current, potential)
+            yield spikes
+        self.reset_mem()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_buffers": self._buffers | {"mem": self.mem.detach()}}
@@ -66,32 +82,9 @@ def reset(network: nn.Module) -> None:
             module.reset_mem()  # type: ignore[operator]
 
 
-def noisy_window(drives: Tensor, beta: float, phase: float, membrane: float) -> Iterator[Tensor]:
-    """Each step's spikes, as a new `NoisyLIF` fires them, for drives [step, ...] in thresholds."""
-    potential = torch.zeros_like(drives[0])
-    for step, drive in enumerate(drives):
-        potential = _with_noise(beta * potential + drive, phase * (step == 0), membrane, 1.0)
-        spikes, potential = _after(_spike(potential - 1), potential)
-        yield spikes
-
-
-def _with_noise(potential: Tensor, phase: float, membrane: float, unit: Tensor | float) -> Tensor:
-    if phase:
-        potential = potential + torch.rand_like(potential) * (phase * unit)
-    if membrane:
-        reach = 3**0.5 * membrane
-        potential = potential + torch.empty_like(potential).uniform_(-reach, reach) * unit
-    return potential
-
-
 def _spike(excess: Tensor) -> Tensor:
     """snnTorch's default surrogate, as a function that can be pickled."""
     return ATan.apply(excess, 2.0)
-
-
-def _after(spikes: Tensor, potential: Tensor) -> tuple[Tensor, Tensor]:
-    """The spikes, in the potential's float type, and the potential that they leave."""
-    return spikes.to(potential.dtype), potential.masked_fill(spikes.detach() != 0, 0)
 
 
 class _Listed(snntorch.Leaky):

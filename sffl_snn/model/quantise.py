@@ -23,6 +23,7 @@ class FloatLayer:
     weight: Tensor  # [out, in, y, x]
     bias: Tensor | float  # for all neurons, or [channel, y, x]
     centre: Tensor | None = None  # [in], subtracted before the input is padded with zeros
+    stride: Pair = (1, 1)
     padding: Pair = (0, 0)
     leak: float = 0.0  # the share of the potential that is lost at each step
     pooling: Pooling | None = None
@@ -36,7 +37,7 @@ class FloatLayer:
         by_group = weight.unflatten(0, (len(centre), -1)) * centre[:, None, :, None, None]
         kernel = by_group.flatten(0, 1).sum(1, keepdim=True).double()
         ones = kernel.new_ones(1, *self.input.shape[1:])
-        return F.conv2d(ones, kernel, padding=self.padding)
+        return F.conv2d(ones, kernel, stride=self.stride, padding=self.padding)
 
 
 def peak_currents(weight: Tensor, taken: Signal) -> Tensor:
@@ -67,6 +68,6 @@ def quantise(layer: FloatLayer, source: int = INPUT) -> Layer:
     bias = layer.bias * threshold - layer.centre_current(weight)
     biases = bias.round_().clamp_(-BIAS_LIMIT, BIAS_LIMIT).short().contiguous().cpu().numpy()
     levels = weight.to(torch.int8).contiguous().cpu().numpy()
-    synapses = Synapses(levels, padding=layer.padding, channels=layer.channels)
+    synapses = Synapses(levels, layer.stride, layer.padding, channels=layer.channels)
     neurons = Neurons(biases, threshold, round(layer.leak * FULL_LEAK))
     return Layer((Connection(source, taken, synapses),), neurons, layer.pooling)

@@ -56,10 +56,12 @@ def load_recipe(
             values.update(flatten(case.set))
     for key, value in flatten(settings or {}):
         values[key] = value
-        values.pop(f"quiet.{key}", None)  # what is asked for holds with and without noise
+        for table in ("quiet", "noisy"):  # what is asked for holds with and without noise
+            values.pop(f"{table}.{key}", None)
     if values.get("noise.scale") == 0:
-        for key in [key for key in values if key.startswith("quiet.") and key in KEYS]:
-            values[key.removeprefix("quiet.")] = values.pop(key)
+        _swap_in(values, "quiet", replaced="noisy")
+    else:
+        _swap_in(values, "noisy", replaced="quiet")
     try:
         return Recipe.model_validate(_nest(values))
     except ValidationError as error:
@@ -87,6 +89,15 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
 
 def recipe_text(recipe: Recipe) -> str:
     return tomli_w.dumps(recipe.to_dict())
+
+
+def _swap_in(values: dict[str, Any], table: str, replaced: str) -> None:
+    """Apply a table's settings, and keep those that they replace in the other table."""
+    defaults = Recipe().to_settings()
+    for held in [key for key in values if key.startswith(f"{table}.") and key in KEYS]:
+        key = held.removeprefix(f"{table}.")
+        values[f"{replaced}.{key}"] = values.get(key, defaults.get(key))
+        values[key] = values.pop(held)
 
 
 def _read(source: str | Path) -> dict[str, Any]:

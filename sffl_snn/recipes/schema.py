@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from sffl_chip.circuit.readout import Score
+from sffl_chip.circuit.decoders import Score
 from sffl_chip.graph.ranges import MAX_POOL, MAX_STEPS, MAX_TRIALS
 from sffl_chip.inputs.format import Kind, TimeUnit
 
@@ -44,6 +44,8 @@ Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=1, le=15), AfterValidator(_odd)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Trials = Annotated[int, Field(ge=1, le=MAX_TRIALS)]
+Gain = Annotated[float, Field(gt=0, le=8)]
+Offset = Annotated[float, Field(ge=-8, le=8)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -82,12 +84,15 @@ class NetworkSettings(Table):
     group_size: PerBlock[Count | Literal["all"]] = ("all",)  # channels that learn together
     fan_in: PerBlock[Count | Literal["all"]] = ("all",)  # input channels that a group sees
     kernel: PerBlock[Side] = (5, 3)
+    stride: PerBlock[Annotated[int, Field(ge=1, le=15)]] = (1,)
+    padded: PerBlock[bool] = (True,)  # else kernels stay inside their input
+    synapses: PerBlock[Count | Literal["all"]] = ("all",)  # that each neuron keeps
     separable: PerBlock[bool] = (False,)
     pool: PerBlock[Annotated[int, Field(ge=1, le=MAX_POOL)]] = (2,)
     steps: Steps = 16
     leak: PerBlock[Share] = (0.0,)
-    gain: PerBlock[Annotated[float, Field(gt=0, le=8)]] = (0.4,)  # RMS drive, in thresholds
-    offset: PerBlock[Annotated[float, Field(ge=-8, le=8)]] = (-0.2,)  # mean drive, in thresholds
+    gain: PerBlock[Gain] = (0.4,)  # RMS drive, in thresholds
+    offset: PerBlock[Offset] = (-0.2,)  # mean drive, in thresholds
 
     def groups(self, block: int) -> int:
         """How many equal groups come nearest to `group_size`."""
@@ -102,6 +107,8 @@ class NetworkSettings(Table):
         for block in range(len(self.channels)):
             if of_block(self.separable, block) and self.groups(block) > 1:
                 raise ValueError("network.separable needs network.group_size=all")
+            if of_block(self.separable, block) and of_block(self.synapses, block) != "all":
+                raise ValueError("network.separable needs network.synapses=all")
         return self
 
 
@@ -143,9 +150,11 @@ class LearningSettings(Table):
     rate: PerBlock[Share] = (0.02,)
     pointwise_share: Share = 1.0  # of the rate, for a separable block's 1×1 weights
     weight_decay: Share = 0.01
+    gain: PerBlock[Gain] | None = None  # while a block learns; by default the network's
+    offset: PerBlock[Offset] | None = None
     gain_gradient: PerBlock[bool] = (True,)  # the gradient passes through gain control
     alpha: PerBlock[Share] = (0.5,)
-    projection: PerBlock[Count | Literal["full", "random", "none"]] = ("full",)
+    projection: PerBlock[Count | Literal["covering", "full", "random", "none"]] = ("covering",)
     centred: bool = False
     group_by_label: bool = False
     lateral: bool = True  # the plastic rule's lateral weights
@@ -164,6 +173,13 @@ class LearningSettings(Table):
         return self.rule in ("trial_ed", "plastic", "custom")
 
 
+class TuningSettings(Table):
+    """Backpropagation from the labels, after the blocks have learnt without them."""
+
+    updates: Annotated[int, Field(ge=0)] = 0
+    batch: Annotated[int, Field(ge=2, le=4096)] = 64
+
+
 class ReadoutSettings(Table):
     blocks: Literal["every", "last"] = "every"
     grid: PerBlock[Count] = (8,)  # at most this many cells a side
@@ -179,17 +195,32 @@ class ReadoutSettings(Table):
     time_bins: Count = 12  # for events: at most this many, each with about as many events
     time_smoothing: Share = 0.25  # of the weights over those, as a share of them all
     whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of each block's channels, as a share
+    density: Annotated[float, Field(gt=0, le=1)] = 1.0  # the share of its weights that it keeps
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     calibrated: bool = True  # scale the scores, so that their softmax is a true confidence
+    familiarity: bool = True  # inputs that are unlike the training inputs get a low confidence
 
 
 class TestSettings(Table):
-    trials: Trials = 1
+    trials: Trials = 1  # the most that an input gets
+    on_demand: bool = True  # an input gets another trial only while its class is in doubt
+    doubt: Amount = 1.0  # multiplies the lead at which the trials stop
     steps: Steps | None = None  # by default the network's
     looks: bool = True  # trials are shifted and mirrored, if the training images were
     noise: NoiseSettings = NoiseSettings()  # only the keys that are set replace the training noise
     mismatch: MismatchSettings = MismatchSettings()
+
+
+class BudgetSettings(Table):
+    """What one input may cost, by `inspect`'s estimate."""
+
+    microjoules: Annotated[float, Field(gt=0)] | None = None  # on Loihi 1
+    cores: Count | None = None  # of Loihi 2
+
+    @property
+    def is_set(self) -> bool:
+        return self.microjoules is not None or self.cores is not None
 
 
 class QuietSettings(Table):
@@ -206,9 +237,12 @@ class Recipe(Table):
     network: NetworkSettings = NetworkSettings()
     noise: TrainingNoiseSettings = TrainingNoiseSettings()
     learning: LearningSettings = LearningSettings()
+    tuning: TuningSettings = TuningSettings()
     readout: ReadoutSettings = ReadoutSettings()
     test: TestSettings = TestSettings()
+    budget: BudgetSettings = BudgetSettings()
     quiet: QuietSettings = QuietSettings()
+    noisy: QuietSettings = QuietSettings()  # what the quiet settings replaced, while they apply
 
     @model_validator(mode="after")
     def _check_blocks(self) -> "Recipe":
@@ -219,6 +253,8 @@ class Recipe(Table):
                 raise ValueError(f"noise.{source} needs spiking blocks")
         if self.test.mismatch != MismatchSettings():
             raise ValueError("test.mismatch needs spiking blocks")
+        if self.budget.is_set:
+            raise ValueError("a budget needs spiking blocks")
         return self
 
     @model_validator(mode="after")
@@ -229,7 +265,8 @@ class Recipe(Table):
             "network.separable=false": not any(network.separable),
             "network.group_size=all": max(map(network.groups, range(len(network.channels)))) == 1,
             "learning.trials=2": learning.trials == 2,
-            "learning.projection=full": set(learning.projection) <= {"full", "none"},
+            "network.synapses=all": set(network.synapses) == {"all"},
+            "learning.projection=none": set(learning.projection) <= {"covering", "full", "none"},
             "learning.steps of at most network.steps": (learning.steps or 1) <= network.steps,
         }
         unmet = [need for need, met in needs.items() if not met]
@@ -247,6 +284,7 @@ class Recipe(Table):
         tables = self.model_dump(mode="json", exclude_none=True)
         tables["test"]["noise"] = self.test.noise.model_dump(mode="json", exclude_unset=True)
         tables["quiet"] = self.quiet.model_dump(mode="json", exclude_unset=True)
+        tables["noisy"] = self.noisy.model_dump(mode="json", exclude_unset=True)
         return tables
 
     def to_settings(self) -> dict[str, Any]:

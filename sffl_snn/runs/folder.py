@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 RECIPE, METRICS = "recipe.toml", "metrics.jsonl"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+_FILES = WEIGHTS, CHECKPOINT, METRICS, RECIPE
 _LOCK = ".lock"
 
 Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
@@ -52,13 +53,15 @@ def recipe_of(header: Mapping[str, Any]) -> Recipe:
 def save(path: Path, run: Saved, data: int) -> None:
     """`data` is a checksum of the training data."""
     header, arrays = run
+    write_atomically(path / METRICS, _metric_lines(header))  # a kill may have left them behind
     _write(path / WEIGHTS, "run", header | {"data": data}, arrays)
 
 
 def save_checkpoint(path: Path, checkpoint: Saved, recipe: Recipe, data: int) -> None:
     header, arrays = checkpoint
     header = header | {"recipe": recipe.to_dict(), "data": data}
-    write_atomically(path / METRICS, _write(path / CHECKPOINT, "checkpoint", header, arrays))
+    _write(path / CHECKPOINT, "checkpoint", header, arrays)
+    write_atomically(path / METRICS, _metric_lines(header))
 
 
 @contextmanager
@@ -73,29 +76,34 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
     except OSError as error:
         raise UserError(f"Cannot use {path} as a run's folder: {error.strerror}.") from error
     try:
-        names = (WEIGHTS, CHECKPOINT, METRICS, RECIPE)
-        present = [path / name for name in names if (path / name).exists()]
+        present = [path / name for name in _FILES if (path / name).exists()]
         saved = latest(path) if resume else None
         if present and resume:
             written = load_recipe(path / RECIPE)
             if saved and "recipe" in saved[0]:  # unlike the file, this cannot have been edited
                 _check_same(recipe_of(saved[0]), written, path, f"Restore its {RECIPE}.")
             _check_same(written, recipe, path, f"Its own recipe is {path / RECIPE}.")
-        elif present and not overwrite:
-            raise UserError(
-                f"{path} already holds a run ({present[0].name}). Go on with --resume, replace it "
-                "with --overwrite, or choose another folder."
-            )
         else:
+            if not overwrite:
+                check_free(path)
             for file in present:
                 file.unlink()
             write_atomically(path / RECIPE, recipe_text(recipe).encode())
-        for name in names:  # left by a training that was killed as it wrote
+        for name in _FILES:  # left by a training that was killed as it wrote
             for partial in path.glob(f".{name}.*.partial"):
                 partial.unlink()
         yield saved
     finally:
         lock.release()
+
+
+def check_free(path: Path) -> None:
+    for name in _FILES:
+        if (path / name).exists():
+            raise UserError(
+                f"{path} already holds a run ({name}). Go on with --resume, replace it with "
+                "--overwrite, or choose another folder."
+            )
 
 
 def latest(path: Path) -> Saved | None:
@@ -120,13 +128,15 @@ def tensors_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, to
     }
 
 
-def _write(file: Path, kind: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
-    """The metrics go among the arrays, since a header has at most 100 MB. Gives their lines."""
-    lines = "".join(json.dumps(entry) + "\n" for entry in header["metrics"]).encode()
+def _write(file: Path, kind: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """The metrics go among the arrays, since a header has at most 100 MB."""
     rest = {key: value for key, value in header.items() if key != "metrics"}
-    arrays = arrays | {"metrics": np.frombuffer(lines, np.uint8)}
+    arrays = arrays | {"metrics": np.frombuffer(_metric_lines(header), np.uint8)}
     save_arrays(file, kind, FORMAT_VERSION, rest, arrays)
-    return lines
+
+
+def _metric_lines(header: Mapping[str, Any]) -> bytes:
+    return "".join(json.dumps(entry) + "\n" for entry in header["metrics"]).encode()
 
 
 def _read(file: Path, kind: str) -> Saved:

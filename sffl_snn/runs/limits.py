@@ -1,20 +1,22 @@
 """Refuses, before any work, a recipe that cannot run on the data or on this machine."""
 
+from math import prod
 from pathlib import Path
 
 import psutil
 import torch
 
 from sffl_chip.errors import UserError
-from sffl_chip.graph.layers import pooled_size
 from sffl_chip.lava import require_lava
 from sffl_snn.data import Data
 from sffl_snn.learning import ranks
+from sffl_snn.model.geometry import Geometry, block_geometries
 from sffl_snn.model.levels import check_noise
 from sffl_snn.recipes.schema import Recipe, of_block
 
 _BYTES_PER_NEURON = 40  # in a learning block: its drive, its response, and their gradients
 _BYTES_PER_WEIGHT = 40  # with its gradient, its optimiser state and its rounded copies
+_BYTES_PER_FEATURE = 10  # in a batch of the readout, as a byte and as floats
 
 
 def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
@@ -36,15 +38,10 @@ def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
                 f"{key} is {count}, which is fewer than the {len(data.classes)} classes."
             )
     check_noise(recipe)
-    needed, memory = _peak_bytes(recipe, data), psutil.virtual_memory().total
-    if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    if needed > memory:
-        raise UserError(
-            f"Training would take about {needed / 1e9:.0f} GB, and the limit is the "
-            f"{memory / 1e9:.0f} GB of this {device.type.upper()}. Lower learning.batch, the "
-            "trials, network.channels or input.size."
-        )
+    geometries = block_geometries(recipe.network, data.shape[1:], data.format.kind == "events")
+    if recipe.network.blocks == "relu":
+        _check_mirrored_borders(geometries)
+    _check_memory(recipe, data, geometries, device)
 
 
 def check_lava(recipe: Recipe) -> None:
@@ -63,33 +60,47 @@ def check_apart(out: Path, data: Data) -> None:
         raise UserError(f"{out} is inside the data, {source}. Choose a folder outside it.")
 
 
-def _peak_bytes(recipe: Recipe, data: Data) -> float:
-    network, learning, readout = recipe.network, recipe.learning, recipe.readout
-    frames, inputs, height, width = data.shape
-    spiking = network.blocks == "spiking"
-    bins = min(readout.time_bins, frames) if spiking and data.format.kind == "events" else 1
-    scores = len(data.classes) * (2 if readout.calibrated else 1) * bins
-    peak = weights = outputs = 0
-    for block, channels in enumerate(network.channels):
-        kernel, neurons = of_block(network.kernel, block), channels * height * width
-        if network.blocks == "relu" and min(height, width) <= kernel // 2:
+def _check_mirrored_borders(geometries: list[Geometry]) -> None:
+    for number, geometry in enumerate(geometries, 1):
+        _, height, width = geometry.input
+        if min(height, width) <= max(geometry.padding):
             raise UserError(
-                f"Block {block + 1} sees {height}×{width} positions, too few to mirror for a "
-                f"kernel of {kernel}. Use fewer blocks or larger images."
+                f"Block {number} sees {height}×{width} positions, too few to mirror for a "
+                f"kernel of {geometry.kernel[0]}. Use fewer blocks or larger images."
             )
-        height, width = (
-            pooled_size(side, of_block(network.pool, block)) for side in (height, width)
+
+
+def _check_memory(
+    recipe: Recipe, data: Data, geometries: list[Geometry], device: torch.device
+) -> None:
+    needed = _peak_bytes(recipe, data, geometries)
+    memory = psutil.virtual_memory().total
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    if needed > memory:
+        raise UserError(
+            f"Training would take about {needed / 1e9:.0f} GB, and the limit is the "
+            f"{memory / 1e9:.0f} GB of this {device.type.upper()}. Lower learning.batch, the "
+            "trials, network.channels or input.size."
         )
-        pooled, grid = channels * height * width, of_block(readout.grid, block)
-        cells = channels * min(grid, height) * min(grid, width)
-        outputs += cells
-        per_trial = pooled if spiking else neurons
-        peak = max(peak, learning.batch * max(neurons, learning.trials * per_trial))
-        fan_in = of_block(network.fan_in, block)
-        seen = inputs if fan_in == "all" or network.groups(block) == 1 else min(fan_in, inputs)
-        weights += channels * seen * kernel**2 + scores * cells
-        inputs = channels
-    features = 10 * readout.batch * readout.trials * outputs * bins
-    return (
-        max(_BYTES_PER_NEURON * peak, features) / ranks.world_size() + _BYTES_PER_WEIGHT * weights
-    )
+
+
+def _peak_bytes(recipe: Recipe, data: Data, geometries: list[Geometry]) -> float:
+    learning, readout = recipe.learning, recipe.readout
+    spiking = recipe.network.blocks == "spiking"
+    bins = min(readout.time_bins, data.shape[0]) if spiking and data.format.kind == "events" else 1
+    neurons_an_image = features = weights = 0
+    for block, geometry in enumerate(geometries):
+        neurons = prod(geometry.neurons)
+        per_trial = prod(geometry.output) if spiking else neurons
+        neurons_an_image = max(neurons_an_image, neurons, learning.trials * per_trial)
+        channels, height, width = geometry.output
+        grid = of_block(readout.grid, block)
+        features += bins * channels * min(grid, height) * min(grid, width)
+        weights += channels * geometry.kernel_weights
+    readouts = 2 if readout.calibrated else 1
+    weights += readouts * len(data.classes) * features
+    images = max(learning.batch, recipe.tuning.batch if recipe.tuning.updates else 0)
+    block_update = _BYTES_PER_NEURON * images * neurons_an_image
+    readout_update = _BYTES_PER_FEATURE * readout.batch * readout.trials * features
+    return max(block_update, readout_update) / ranks.world_size() + _BYTES_PER_WEIGHT * weights

@@ -5,15 +5,14 @@ from pathlib import Path
 from sffl_chip.circuit import Circuit, load_circuit
 from sffl_chip.errors import reading
 from sffl_snn.engine import ExecutorName, make_executor
-from sffl_snn.inference.converted import deployed
-from sffl_snn.inference.deployed import Deployed
+from sffl_snn.inference.deployment import Deployment
 from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
 
 
 def load(
     source: Circuit | str | Path, *, engine: ExecutorName = "fused", device: str = "cpu"
-) -> Run | Deployed:
+) -> Deployment:
     """Open a finished run's folder, a circuit file or a `Circuit`. No file is ever executed.
 
     Either result has `evaluate`, `predict`, `counts`, `record`, `with_settings` and `export`. The
@@ -27,4 +26,4 @@ def load(
         if not is_file:
             return Run.unpack(folder.read(source), executor)
         source = load_circuit(source)
-    return deployed(source, executor)
+    return Deployment.of(source, executor)

@@ -4,131 +4,160 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from sffl_chip.progress import progress_bar
 from sffl_snn.learning import ranks
-from sffl_snn.learning.confidence import CalibratedReadoutStage, make_judge
+from sffl_snn.learning.backprop import BackpropStage, TuningStage
+from sffl_snn.learning.batches import Examples
 from sffl_snn.learning.local import BlockStage, LocalLoss
 from sffl_snn.learning.plastic import PlasticStage
-from sffl_snn.learning.stage import Examples, Stage
-from sffl_snn.learning.supervised import BackpropStage, ReadoutStage
-from sffl_snn.model.events import EventNetwork
+from sffl_snn.learning.readout import ReadoutStage
+from sffl_snn.learning.stage import Stage
 from sffl_snn.model.network import Network
-from sffl_snn.model.readout import LinearReadout, Rounded
+from sffl_snn.model.readout import LinearReadout
+from sffl_snn.model.timing import TimeBins
 from sffl_snn.runs.folder import Saved, arrays_under, tensors_under
 
 CHECKPOINT_SECONDS = 30
 log = logging.getLogger("sffl_snn")
 
+Save = Callable[[Saved], None]
+
+
+class Position(NamedTuple):
+    """The next update."""
+
+    stage: int = 0
+    update: int = 0
+
 
 class Trainer:
+    """The blocks learn from `everything`, and the readout from the `labelled` examples.
+
+    `loss` is a user's own for the blocks. With `in_lava`, the plastic rule runs as Lava processes.
+    """
+
     def __init__(
         self,
         network: Network,
         everything: Examples,
         labelled: Examples,
+        bins: TimeBins,
         loss: LocalLoss | None = None,
         in_lava: bool = False,
     ) -> None:
-        recipe = network.recipe
-        self.network, self.everything, self.labelled = network, everything, labelled
-        self.loss, self.in_lava, self.frozen = loss, in_lava, False
-        timing = network.timing if isinstance(network, EventNetwork) else None
-        self.readout = LinearReadout(network.shapes[1:], labelled.classes, recipe.readout, timing)
-        self.readout.to(network.engine.device)
-        self.modules: dict[str, nn.Module] = {"network": network, "readout": self.readout}
-        if recipe.readout.calibrated:
-            self.modules["twin"] = judge = make_judge(self.readout, labelled, recipe.seed)
-            self.last: ReadoutStage = CalibratedReadoutStage(network, labelled, self.readout, judge)
-        else:
-            self.last = ReadoutStage(network, labelled, self.readout)
+        self.network = network
         self.metrics: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         for block in network.blocks:
             block.total = ranks.total
+        settings = network.recipe.readout
+        readout = LinearReadout(network.shapes[1:], labelled.classes, settings, bins)
+        self.readout_stage = ReadoutStage(network, labelled, readout.to(network.engine.device))
+        self._stages = [
+            *self._block_stages(everything, labelled, loss, in_lava),
+            self.readout_stage,
+        ]
+        # By their names in a checkpoint.
+        self._modules: dict[str, nn.Module] = {"network": network, "readout": readout}
+        if self.readout_stage.blind is not readout:
+            self._modules["twin"] = self.readout_stage.blind
 
     def keep_blocks(self, learnt: Network, metrics: list[dict], warnings: list[str]) -> None:
         """Take another network's blocks, with their history, in place of learning."""
         self.network.load_state_dict(learnt.state_dict(), strict=False)
-        self.metrics = [entry for entry in metrics if entry["stage"] != self.last.name]
-        self.warnings, self.frozen = list(warnings), True
+        self.metrics = _before_the_readout(metrics)
+        self.warnings = list(warnings)
+        self._stages = [self.readout_stage]
 
-    def run(self, resumed: Saved | None, save: Callable[[Saved], None], progress: bool) -> None:
-        first_stage, first_update = 0, 0
-        stages = [self.last] if self.frozen else list(self._stages())
+    def run(self, resumed: Saved | None, save: Save, progress: bool) -> None:
+        """Go on from the checkpoint `resumed`, if there is one, and `save` later ones."""
         if resumed:
-            header, arrays = resumed
-            first_stage, first_update = header["position"]
-            self.metrics, self.warnings = header["metrics"], header["warnings"]
-            modules = self.modules
-            if is_older_checkpoint(resumed):  # its blocks stay, and its stage begins again
-                first_stage, first_update = min(first_stage, len(stages) - 1), 0
-                self.metrics = [each for each in self.metrics if each["stage"] != self.last.name]
-                modules = {"network": self.network}
-            for name, module in modules.items():
-                module.load_state_dict(tensors_under(name, arrays))
+            position = self._restore(resumed)
         else:  # the first weights may be another run's
-            save(self._checkpoint(0, 0, None))
-        for index, stage in enumerate(stages):
-            if index < first_stage:
-                continue
-            start = first_update if index == first_stage else 0
-            if resumed and start:
+            position = Position()
+            save(self._checkpoint(position))
+        for index in range(position.stage, len(self._stages)):
+            stage = self._stages[index]
+            start = position if index == position.stage else Position(index)
+            if resumed and start.update:
                 stage.restore(resumed[1])
             else:
                 stage.begin()
-            saved_at = time.monotonic()
-            updates = range(start, stage.length)
-            shown = progress and bool(updates) and ranks.rank() == 0
-            bar = progress_bar(
-                updates, desc=stage.name, total=stage.length, initial=start, shown=shown
-            )
-            with bar, closing(stage):
-                for number in bar:
-                    metrics = stage.update(number)
-                    self.metrics.append({"stage": stage.name, "update": number, **metrics})
-                    bar.set_postfix_str(_summary(metrics), refresh=False)
-                    if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-                        save(self._checkpoint(index, number + 1, stage))
-                        saved_at = time.monotonic()
+            self._update(stage, start, save, progress)
             stage.end()
             if fault := stage.diagnose(self.metrics):
                 self.warnings.append(fault)
                 log.warning(fault)
-            save(self._checkpoint(index + 1, 0, None))
+            save(self._checkpoint(Position(index + 1)))
 
-    def rounded_readout(self) -> Rounded:
-        return self.last.rounded()
-
-    def _stages(self) -> Iterator[Stage]:
-        network, learning = self.network, self.network.recipe.learning
+    def _block_stages(
+        self, everything: Examples, labelled: Examples, loss: LocalLoss | None, in_lava: bool
+    ) -> Iterator[Stage]:
+        network = self.network
+        learning = network.recipe.learning
         if learning.rule == "backprop":
-            yield BackpropStage(network, self.labelled, self.readout)
+            yield BackpropStage(network, labelled, self.readout_stage.readout)
         elif learning.rule == "plastic":
-            yield PlasticStage(network, self.everything, self.in_lava)
+            yield PlasticStage(network, everything, in_lava)
         else:
-            examples = self.labelled if learning.group_by_label else self.everything
+            examples = labelled if learning.group_by_label else everything
             for round_ in range(learning.rounds):
                 for index in range(len(network.blocks)):
-                    yield BlockStage(network, examples, index, round_, self.loss)
-        yield self.last
+                    yield BlockStage(network, examples, index, round_, loss)
+        if network.recipe.tuning.updates:
+            yield TuningStage(network, labelled, self.readout_stage.readout)
 
-    def _checkpoint(self, index: int, update: int, stage: Stage | None) -> Saved:
+    def _update(self, stage: Stage, start: Position, save: Save, progress: bool) -> None:
+        """All of a stage's updates that are left."""
+        saved_at = time.monotonic()
+        updates = range(start.update, stage.length)
+        shown = progress and bool(updates) and ranks.rank() == 0
+        bar = progress_bar(
+            updates, desc=stage.name, total=stage.length, initial=start.update, shown=shown
+        )
+        with bar, closing(stage):
+            for number in bar:
+                metrics = stage.update(number)
+                self.metrics.append({"stage": stage.name, "update": number, **metrics})
+                bar.set_postfix_str(_summary(metrics), refresh=False)
+                if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                    save(self._checkpoint(Position(start.stage, number + 1), stage))
+                    saved_at = time.monotonic()
+
+    def _restore(self, checkpoint: Saved) -> Position:
+        header, arrays = checkpoint
+        position = Position(*header["position"])
+        self.metrics = header["metrics"]
+        self.warnings = header["warnings"]
+        modules = self._modules
+        if is_older_checkpoint(checkpoint):  # its blocks stay, and its stage begins again
+            position = Position(min(position.stage, len(self._stages) - 1))
+            self.metrics = _before_the_readout(self.metrics)
+            modules = {"network": self.network}
+        for name, module in modules.items():
+            module.load_state_dict(tensors_under(name, arrays))
+        return position
+
+    def _checkpoint(self, position: Position, unfinished: Stage | None = None) -> Saved:
         arrays: dict[str, Any] = {}
-        for name, module in self.modules.items():
+        for name, module in self._modules.items():
             arrays |= arrays_under(name, module.state_dict())
-        if stage:
-            arrays |= stage.state()
-        header = {"position": (index, update), "metrics": self.metrics, "warnings": self.warnings}
-        return header, arrays
+        if unfinished:
+            arrays |= unfinished.state()
+        return {"position": position, "metrics": self.metrics, "warnings": self.warnings}, arrays
 
 
 def is_older_checkpoint(saved: Saved) -> bool:
     """Before format 3, an unfinished readout was held in another form."""
     return "circuit" not in saved[0] and "readout/shaping.mean" not in saved[1]
+
+
+def _before_the_readout(metrics: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [entry for entry in metrics if entry["stage"] != ReadoutStage.name]
 
 
 def _summary(metrics: dict[str, float]) -> str:

@@ -1,33 +1,26 @@
-"""`train`: from a recipe and data to a run."""
+"""`train`: checks its arguments, reads the data, and fits a run in its folder."""
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 
-from sffl_chip.circuit import Circuit, Encoder
 from sffl_chip.errors import UserError
-from sffl_chip.graph import Graded, Graph
 from sffl_chip.inputs.format import Kind
-from sffl_snn.data import DATA_DIR, UNLABELLED, Data, load_data
-from sffl_snn.data.splits import stratified_sample
+from sffl_snn.data import DATA_DIR, Data, load_data
 from sffl_snn.engine import EngineName, make_engine
 from sffl_snn.learning import ranks
 from sffl_snn.learning.local import LocalLoss
-from sffl_snn.learning.preparation import fit_encoder, fit_timing
-from sffl_snn.learning.stage import Examples
-from sffl_snn.model.events import EventNetwork
-from sffl_snn.model.network import Network, SpikingNetwork, make_network
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
-from sffl_snn.runs import folder
+from sffl_snn.runs import budget, folder
+from sffl_snn.runs.fitting import Fitting, Method
 from sffl_snn.runs.limits import check_apart, check_lava, check_limits
 from sffl_snn.runs.run import Run
-from sffl_snn.runs.trainer import Trainer, is_older_checkpoint
-
-_WIRING = "weight", "sources"  # what a block takes over from the run that it starts from
+from sffl_snn.runs.starting import frozen_settings
+from sffl_snn.runs.trainer import is_older_checkpoint
 
 
 @torch.enable_grad()
@@ -51,11 +44,11 @@ def train(
     """Train the blocks without labels, then a linear readout.
 
     `recipe` is a bundled name, a TOML file or a `Recipe`, and `settings` replace its keys, as in
-    {"noise.membrane": 0.2, "seed": 1}. `data` and `kind` are as `load_data` takes them. With
-    `out` the run is checkpointed and saved in that folder; if it holds a run already, `resume` goes
-    on with that and `overwrite` replaces it. `start` is a run whose kernels the blocks begin with,
-    even if its blocks are of another kind. With `frozen` they stay just as it has them, and only
-    the readout is fitted.
+    {"noise.membrane": 0.2, "budget.microjoules": 30}. `data` and `kind` are as `load_data` takes
+    them. With `out` the run is checkpointed and saved in that folder; if it holds a run already,
+    `resume` goes on with that and `overwrite` replaces it. `start` is a run whose kernels the
+    blocks begin with, even if its blocks are of another kind. With `frozen` they and the encoder
+    stay just as it has them, and only the readout is fitted.
 
     The `engine`, "fused" or "snntorch", runs the blocks on the `device`, "cpu" or "cuda". With
     "lava", the blocks of a plastic recipe learn as Lava processes, and the fused engine does the
@@ -72,59 +65,21 @@ def train(
     if out and not resume:
         _check_inputs_survive(out, recipe, start)
     executor = make_engine("fused" if engine == "lava" else engine, device)
+    if isinstance(start, str | Path):
+        start = Run.unpack(folder.read(start), executor)
+    if start and frozen:
+        settings = {**(settings or {}), **frozen_settings(start)}
+    method = Method(executor, loss, start, frozen, engine == "lava", progress)
     recipe, data = resolve(recipe, settings, data, kind, data_dir)
-    if loss is not None:
-        recipe = load_recipe(recipe, {"learning.rule": "custom"})
-    elif recipe.learning.rule == "custom" and recipe.learning.updates:
-        raise UserError("learning.rule is 'custom': give its function, as train(..., loss=).")
+    recipe = _with_rule(recipe, method)
     if recipe.images is not None and recipe.images < len(data.train):
         data = replace(data, train=data.train.subset(recipe.images, recipe.seed))
-    check_limits(recipe, data, executor.device)
-    if engine == "lava":
-        check_lava(recipe)
     if out:
         check_apart(out, data)
-    encoder = fit_encoder(data.train.images, recipe.input, data.format)
-    network: Network
-    if data.format.kind == "events" and recipe.network.blocks == "spiking":
-        network = EventNetwork(recipe, fit_timing(data.train.images, encoder, recipe), executor)
+    if recipe.budget.is_set:
+        run = _train_to_budget(recipe, data, method, out, resume, overwrite)
     else:
-        network = make_network(recipe, data.shape[1:], executor)
-    if start is not None:
-        start = start if isinstance(start, Run) else Run.unpack(folder.read(start), executor)
-        _copy_kernels(start, network)
-
-    path, fingerprint = None if ranks.rank() else out, data.checksum()
-    with folder.claim(path, recipe, resume, overwrite) if path else nullcontext() as saved:
-        saved = ranks.from_first(saved)
-        if saved and data.format.kind == "events" and is_older_checkpoint(saved):
-            raise UserError(
-                f"The run in {out} was begun by an earlier release, which read events in another "
-                "way. Train it anew with --overwrite, or finish it with that release."
-            )
-        if saved and saved[0]["data"] != fingerprint:
-            raise UserError(f"The run in {out} began on other data, so it cannot resume on this.")
-        if saved and "circuit" in saved[0]:  # it has finished already
-            return replace(Run.unpack(saved, executor), test_split=data.test)
-
-        def save(checkpoint: folder.Saved) -> None:
-            if path:
-                folder.save_checkpoint(path, checkpoint, recipe, fingerprint)
-
-        trainer = Trainer(network, *_examples(recipe, data, encoder), loss, engine == "lava")
-        if frozen and start:
-            trainer.keep_blocks(start.network, start.metrics, start.warnings)
-        trainer.run(saved, save, progress)
-        outputs, readout = trainer.rounded_readout()
-        graph = Graph(Graded(data.shape[1:]), (), outputs)
-        if isinstance(network, SpikingNetwork):
-            graph = Graph(network.input, network.layers(), outputs)
-        trained = Circuit(encoder, graph, readout, data.classes, network.steps, seen=data.seen())
-        weights = folder.arrays_under("network", network.state_dict())
-        records = trainer.metrics, trainer.warnings, data.source
-        run = Run(recipe, trained, executor, weights, *records, fitted_noise=recipe.test_noise)
-        if path:
-            folder.save(path, run.pack(), fingerprint)
+        run = _train_in(out, recipe, data, method, resume, overwrite)
     return replace(run, test_split=data.test)
 
 
@@ -139,47 +94,82 @@ def resolve(
     data = load_data(source, data_dir=data_dir, **load_recipe(recipe, settings).input.reading(kind))
     recipe = load_recipe(recipe, settings, **data.traits())
     if data.format.kind == "events":  # each frame lasts the same number of steps
-        frames, asked = data.shape[0], recipe.to_settings()
+        frames = data.shape[0]
+        asked = recipe.to_settings()
         keys = asked.keys() & {"network.steps", "test.steps"}
-        recipe = load_recipe(recipe, {key: -(-asked[key] // frames) * frames for key in keys})
+        rounded = {key: -(-asked[key] // frames) * frames for key in keys}
+        recipe = load_recipe(recipe, rounded)
     return recipe, data
+
+
+def _with_rule(recipe: Recipe, method: Method) -> Recipe:
+    if method.loss is not None:
+        recipe = load_recipe(recipe, {"learning.rule": "custom"})
+    elif recipe.learning.rule == "custom" and recipe.learning.updates and not method.frozen:
+        raise UserError("learning.rule is 'custom': give its function, as train(..., loss=).")
+    if method.in_lava:
+        check_lava(recipe)
+    return recipe
+
+
+def _train_to_budget(
+    recipe: Recipe, data: Data, method: Method, out: Path | None, resume: bool, overwrite: bool
+) -> Run:
+    """A network that comes out dearer than its pilot promised is trained again, narrower."""
+    if out and resume and (out / folder.RECIPE).exists():
+        recipe = budget.as_planned(recipe, load_recipe(out / folder.RECIPE))
+    elif not method.start:  # whose kernels fix the size
+        if out and not (resume or overwrite):
+            folder.check_free(out)
+        recipe = budget.plan(recipe, data, method)
+    while True:
+        try:
+            return _train_in(out, recipe, data, method, resume, overwrite)
+        except budget.Overspent as overspent:
+            if method.start:
+                raise
+            recipe = budget.narrower(recipe, data, overspent.load)
+            resume, overwrite = False, True
+
+
+def _train_in(
+    out: Path | None, recipe: Recipe, data: Data, method: Method, resume: bool, overwrite: bool
+) -> Run:
+    """Only the first of several processes writes to the folder."""
+    check_limits(recipe, data, method.engine.device)
+    fitting = Fitting(recipe, data, method)
+    path = None if ranks.rank() else out
+    checksum = data.checksum()
+    with folder.claim(path, recipe, resume, overwrite) if path else nullcontext() as saved:
+        saved = ranks.from_first(saved)
+        if saved:
+            _check_resumable(saved, out, data, checksum)
+        if saved and "circuit" in saved[0]:  # it has finished already
+            return Run.unpack(saved, method.engine)
+        if path:
+            save = partial(folder.save_checkpoint, path, recipe=recipe, data=checksum)
+            run = fitting.run(saved, save)
+        else:
+            run = fitting.run(saved)
+        if recipe.budget.is_set:
+            run = budget.held_to_budget(run, data)
+        if path:
+            folder.save(path, run.pack(), checksum)
+    return run
+
+
+def _check_resumable(saved: folder.Saved, out: Path | None, data: Data, checksum: int) -> None:
+    if data.format.kind == "events" and is_older_checkpoint(saved):
+        raise UserError(
+            f"The run in {out} was begun by an earlier release, which read events in another "
+            "way. Train it anew with --overwrite, or finish it with that release."
+        )
+    if saved[0]["data"] != checksum:
+        raise UserError(f"The run in {out} began on other data, so it cannot resume on this.")
 
 
 def _check_inputs_survive(out: Path, recipe: RecipeSource, start: Run | str | Path | None) -> None:
     for given, written in ((recipe, out / folder.RECIPE), (start, out)):
-        if (
-            isinstance(given, str | Path)
-            and Path(given).expanduser().resolve() == written.resolve()
-        ):
+        is_path = isinstance(given, str | Path)
+        if is_path and Path(str(given)).expanduser().resolve() == written.resolve():
             raise UserError(f"Training into {out} would replace {given}. Choose another folder.")
-
-
-def _examples(recipe: Recipe, data: Data, encoder: Encoder) -> tuple[Examples, Examples]:
-    """All the training images, and those whose labels may be used."""
-    images, labels, classes = data.train.images, data.train.labels, len(data.classes)
-    known = np.flatnonzero(labels != UNLABELLED)
-    if recipe.readout.labels is not None:
-        known = known[stratified_sample(labels[known], recipe.readout.labels, recipe.seed)]
-    everything = Examples(images, labels, classes, encoder)
-    if len(known) == len(labels):
-        return everything, everything
-    return everything, Examples(images[known], labels[known], classes, encoder)
-
-
-def _copy_kernels(source: Run, network: Network) -> None:
-    theirs, ours = (
-        {name: part for name, part in each.state_dict().items() if name.endswith(_WIRING)}
-        for each in (source.network, network)
-    )
-    for name in ours.keys() | theirs.keys():
-        given, needed = (
-            f"{name} of shape {tuple(each[name].shape)}" if name in each else f"no {name}"
-            for each in (theirs, ours)
-        )
-        if given != needed:
-            raise UserError(
-                f"The run to start from has {given}, but the recipe needs {needed}. "
-                "Use the same network.channels, network.kernel, network.separable, "
-                "network.group_size and network.fan_in, and for events the same input.delays."
-            )
-    network.load_state_dict(theirs, strict=False)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sffl_chip.circuit import Result
 from sffl_snn.data import Split
-from sffl_snn.inference.evaluation import Evaluation
 from sffl_snn.recipes.loading import KEYS
 from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs.run import Run
@@ -35,7 +35,7 @@ def controls(measurement: Measurement) -> list[Condition]:
     ]
 
 
-def evaluate(run: Run, split: Split, trials: int | None = None) -> Evaluation:
+def evaluate(run: Run, split: Split, trials: int | None = None) -> Result:
     return run.evaluate(split, trials=trials, seed=run.recipe.seed, progress=False)
 
 
@@ -49,14 +49,14 @@ def accuracy_of(scores: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(scores.mean(axis=0).argmax(axis=-1) == labels))
 
 
-def firing_rates(run: Run, evaluation: Evaluation) -> np.ndarray:
+def firing_rates(run: Run, evaluation: Result) -> np.ndarray:
     """Spikes per neuron and step: [block]."""
     assert evaluation.meter
     neurons = [math.prod(layer.shape) for layer in run.circuit.layers]
     return np.divide(evaluation.meter.activity.spikes, neurons) / evaluation.steps
 
 
-def by_trials(run: Run, evaluation: Evaluation, trials: Sequence[int]) -> Iterator[Reading]:
+def by_trials(run: Run, evaluation: Result, trials: Sequence[int]) -> Iterator[Reading]:
     """The accuracy of the first so many trials."""
     scores = scores_of(run, evaluation.outputs)
     for number in trials:

@@ -9,12 +9,12 @@ import jinja2
 import pandas as pd
 
 from sffl_chip.budget import LOIHI_1, LOIHI_2, estimate
+from sffl_chip.circuit import Result
 from sffl_chip.errors import UserError
 from sffl_chip.storage import write_atomically
 from sffl_chip.text import printable
 from sffl_snn.data import DATA_DIR
 from sffl_snn.engine import make_engine
-from sffl_snn.inference.evaluation import Evaluation
 from sffl_snn.recipes import recipe_text
 from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
@@ -80,11 +80,13 @@ def _run_page(
         image, activity = split.images[0], evaluation.meter.activity if evaluation.meter else None
         content |= {"figures": evaluation.to_dict(), "classes": _by_class(evaluation)}
         content["confusion"] = rendered(confusion_figure(evaluation.confusion, run.classes), "png")
-    budget = estimate(run.circuit, [LOIHI_1, LOIHI_2], activity) if run.spiking else None
+    budget = (
+        estimate(run.circuit, [LOIHI_1, LOIHI_2], activity) if run.executor.counts_spikes else None
+    )
     return content | {"picture": rendered(run_figure(run, image), "png"), "budget": budget}
 
 
-def _by_class(evaluation: Evaluation) -> pd.DataFrame:
+def _by_class(evaluation: Result) -> pd.DataFrame:
     rows, classes, recall = [], evaluation.classes, evaluation.recall
     for label, (name, answers) in enumerate(zip(classes, evaluation.confusion, strict=True)):
         images, answers[label] = answers.sum(), 0

@@ -27,7 +27,7 @@ def run_figure(run: Run, image: np.ndarray | None = None) -> Figure:
     figure = Figure(figsize=(10, 6.4), layout="constrained")
     rows = figure.add_gridspec(2, height_ratios=(1.25, 1))
     top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
-    if run.spiking and image is not None:
+    if run.executor.counts_spikes and image is not None:
         left, right = top.subplots(1, 2)
         draw_raster(right, run, image)
     else:

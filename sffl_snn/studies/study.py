@@ -16,7 +16,7 @@ from sffl_chip.text import printable
 from sffl_snn.analysis.arrays import check_whole
 from sffl_snn.data import DATA_DIR, Data, as_images, load_data
 from sffl_snn.engine import make_engine
-from sffl_snn.inference.evaluation import first_images
+from sffl_snn.inference.inputs import first_images
 from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe, recipe_text
 from sffl_snn.runs.limits import check_apart, check_limits

@@ -7,7 +7,14 @@ import safetensors.numpy
 from scipy import ndimage, stats
 
 from circuits import changed, random_circuit, random_images, random_parts, reference_trace
-from sffl_chip.circuit import Encoder, Noise, block_layer, check_ranges, load_circuit, save_circuit
+from sffl_chip.circuit import (
+    Noise,
+    PixelEncoder,
+    block_layer,
+    check_ranges,
+    load_circuit,
+    save_circuit,
+)
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Neurons
 from sffl_chip.graph.dynamics import Membrane, fire, pool, transmit
@@ -111,7 +118,7 @@ def test_stochastic_input_keeps_its_mean_and_dropout_lasts_a_trial():
 def test_the_encoder_is_an_exact_integer_filter(size):
     rng = np.random.default_rng(size)
     kernel = rng.integers(-4096, 4097, (2, 2, size, size), np.int16)
-    encoder = Encoder(InputFormat((1, 2, 9, 12)), np.array([100, 30], np.uint8), kernel, 1e-5)
+    encoder = PixelEncoder(InputFormat((1, 2, 9, 12)), np.array([100, 30], np.uint8), kernel, 1e-5)
     images = rng.integers(0, 256, (3, *encoder.shape), np.uint8)
     centred = images[0, 0] - encoder.mean[:, None, None].astype(float)
     expected = [
@@ -163,7 +170,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
         (b"", "truncated"),
         (whole[:-5], "truncated"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "altered"),
-        (safetensors.numpy.save(arrays, metadata | {"version": "4"}), "format 4.*Upgrade"),
+        (safetensors.numpy.save(arrays, metadata | {"version": "9"}), "format 9.*Upgrade"),
         (safetensors.numpy.save(arrays), "not an sffl-snn circuit"),
     ]:
         path.write_bytes(content)

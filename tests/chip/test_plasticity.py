@@ -9,10 +9,10 @@ import pytest
 
 from circuits import chain, changed, random_circuit, random_images, random_parts
 from sffl_chip.circuit import (
-    Encoder,
+    Decoder,
     Noise,
+    PixelEncoder,
     Readout,
-    SpikeCounts,
     block_layer,
     check_ranges,
     execute,
@@ -36,7 +36,7 @@ def small_circuit(frames=1, bins=(0,)):
     weight = rng.integers(-40, 41, (4, 1, 3, 3), np.int8)
     bias, noise = np.full((4, 6, 6), -300, np.int16), Noise(phase=1500, membrane=200)
     layer = block_layer(weight, bias, 1500, noise=noise, graded=True)
-    encoder = Encoder(
+    encoder = PixelEncoder(
         InputFormat((frames, 1, 6, 6)), np.uint8([128]), np.ones((1, 1, 1, 1), np.int16), 0.2
     )
     weights = {0: np.zeros((2 * len(bins), 4, 3, 3), np.int8)}
@@ -202,7 +202,7 @@ def test_the_delta_rule_learns_where_or_when_a_pattern_comes(score, bins):
 
 def test_mistakes_are_named():
     learn, layer = Adaptation(CIRCUIT, SETPOINTS).learn, CIRCUIT.layers[0]
-    counting = chain(CIRCUIT.encoder, [layer], {}, SpikeCounts(), 4)
+    counting = chain(CIRCUIT.encoder, [layer], {}, Decoder(), 4)
     synapses = replace(layer.connection.synapses, pooling=Pooling("max", (1, 1), (1, 1)))
     largest = replace(layer, connections=(replace(layer.connection, synapses=synapses),))
     doubled = CIRCUIT.with_layers([replace(layer, connections=layer.connections * 2)])

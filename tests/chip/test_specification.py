@@ -10,7 +10,7 @@ from safetensors import safe_open
 
 import circuits
 from graphs import assert_same_results, random_graph, random_stimulus
-from sffl_chip.circuit import Circuit, Encoder, SpikeCounts, execute, save_circuit
+from sffl_chip.circuit import Circuit, Decoder, EventEncoder, execute, save_circuit
 from sffl_chip.circuit.file import pack
 from sffl_chip.graph import Reference, present
 from sffl_chip.inputs.format import InputFormat
@@ -250,10 +250,8 @@ def test_the_page_gives_our_exact_scores(kind, seed, tmp_path):
 @pytest.mark.parametrize("seed", range(40))
 def test_the_page_gives_every_output_of_a_graph(seed, tmp_path):
     graph = random_graph(seed)
-    encoder = Encoder.of_events(InputFormat((1, *graph.input.shape)), 1.0, 1)
-    save_arrays(
-        tmp_path / "file", "circuit", 3, *pack(Circuit(encoder, graph, SpikeCounts(), (), 9))
-    )
+    encoder = EventEncoder(InputFormat((1, *graph.input.shape)), 1.0, 1)
+    save_arrays(tmp_path / "file", "circuit", 3, *pack(Circuit(encoder, graph, Decoder(), (), 9)))
     inputs = random_stimulus(graph, seed).frames[1:2, :3]
     stimulus = present(graph, inputs, 9, keys=np.array([[77]], np.uint32))
     found = window(opened(tmp_path / "file")[0]["graph"], inputs[0].astype(int), 77, 9)

@@ -73,7 +73,7 @@ def test_our_blocks_and_neuron_convert_with_their_noise(kind):
     net = converted(network, examples, steps=8)
     for layer, membrane in zip(net.circuit.layers, (0.2, 0.2, 0.1), strict=True):
         assert layer.noise == Noise(layer.threshold, round(3**0.5 * membrane * layer.threshold))
-    blocks[0].phase = blocks[0].membrane = 0
+    blocks[0].neuron.phase = blocks[0].neuron.membrane = 0
     own = own_outputs(blocks[0], examples)
     found = net.with_settings({"test.noise.scale": 0}).counts(examples)[0][0]
     spiking = kind is SpikingBlock  # a rate block's pooling is an estimate

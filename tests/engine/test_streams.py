@@ -14,12 +14,12 @@ from circuits import (
     reference_trace,
 )
 from sffl_chip.circuit import Trace, check_ranges, load_circuit, save_circuit
+from sffl_chip.circuit.stream import Stream
 from sffl_chip.errors import UserError
 from sffl_chip.fused import Fused
 from sffl_chip.graph import Events
 from sffl_chip.graph.stimulus import delayed
 from sffl_chip.lava import LavaStream
-from sffl_chip.streaming import Stream
 
 
 def fused(circuit, **options):

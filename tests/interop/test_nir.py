@@ -15,7 +15,7 @@ from torch import nn
 import sffl_snn
 from circuits import changed, random_circuit, random_images, reference_trace
 from models import Model, assert_close, converted, leaky, own_outputs, random_class
-from sffl_chip.circuit import Encoder, Noise
+from sffl_chip.circuit import Noise, PixelEncoder
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Graded
 from sffl_chip.inputs.format import InputFormat
@@ -215,7 +215,7 @@ def test_norse_runs_a_converted_network_in_the_models_units(tmp_path):
 def test_a_window_in_which_the_floor_can_matter_is_refused():
     """Frames give up to ±98,425 a step: two steps reach the floor, and two more the threshold."""
     circuit = exportable(0, noisy=False, widths=[1], size=(5, 5))
-    encoder = Encoder(
+    encoder = PixelEncoder(
         InputFormat((2, 1, 5, 5)), np.full(1, 128, np.uint8), np.ones((1,) * 4, np.int16), 1.0
     )
     signal, (layer,) = Graded((1, 5, 5)), circuit.layers

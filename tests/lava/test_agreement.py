@@ -16,7 +16,7 @@ from circuits import (
     reference_trace,
 )
 from sffl_chip.circuit import Noise, Trace
-from sffl_chip.circuit.verify import Verification
+from sffl_chip.circuit.comparison import Comparison
 from sffl_chip.errors import UserError
 from sffl_chip.lava import simulate
 
@@ -83,10 +83,15 @@ def trace_with(spikes=(), outputs=(), sums=()):
 
 def test_verification_counts_spikes_that_either_trace_has():
     both, early, late = (0, 0, 0, 0, 0, 0), (1, 0, 2, 0, 1, 0), (0, 1, 0, 0, 0, 0)
-    tally = Verification()
-    tally.add(trace_with([both]), trace_with([both]))
-    tally.add(trace_with([both, late]), trace_with([both], [early], [(1, 0, 2)]), first_image=2)
-    tally.add(trace_with([both]), trace_with(), first_image=4)
+    tally = Comparison()
+    tally.add(trace_with([both]), trace_with([both]), range(2), np.arange(2))
+    tally.add(
+        trace_with([both, late]),
+        trace_with([both], [early], [(1, 0, 2)]),
+        range(2),
+        np.arange(2, 4),
+    )
+    tally.add(trace_with([both]), trace_with(), range(2), np.arange(4, 6))
     assert (tally.spikes_compared, tally.spikes_differing, tally.scores_differing) == (5, 3, 1)
     assert str(tally.first_difference) == (
         "image 2, trial 1, layer 1, step 2, pooled output (channel, y, x) = (0, 1, 0): "
@@ -95,14 +100,14 @@ def test_verification_counts_spikes_that_either_trace_has():
 
 
 def test_verification_names_a_difference_in_the_readout_alone():
-    tally = Verification()
-    tally.add(trace_with(sums=[(0, 1, 2)]), trace_with())
+    tally = Comparison()
+    tally.add(trace_with(sums=[(0, 1, 2)]), trace_with(), range(2), np.arange(2))
     assert str(tally.first_difference) == "image 1, trial 0, readout, class 2: found 1, expected 0"
 
 
 def test_a_trace_without_spikes_cannot_pass_for_agreement():
     with pytest.raises(ValueError, match="must record the same layers"):
-        Verification().add(trace_with(), Trace(trace_with().sums))
+        Comparison().add(trace_with(), Trace(trace_with().sums), range(2), np.arange(2))
 
 
 def test_mistakes_are_refused_before_lava_starts():

@@ -17,7 +17,7 @@ from PIL import Image
 from circuits import random_circuit, random_images, reference_trace
 from graphs import random_graph, random_stimulus
 from sffl_chip.__main__ import main
-from sffl_chip.circuit import Circuit, SpikeCounts, save_circuit
+from sffl_chip.circuit import Circuit, Decoder, save_circuit
 from sffl_chip.graph import Output, Reference
 from sffl_chip.inputs.format import InputFormat
 from sffl_chip.lava import LavaMissing, simulate
@@ -129,7 +129,7 @@ def test_a_circuit_process_runs_any_graph_under_lavas_default_configuration(tmp_
     graph = next(each for each in graphs if len(each.stages()) < len(each.layers))  # with a cycle
     graph = graph.reading([Output(0, "potential", "each"), Output(1, "sent", "each")])
     encoder = replace(CIRCUIT.encoder, format=InputFormat((1, *graph.input.shape)))
-    circuit, stimulus = Circuit(encoder, graph, SpikeCounts(), (), 9), random_stimulus(graph, 2)
+    circuit, stimulus = Circuit(encoder, graph, Decoder(), (), 9), random_stimulus(graph, 2)
     (tmp_path / "job").write_bytes(pickle.dumps((circuit, stimulus)))
     expected = [each.ravel().tolist() for each in Reference().read(graph, stimulus)]
     assert json.loads(python("-c", GRAPH_PROGRAM, tmp_path / "job").stdout) == expected

@@ -14,7 +14,7 @@ from circuits import (
     random_images,
     reference_trace,
 )
-from sffl_chip.circuit import Encoder, Noise, Readout, block_layer, check_ranges
+from sffl_chip.circuit import Noise, PixelEncoder, Readout, block_layer, check_ranges
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Output, Pooling, Reference
 from sffl_chip.graph.parts import CERTAIN
@@ -30,7 +30,7 @@ def circuit_of(layers, weights, steps):
     """Its input is the pixel minus 128. `weights` are the readout's, by layer."""
     channels, size = layers[0].weight.shape[1], layers[0].shape[1:]
     kernel = np.eye(channels, dtype=np.int16)[..., None, None]
-    encoder = Encoder(
+    encoder = PixelEncoder(
         InputFormat((1, channels, *size)), np.full(channels, 128, np.uint8), kernel, 1.0
     )
     classes = len(next(iter(weights.values())))

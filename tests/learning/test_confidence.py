@@ -8,9 +8,8 @@ import torch
 
 import sffl_snn
 from sffl_snn.data import Split
-from sffl_snn.learning import confidence
-from sffl_snn.learning.confidence import inverse_temperature, make_judge
-from sffl_snn.learning.stage import Examples
+from sffl_snn.learning import readout
+from sffl_snn.learning.calibration import inverse_temperature
 from tiny import tiny_data, train_tiny
 
 RAW = {"readout.calibrated": False}
@@ -29,11 +28,11 @@ def test_the_factor_behind_sampled_labels_is_found(factor):
     rng = torch.Generator().manual_seed(0)
     scores = torch.randn(20_000, 5, generator=rng)
     labels = torch.multinomial((factor * scores).softmax(1), 1, generator=rng)[:, 0]
-    assert inverse_temperature(scores, labels) == pytest.approx(factor, rel=0.05)
+    assert inverse_temperature(scores.numpy(), labels.numpy()) == pytest.approx(factor, rel=0.05)
 
 
 def test_a_few_right_answers_do_not_give_certainty():
-    assert 1 < inverse_temperature(torch.eye(3), torch.arange(3)) < 1.5
+    assert 1 < inverse_temperature(np.eye(3), np.arange(3)) < 1.5
 
 
 @pytest.mark.parametrize("score", ["square", "mean"])
@@ -67,12 +66,12 @@ def test_one_labelled_image_of_each_class_trains_and_changes_no_answer():
     ("sizes", "twin"), [((25_000, 25_000), False), ((5000, 5000), True), ((50_000, 10), True)]
 )
 def test_only_a_readout_that_can_spare_the_held_images_does_without_a_twin(sizes, twin):
-    labels, readout = np.repeat([0, 1], sizes), torch.nn.Linear(1, 1)
-    assert (make_judge(readout, Examples(labels, labels, 2, None), 0) is not readout) == twin
+    labels = np.repeat([0, 1], sizes)
+    assert readout.can_spare(labels, readout.held_out_indices(labels, 0)) != twin
 
 
 def test_without_a_twin_memorised_labels_give_no_confidence_either(monkeypatch):
-    monkeypatch.setattr(confidence, "_SPARE_SHARE", 1)
+    monkeypatch.setattr(readout, "_SPARE_SHARE", 1)
     train = tiny_data().train
     labels = np.random.default_rng(0).permutation(train.labels)
     data = replace(tiny_data(), train=Split(train.images, labels))

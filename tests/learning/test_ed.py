@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from sffl_snn import analysis, ed_terms, effective_dimensionality
-from sffl_snn.learning.ed import orthonormal_projection, trial_ed_terms
+from sffl_snn.learning.ed import trial_ed_terms
+from sffl_snn.learning.projection import orthonormal_projection
 
 # Values given by the loss of the paper's authors, which adds 1e-6 to the denominator.
 CASES = json.loads((Path(__file__).parents[1] / "fixtures/ed.json").read_text())

@@ -147,7 +147,7 @@ def test_images_sorted_by_class_do_no_harm_at_any_point_of_the_stream(untrained)
     [
         ({"network.separable": True}, "needs network.separable=false"),
         ({"network.blocks": "rate", "learning.trials": 3}, "spiking and learning.trials=2"),
-        ({"learning.projection": 4}, "projection=full"),
+        ({"learning.projection": 4}, "projection=none"),
         ({"learning.steps": 5}, "at most network.steps"),
         ({"learning.rule": "ed", "learning.lateral": False}, "has lateral weights"),
         ({"learning.rule": "trial_ed"}, "Only the local rule can learn inside Lava"),

@@ -5,7 +5,8 @@ import pytest
 
 from sffl_chip.inputs.format import InputFormat
 from sffl_snn.data import load_data
-from sffl_snn.learning.preparation import augment, draw_batch, fit_encoder
+from sffl_snn.learning.batches import augment, draw_batch
+from sffl_snn.learning.encoding import fit_encoder
 from sffl_snn.recipes.schema import InputSettings
 from tiny import tiny_data, train_tiny
 
@@ -107,7 +108,7 @@ def test_looks_are_a_pixel_apart_and_mirrored_only_if_asked(shift, flip, places)
     images = np.zeros((1, 1, 1, 9, 9), np.uint8)
     images[..., 4, 2] = 255
     encoder = fit_encoder(images, InputSettings(shift=shift, flip=flip))
-    looks = encoder.by_trial(images, 8)
+    looks = encoder.look(encoder(images), range(8))
     y, x = np.argwhere(looks > 0)[:, 4:].T
     assert np.array_equal(looks[0], encoder(images)) and len(set(zip(y, x, strict=True))) == places
     assert abs(y - 4).max() == abs(np.minimum(x, 8 - x) - 2).max() == min(shift, 1)

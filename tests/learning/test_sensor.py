@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from sffl_snn.engine import make_engine
-from sffl_snn.learning.preparation import fit_encoder
+from sffl_snn.data import Split
+from sffl_snn.learning.batches import Examples
+from sffl_snn.learning.encoding import fit_encoder
 from sffl_snn.learning.sensor import with_camera_changes
-from sffl_snn.learning.stage import Examples, Stage
-from sffl_snn.model.network import make_network
 from sffl_snn.recipes import Recipe, load_recipe
 from tiny import tiny_data, train_tiny
 
@@ -18,9 +17,9 @@ def drawn(settings, deviation=20, trials=2):
     """A batch of Gaussian images, which the encoder scales to a standard deviation of 8."""
     images = np.random.default_rng(0).normal(128, deviation, (32, 1, 1, 16, 16)).round()
     images, recipe = images.astype(np.uint8), load_recipe(Recipe(), settings)
-    examples = Examples(images, np.zeros(32, int), 1, fit_encoder(images, recipe.input))
-    stage = Stage(make_network(recipe, (1, 16, 16), make_engine()), examples)
-    return stage.draw("any", 0, 32, trials=trials)[0].astype(float)
+    examples = Examples(images, np.zeros(32, int), 1, fit_encoder(images, recipe.input), recipe)
+    batch = examples.trials("any", 0, 32, trials) if trials else examples.view("any", 0, 32)
+    return batch.inputs.astype(float)
 
 
 @pytest.mark.parametrize("deviation", [5, 30])
@@ -84,6 +83,15 @@ def test_the_plastic_rule_sees_the_sensors_noise():
 def test_a_quiet_networks_trials_differ_only_by_their_looks(blocks):
     settings = {"noise.scale": 0, "input.flip": True, "input.shift": 0, "network.blocks": blocks}
     run, images = train_tiny(settings | {"test.trials": 2}), tiny_data().test.images[:4]
-    first, second = run.counts(images)[1]
+    test = Split(images, np.zeros(4, int))
+    first, second = run.evaluate(test, trials=2).outputs
     assert not np.array_equal(first, second)
-    assert np.array_equal(run.with_settings({"test.looks": False}).counts(images)[1], [first] * 2)
+    unmoved = run.with_settings({"test.looks": False}).evaluate(test, trials=2).outputs
+    np.testing.assert_allclose(unmoved, [first] * 2, rtol=1e-5)
+    np.testing.assert_allclose(*run.counts(images)[1], rtol=1e-5)
+
+
+def test_a_recording_of_a_quiet_network_is_the_same_in_every_trial():
+    run = train_tiny({"noise.scale": 0, "input.shift": 1, "learning.updates": 0})
+    spikes = run.record(tiny_data().test.images[:2], trials=4).spikes.values
+    assert spikes.any() and (spikes == spikes[0]).all()

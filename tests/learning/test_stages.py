@@ -13,10 +13,12 @@ import sffl_snn
 from sffl_chip.errors import UserError
 from sffl_snn.data import Split
 from sffl_snn.engine import make_engine
-from sffl_snn.learning import cache, supervised
-from sffl_snn.learning.local import BlockStage, block_projection
-from sffl_snn.learning.preparation import fit_encoder
-from sffl_snn.learning.stage import Examples
+from sffl_snn.learning import cache
+from sffl_snn.learning.batches import Examples
+from sffl_snn.learning.encoding import fit_encoder
+from sffl_snn.learning.local import BlockStage
+from sffl_snn.learning.projection import block_projections
+from sffl_snn.learning.readout import ReadoutStage
 from sffl_snn.model import blocks
 from sffl_snn.model.network import make_network
 from sffl_snn.model.readout import LinearReadout
@@ -34,7 +36,9 @@ def test_no_gradient_and_no_change_reaches_another_block(kind):
     recipe = load_recipe("demo", TINY | {"network.blocks": kind, "network.channels": [8, 8, 8]})
     split = tiny_data().train
     network = make_network(recipe, (1, 28, 28), make_engine())
-    examples = Examples(split.images, split.labels, 10, fit_encoder(split.images, recipe.input))
+    examples = Examples(
+        split.images, split.labels, 10, fit_encoder(split.images, recipe.input), recipe
+    )
     stages = [BlockStage(network, examples, index) for index in range(2)]
     for stage in stages:
         stage.begin()
@@ -119,7 +123,7 @@ def test_without_the_gains_gradient_a_kernel_is_also_pulled_along_itself():
 @pytest.mark.parametrize("block", [0, 1])
 def test_short_floats_give_the_gradient_of_long_ones(block, monkeypatch):
     run, split, gradients = train_tiny({"learning.rate": 0}), tiny_data().train, []
-    examples = Examples(split.images, split.labels, 10, run.circuit.encoder)
+    examples = Examples(split.images, split.labels, 10, run.circuit.encoder, run.recipe)
     for dtype in (torch.float32, torch.bfloat16):
         monkeypatch.setattr(blocks, "fast_float", lambda device, dtype=dtype: dtype)
         network = deepcopy(run.network)
@@ -257,12 +261,18 @@ def test_rate_weights_carry_into_a_spiking_network():
 
 @pytest.mark.parametrize(
     ("setting", "expected"),
-    [("full", [None, None]), (5, [5, 5]), ([6, 99], [6, None]), ("none", [None, None])],
+    [
+        ("covering", [4, 8]),
+        ("full", [None, None]),
+        (5, [5, 5]),
+        ([6, 99], [6, None]),
+        ("none", [None, None]),
+    ],
 )
 def test_projection_schemes(setting, expected):
     recipe = load_recipe("demo", TINY | {"learning.projection": setting})
-    projections = [block_projection(recipe, block) for block in range(2)]
-    assert [each if each is None else len(each) for each in projections] == expected
+    projections = [block_projections(recipe, block) for block in range(2)]
+    assert [each if each is None else each.shape[1] for each in projections] == expected
 
 
 def test_the_paper_recipe_runs_on_a_short_schedule():
@@ -272,7 +282,7 @@ def test_the_paper_recipe_runs_on_a_short_schedule():
     stages = [entry["stage"] for entry in run.metrics if entry["update"] == 0]
     assert stages == ["block 1", "block 2", "block 3"] * 2 + ["readout"]
     assert run.features(tiny_data().test.images[:1]).shape == (1, 1536 * 4 * 4)
-    assert run.evaluate(progress=False).outputs.std(axis=0).min() > 0  # dropout at test time too
+    assert run.evaluate(trials=2).outputs.std(axis=0).min() > 0  # dropout at test time too
 
 
 @pytest.mark.parametrize("score", ["square", "mean"])
@@ -284,7 +294,7 @@ def test_the_rounded_readout_scores_as_the_linear_map_says(score):
         sums = np.einsum("tncyx,kcyx->tnk", counts.astype(float), tap.spread(counts.shape[2:]))
         outputs = outputs + sums * readout.scale / 6
     expected = (outputs ** (2 if score == "square" else 1)).mean(0)
-    np.testing.assert_allclose(run.evaluate(progress=False).scores, expected)
+    np.testing.assert_allclose(run.evaluate(trials=3).scores, expected)
 
 
 @pytest.mark.parametrize("room", [0, 20, 1000])
@@ -301,12 +311,12 @@ def test_the_cache_loses_nothing(room):
 
 @pytest.mark.parametrize("settings", [{}, {"readout.grid": 1, "network.offset": 0.5}])
 def test_the_readouts_features_are_the_counts_of_its_cells(settings, monkeypatch):
-    monkeypatch.setattr(supervised, "_VALUES_AT_ONCE", 1)
+    monkeypatch.setattr("sffl_snn.learning.readout.IN_MEMORY", 1)
     run, split = train_tiny(settings | {"learning.updates": 0}), tiny_data().train
     network, inputs = run.network, run.circuit.encoder(split.images[:20])
     readout = LinearReadout(network.shapes[1:], 10, run.recipe.readout)
-    examples = Examples(split.images, split.labels, 10, run.circuit.encoder)
-    features = supervised.ReadoutStage(network, examples, readout).features(inputs, 2, seed=3)
+    examples = Examples(split.images, split.labels, 10, run.circuit.encoder, run.recipe)
+    features = ReadoutStage(network, examples, readout).features(inputs, 2, seed=3)
     expected = readout.features(network.counts(inputs, trials=2, seed=3))
     assert torch.equal(features.float(), expected)
     assert (expected.max() > 255) == bool(settings) == features.is_floating_point()

@@ -10,7 +10,6 @@ from snntorch import utils
 from torch import nn
 
 from sffl_snn import NoisyLIF, SpikingBlock, reset
-from sffl_snn.model.neuron import noisy_window
 
 
 def window(neuron, drive, steps):
@@ -84,7 +83,8 @@ def test_snntorch_can_cut_the_graph_and_keep_the_window():
 def test_a_blocks_window_is_the_neurons():
     drive, results = torch.linspace(-0.2, 1, 50, requires_grad=True), []
     neuron = NoisyLIF(0.75, phase=0.5, membrane=0.1, init_hidden=True)
-    for steps in (map(neuron, [drive] * 6), noisy_window(drive.expand(6, -1), 0.75, 0.5, 0.1)):
+    block = SpikingBlock(1, 1, leak=0.25, phase=0.5, membrane=0.1)
+    for steps in (map(neuron, [drive] * 6), block.neuron.window(drive.expand(6, -1))):
         torch.manual_seed(0)
         spikes = torch.stack(list(steps))
         results.append((spikes, *torch.autograd.grad(spikes.sum(), drive)))

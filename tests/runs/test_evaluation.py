@@ -6,15 +6,16 @@ import psutil
 import pytest
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
+from sffl_chip.circuit import Circuit, Decoder, Result
 from sffl_chip.errors import UserError
 from sffl_snn.cli.options import accuracy_lines
-from sffl_snn.inference.evaluation import Evaluation
 from tiny import tiny_data, train_tiny
 
 
 def evaluation(labels, scores):
     classes = tuple("abcd"[: scores.shape[1]])
-    return Evaluation(labels, scores, classes, seconds=1, outputs=scores[None], steps=4, meter=None)
+    circuit, ones = Circuit(None, None, Decoder(), classes, 4), np.ones(len(labels), int)
+    return Result(circuit, 4, scores[None], ones, confidences=ones, seconds=1, labels=labels)
 
 
 def test_always_naming_the_large_class_shows_in_the_result():

@@ -98,7 +98,7 @@ def test_a_saved_run_streams_to_its_predictions_and_lava_agrees(saved):
     curve = run.accuracy_over_time()
     np.testing.assert_array_equal(curve, np.mean(running == test.labels[:, None], axis=0))
     assert curve[1] == 0.5 and curve[-1] >= 0.95  # twins have the same past until frame 2
-    result = sffl_snn.simulate(run.circuit, test, limit=6, verify=True, progress=False).simulation
+    result = sffl_snn.simulate(run.circuit, test, limit=6, verify=True, progress=False)
     assert result.spikes_differing == result.scores_differing == 0 < result.spikes_compared
 
 

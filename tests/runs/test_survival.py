@@ -130,7 +130,7 @@ def test_resuming_a_finished_run_changes_nothing_even_without_its_checkpoint(tmp
         (folder.WEIGHTS, lambda content: content[:-1] + bytes([content[-1] ^ 1]), "altered"),
         (
             folder.WEIGHTS,
-            lambda content: content.replace(b'"version":"3"', b'"version":"9"'),
+            lambda content: content.replace(b'"version":"4"', b'"version":"9"'),
             "Upgrade",
         ),
         (folder.RECIPE, lambda content: content.replace(b"steps = 6", b"steps = 7"), "altered"),

@@ -11,17 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from sffl_chip.circuit.encoding import Encoder
+from sffl_chip.circuit.circuit import Circuit, check_ranges
+from sffl_chip.circuit.decoders import Decoder, Readout
+from sffl_chip.circuit.encoders import EventEncoder, PixelEncoder
+from sffl_chip.circuit.familiarity import Familiarity
 from sffl_chip.circuit.migrations import Arrays, Header, to_format_3
-from sffl_chip.circuit.readout import Readout, SpikeCounts
 from sffl_chip.circuit.returns import ModelReadout, Returned, Term
+from sffl_chip.circuit.stopping import Stopping
 from sffl_chip.circuit.values import ValueEncoder
-from sffl_chip.circuit.whole import Circuit, check_ranges
 from sffl_chip.errors import UserError
 from sffl_chip.graph import layers, parts
+from sffl_chip.inputs.format import InputFormat
 from sffl_chip.storage import check_replaceable, load_arrays, save_arrays
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _PARTS: dict[str, type] = {
     "graph": layers.Graph,
     "layer": layers.Layer,
@@ -34,13 +37,16 @@ _PARTS: dict[str, type] = {
     "neurons": parts.Neurons,
     "pooling": parts.Pooling,
     "noise": parts.Noise,
-    "counts": SpikeCounts,
+    "stopping": Stopping,
+    "familiarity": Familiarity,
+    "counts": Decoder,
     "linear": Readout,
     "values": ValueEncoder,
     "model": ModelReadout,
     "returned": Returned,
     "term": Term,
 }
+_ENCODER_KEYS = "scale", "limit", "tail", "damping", "looks"
 _NAMES = {kind: name for name, kind in _PARTS.items()}
 
 
@@ -72,15 +78,33 @@ def unpack(header: Header, arrays: Arrays) -> Circuit:
     return Circuit(**{name: _unpacked(value, name, arrays) for name, value in own.items()})
 
 
+def pack_encoder(encoder: PixelEncoder | EventEncoder, arrays: Arrays) -> Header:
+    """Its numbers stand beside the keys of its input format. For events, the arrays are empty."""
+    if isinstance(encoder, EventEncoder):
+        no_filter = np.zeros(0, np.uint8), np.zeros((0, 0, 1, 1), np.int16)
+        encoder = PixelEncoder(encoder.format, *no_filter, encoder.scale, encoder.limit)
+    arrays["encoder.mean"] = encoder.mean
+    arrays["encoder.kernel"] = encoder.kernel
+    return encoder.format.pack() | {key: getattr(encoder, key) for key in _ENCODER_KEYS}
+
+
+def unpack_encoder(entry: Header, arrays: Arrays) -> PixelEncoder | EventEncoder:
+    reading = InputFormat.unpack({key: entry[key] for key in entry.keys() - _ENCODER_KEYS})
+    if not arrays["encoder.kernel"].size:
+        return EventEncoder(reading, entry["scale"], entry["limit"])
+    numbers = {key: _unpacked(entry[key], key, arrays) for key in _ENCODER_KEYS if key in entry}
+    return PixelEncoder(reading, arrays["encoder.mean"], arrays["encoder.kernel"], **numbers)
+
+
 def _packed(value: Any, place: str, arrays: Arrays) -> Any:
     """As JSON. Its arrays are added to `arrays`, named by their places."""
     if isinstance(value, np.ndarray):
         arrays[place] = value
         return {"array": place}
-    if isinstance(value, Encoder):
-        entry, own_arrays = value.pack()
-        arrays |= own_arrays
-        return entry
+    if isinstance(value, PixelEncoder | EventEncoder):
+        return pack_encoder(value, arrays)
+    if isinstance(value, InputFormat):
+        return {"part": "format"} | value.pack()
     if isinstance(value, tuple | list):
         return [_packed(each, f"{place}.{index}", arrays) for index, each in enumerate(value)]
     if type(value) not in _NAMES:
@@ -94,15 +118,17 @@ def _packed(value: Any, place: str, arrays: Arrays) -> Any:
 
 
 def _unpacked(entry: Any, place: str, arrays: Arrays) -> Any:
-    if isinstance(entry, list):
+    if isinstance(entry, list | tuple):
         return tuple(_unpacked(each, f"{place}.{n}", arrays) for n, each in enumerate(entry))
     if not isinstance(entry, dict):
         return entry
     if "array" in entry:
         return arrays[entry["array"]]
     if place == "encoder" and "part" not in entry:
-        return Encoder.unpack(entry, arrays)
+        return unpack_encoder(entry, arrays)
     owner, own = f"The circuit's {place}", {k: v for k, v in entry.items() if k != "part"}
+    if entry["part"] == "format":
+        return InputFormat.unpack(own)
     _check_known(owner, [entry["part"]], _PARTS)
     kind = _PARTS[entry["part"]]
     _check_known(owner, own, (field.name for field in fields(kind)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sffl_chip.circuit.whole import first_steps
+from sffl_chip.circuit.circuit import first_steps
 from sffl_chip.graph.layers import pool_padding
 
 Header = dict[str, Any]

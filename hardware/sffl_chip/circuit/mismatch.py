@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sffl_chip.circuit.whole import Circuit, check_ranges
+from sffl_chip.circuit.circuit import Circuit, check_ranges
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Connection, Layer
 from sffl_chip.graph.parts import DEAD

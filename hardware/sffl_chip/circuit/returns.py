@@ -3,13 +3,16 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from math import prod
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
 
-from sffl_chip.circuit.readout import SpikeCounts
+from sffl_chip.circuit.decoders import Decoder, Tally
+from sffl_chip.circuit.values import is_tensor
 from sffl_chip.errors import UserError
+from sffl_chip.graph import Output
 from sffl_chip.graph.parts import STATE_LIMIT, Reset
 
 ENDINGS: dict[str, Callable[..., np.ndarray]] = {  # of values, and an axis
@@ -63,7 +66,7 @@ class Returned:
         return np.ascontiguousarray(values)
 
 
-class Tally:
+class TensorTally:
     """The sum of a tensor's terms over chunks of steps: each chunk's own, or all so far reduced."""
 
     def __init__(self, returned: Returned) -> None:
@@ -112,13 +115,23 @@ class Tally:
 
 
 @dataclass(frozen=True, eq=False)
-class ModelReadout(SpikeCounts):
+class ModelReadout(Decoder):
     """Its classes are scored by one tensor: summed over time, and over each class's population."""
 
     returned: tuple[Returned, ...]
     nesting: str  # JSON: a tensor's index, null, or [kind, parts] for a tuple, list, dict or steps
     scored: int | None = None  # the tensor's index, if the model has scores
     population: int = 1  # neighbouring features for each class
+    returns_tensors: ClassVar[bool] = True
+
+    def returned_for(self, totals: Sequence[np.ndarray], steps: int, like: Any) -> Any:
+        """What the model returns, from each tensor's total: torch's tensors if `like` is one."""
+        pairs = zip(self.returned, totals, strict=True)
+        arrays = [tensor.shaped(total, max(steps, 1)) for tensor, total in pairs]
+        if not is_tensor(like):
+            return self.nested(arrays)
+        floats = like if like.is_floating_point() else like.new_zeros(0).float()
+        return self.nested([floats.new_tensor(array) for array in arrays])
 
     def nested(self, tensors: Sequence[Any]) -> Any:
         def built(entry: Any) -> Any:
@@ -133,7 +146,7 @@ class ModelReadout(SpikeCounts):
         return built(json.loads(self.nesting))
 
     def sums(self, results: Sequence[np.ndarray]) -> np.ndarray:
-        return Tally(self.scored_tensor).add(results, 0).sum(1)
+        return TensorTally(self.scored_tensor).add(results, 0).sum(1)
 
     def outputs(self, sums: np.ndarray, steps: int) -> np.ndarray:
         """Spikes are counted. Anything else that comes at each step is averaged."""
@@ -143,6 +156,26 @@ class ModelReadout(SpikeCounts):
         values = scored.flat(values / steps if timed and not counted else values, steps)
         return values.reshape(*values.shape[:-1], -1, self.population).sum(-1)
 
+    def running_scores(
+        self, sums: np.ndarray, bins: Output, elapsed: int, steps: int
+    ) -> np.ndarray:
+        return self.trial_scores(sums, max(elapsed, 1))
+
+    def check_classes(self) -> None:
+        _ = self.scored_tensor
+
+    def check_labels(self, scores: np.ndarray, labels: np.ndarray) -> None:
+        classes = int(labels.max()) + 1
+        outputs = scores.shape[1]
+        if outputs >= 2 * classes > 2 and np.mean(scores.argmax(axis=1) >= classes) > 0.5:
+            raise UserError(
+                f"The model has {outputs} outputs, and most answers lie past the data's {classes} "
+                "classes. For a population code, convert with classes=, one name for each class."
+            )
+
+    def tally(self, windows: int, classes: int) -> Tally:
+        return ModelTally(self, windows)
+
     @property
     def scored_tensor(self) -> Returned:
         if self.scored is None:
@@ -151,3 +184,48 @@ class ModelReadout(SpikeCounts):
                 "circuit as you would the model, or convert with scores=N for its N-th tensor."
             )
         return self.returned[self.scored]
+
+
+class ModelTally(Tally):
+    """Collects all that a model returns. A tensor with a step axis waits to be taken."""
+
+    decoder: ModelReadout
+
+    def __init__(self, readout: ModelReadout, windows: int) -> None:
+        self.decoder = readout
+        self._steps = 0
+        self._tallies = [TensorTally(tensor) for tensor in readout.returned]
+        # [window, time, feature]: the steps not yet taken, or the one reduction so far
+        self._totals = [
+            np.zeros((windows, int(tensor.time_axis is None), prod(tensor.features)), np.float32)
+            for tensor in readout.returned
+        ]
+        self._summed = [total.sum(1) for total in self._totals]
+
+    @property
+    def sums(self) -> np.ndarray:  # type: ignore[override]
+        self.decoder.check_classes()
+        return self._summed[self.decoder.scored or 0]
+
+    def add(self, results: Sequence[np.ndarray], steps: int) -> None:
+        self._steps += steps
+        for index, tally in enumerate(self._tallies):
+            total = tally.add(results, steps)
+            by_step = tally.returned.time_axis is not None
+            if index == self.decoder.scored:
+                self._summed[index] = total.sum(1) + (self._summed[index] if by_step else 0)
+            if by_step and self._totals[index].size:
+                total = np.concatenate([self._totals[index], total], axis=1)
+            self._totals[index] = total
+
+    def tensors(self, like: Any) -> Any:
+        return self.decoder.returned_for(self.take(), self._steps, like)
+
+    def take(self) -> list[np.ndarray]:
+        """Each tensor's total, [window, time, feature]. Steps are given only once."""
+        totals = self._totals
+        self._totals = [
+            total if tensor.time_axis is None else total[:, :0]
+            for tensor, total in zip(self.decoder.returned, totals, strict=True)
+        ]
+        return totals

@@ -1,67 +1,51 @@
-"""A circuit on a batch of images, on any executor."""
+"""A record of what a circuit did: its sums and, if asked for, every spike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import dataclass
 
 import numpy as np
 
-from sffl_chip.circuit.whole import Circuit, check_ranges
-from sffl_chip.errors import UserError
-from sffl_chip.graph import Executor, Graph, Reference
-
-_NEURONS_AT_ONCE = 2**24
+from sffl_chip.circuit.circuit import Circuit
+from sffl_chip.graph import Graph, Output
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """Spikes are bool [trial, image, step, channel, y, x] for each layer, or () if not recorded."""
+    """Spikes are bool [trial, input, step, channel, y, x] for each layer, or () if not recorded."""
 
-    sums: np.ndarray  # int64 [trial, image, class]: the readout's weighted spikes over the window
+    sums: np.ndarray  # int64 [trial, input, class]: the readout's weighted spikes over the window
     spikes: tuple[np.ndarray, ...] = ()  # of the neurons
     outputs: tuple[np.ndarray, ...] = ()  # after pooling and transmission; uint8 after sum pooling
 
     @classmethod
-    def of(cls, circuit: Circuit, results: Sequence[np.ndarray]) -> "Trace":
-        """From an executor's results for the circuit's graph, or for the `recorded` one."""
-        own, depth = len(circuit.graph.outputs), len(circuit.layers)
-        arrays = circuit.readout.sums(results[:own]), *results[own:]
-        sums, *spikes = (each.reshape(circuit.trials, -1, *each.shape[1:]) for each in arrays)
+    def of(
+        cls, circuit: Circuit, trials: int, read: Sequence[np.ndarray], spikes: Sequence[np.ndarray]
+    ) -> "Trace":
+        """From an executor's results for the graph's own outputs, and for `every_spike` if any."""
+        arrays = circuit.readout.sums(read), *spikes
+        sums, *spikes = (array.reshape(trials, -1, *array.shape[1:]) for array in arrays)
+        depth = len(circuit.layers)
         return cls(sums, tuple(spikes[:depth]), tuple(spikes[depth:]))
 
+    @classmethod
+    def joined(cls, traces: Sequence["Trace"]) -> "Trace":
+        """Of the inputs of several."""
 
-def recorded(graph: Graph) -> Graph:
-    """With every layer's spikes, and then all that they send, after its own outputs."""
-    spikes, sent = graph.of_each_layer("spikes", "each"), graph.of_each_layer("sent", "each")
-    return graph.reading([*graph.outputs, *spikes, *sent])
+        def layers(parts: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+            return tuple(np.concatenate(layer, axis=1) for layer in zip(*parts, strict=True))
+
+        sums = np.concatenate([trace.sums for trace in traces], axis=1)
+        spikes = layers([trace.spikes for trace in traces])
+        return cls(sums, spikes, layers([trace.outputs for trace in traces]))
+
+    def part(self, trials: range, inputs: np.ndarray) -> "Trace":
+        def chosen(array: np.ndarray) -> np.ndarray:
+            return array[trials.start : trials.stop, inputs]
+
+        spikes = tuple(map(chosen, self.spikes))
+        return Trace(chosen(self.sums), spikes, tuple(map(chosen, self.outputs)))
 
 
-def execute(
-    circuit: Circuit,
-    images: np.ndarray,
-    *,
-    seed: int = 0,
-    trials: int | None = None,
-    record: bool = False,
-    executor: Executor | None = None,
-) -> Trace:
-    """Run images [image, frame, channel, y, x], by default with NumPy alone.
-
-    `record` keeps every spike.
-    """
-    circuit = circuit if trials is None else replace(circuit, trials=trials)
-    check_ranges(circuit)
-    if not len(images):
-        raise UserError("There are no images to run.")
-    executor, graph = executor or Reference(), recorded(circuit.graph) if record else circuit.graph
-    neurons = circuit.trials * sum(prod(layer.shape) for layer in circuit.layers)
-    size = max(1, _NEURONS_AT_ONCE // neurons)
-    parts = [
-        Trace.of(
-            circuit, executor.read(graph, circuit.stimulus(images[first : first + size], seed))
-        )
-        for first in range(0, len(images), size)
-    ]
-    arrays = zip(*((part.sums, *part.spikes, *part.outputs) for part in parts), strict=True)
-    sums, *spikes = (np.concatenate(each, axis=1) for each in arrays)
-    return Trace(sums, tuple(spikes[: len(graph.layers)]), tuple(spikes[len(graph.layers) :]))
+def every_spike(graph: Graph) -> list[Output]:
+    """Every layer's spikes at each step, and then all that the layers send."""
+    return [*graph.of_each_layer("spikes", "each"), *graph.of_each_layer("sent", "each")]

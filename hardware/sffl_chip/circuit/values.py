@@ -1,22 +1,25 @@
 """A converted model's inputs, in its own shape and units, to the integers that enter the graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import isqrt, prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sffl_chip.batching import IN_CACHE, batches_within
+from sffl_chip.circuit.encoders import FRAMES_AT_ONCE, Encoder, Feeder
 from sffl_chip.errors import UserError
-from sffl_chip.graph.parts import Signal
+from sffl_chip.graph.parts import Shape, Signal
 from sffl_chip.inputs.format import ImageShape, InputFormat
+from sffl_chip.inputs.recordings import Framer
 
-_VALUES_AT_ONCE = 2**17
 MOST_CLIPPED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class ValueEncoder:
+class ValueEncoder(Encoder):
     """level = round((value − origin) / unit), clipped to the signal's range.
 
     A batch is [input, *features], with a step axis at `time_axis`. If that is 0, inputs are second.
@@ -33,14 +36,21 @@ class ValueEncoder:
     order: np.ndarray | None = None  # the flat feature at each place of the signal, if they differ
     pixels: np.ndarray | None = None  # float32 [2, channel, 1, 1]: what black and white become
     longest: int | None = None  # the most steps in which the neurons keep within their range
+    recordings: InputFormat | None = None  # reads sound or events to the model's counts
 
     @property
     def shape(self) -> ImageShape:
         return self.frames, *(self.signal.shape if self.pixels is None else self.format.shape[1:])
 
     @property
-    def format(self) -> InputFormat:
-        """Of the pictures that it takes. A square number of features is a grey one."""
+    def signal_shape(self) -> Shape:
+        return self.signal.shape
+
+    @property
+    def format(self) -> InputFormat:  # type: ignore[override]
+        """Of the recordings or pictures that it takes. A square number of features is grey."""
+        if self.recordings:
+            return self.recordings
         if self.pixels is None:
             raise UserError(
                 f"The circuit takes arrays of {self.layout} in the units of its examples, which "
@@ -60,19 +70,40 @@ class ValueEncoder:
         return f"[{', '.join(axes)}]"
 
     @property
-    def batch_axis(self) -> int:
+    def batch_axis(self) -> int:  # type: ignore[override]
         return int(self.time_axis == 0)
 
-    def read(self, paths: Sequence[Any]) -> np.ndarray:
-        """A batch from .npy files of one input each."""
-        try:
-            return np.stack([np.load(path) for path in paths], self.batch_axis)
-        except (OSError, ValueError) as error:
-            raise UserError(f"Cannot read the files as inputs of one shape: {error}") from error
+    def values_of(self, inputs: Any) -> np.ndarray | None:
+        """From a batch or one input, or from a list or Dataset of inputs or of their .npy files."""
+        if self._is_values(inputs):
+            inputs = as_numbers(inputs)
+            if inputs.ndim == len(self.features) + (self.time_axis is not None):  # a single one
+                inputs = np.expand_dims(inputs, self.batch_axis)
+            return self.arranged(inputs).astype(np.float32, copy=False)
+        if not _is_collection(inputs) or not self._is_values(self._item(inputs, 0)):
+            return None
+        items = [as_numbers(self._item(inputs, index)) for index in range(len(inputs))]
+        if len({item.shape for item in items}) > 1:
+            raise UserError("The inputs differ in shape. Give those of each length on their own.")
+        return self.values_of(np.stack(items, self.batch_axis).astype(np.float32))
+
+    def feeder(self) -> Feeder:
+        return _ValueFeeder(self)
+
+    def steps_a_frame(self, steps: int) -> int:
+        return steps if self.time_axis is None else 1
+
+    def check_steps(self, steps: int, own_steps: int) -> None:
+        if not self.any_length:
+            raise UserError(
+                f"The model's outputs hold only for its own {own_steps} steps. "
+                f"For {steps}, change the model and convert it again."
+            )
+        self.check_length(steps)
 
     def arranged(self, inputs: Any, whole: bool = True) -> np.ndarray:
         """[input, frame, *features] from a batch as the model takes it, or a chunk of its steps."""
-        given, axis = np.asarray(inputs), self.time_axis
+        given, axis = as_numbers(inputs), self.time_axis
         if given.dtype.kind in "buif" and given.ndim == len(self.features) + 1 + (axis is not None):
             values = given[:, None] if axis is None else np.moveaxis(given, axis, 1)
             fits = self.any_length or not whole or values.shape[1] == self.frames
@@ -97,30 +128,45 @@ class ValueEncoder:
         They are refused if clipping takes more from any input than this share of what it leaves.
         """
         if values.dtype == np.uint8:
-            if values.shape[1:] != (shape := self.format.shape) or self.pixels is None:
-                raise UserError(f"The circuit takes pictures of {shape}, not {values.shape[1:]}.")
-            black, white = self.pixels
-            values = values * ((white - black) / 255) + black
+            self._check_bytes(values)
+            values = self.from_bytes(values)
         levels = np.empty((*values.shape[:2], *self.signal.shape), np.int8)
-        size = max(_VALUES_AT_ONCE // prod(values.shape[1:]), 1)
-        for start in range(0, len(values), size):
-            part = values[start : start + size]
+        for batch in batches_within(len(values), prod(values.shape[1:]), IN_CACHE):
+            part = values[batch]
             if self.order is not None:
                 part = part.reshape(*part.shape[:2], -1)[..., self.order]
-            own = levels[start : start + size]
+            own = levels[batch]
             if self.counts:
                 self._count(part.reshape(own.shape), own)
             else:
                 self._round(part.reshape(own.shape), own, most_clipped)
         return levels
 
-    def with_looks(self, _: bool) -> "ValueEncoder":
-        """It has none."""
-        return self
+    def from_bytes(self, frames: np.ndarray) -> np.ndarray:
+        """The model's values [input, frame, *features] for pictures, or for counts of events."""
+        black, white = (0, 255) if self.pixels is None else self.pixels
+        values = frames * np.float32((white - black) / 255) + black
+        return values.reshape(*values.shape[:2], *self.features)
 
-    def by_trial(self, values: np.ndarray, trials: int) -> np.ndarray:
-        """All trials see the same."""
-        return self(values)[None]
+    def _is_values(self, array: Any) -> bool:
+        """Whether this is an array in the model's units, and nothing that `format` reads."""
+        if not is_array(array):
+            return False
+        reads_bytes = self.recordings or self.pixels is not None
+        is_bytes = str(array.dtype).endswith("uint8")
+        return not (reads_bytes and is_bytes)
+
+    def _item(self, inputs: Any, index: int) -> Any:
+        """One input of a list or Dataset, without any label."""
+        item = inputs[index]
+        if isinstance(item, tuple | list):
+            return item[0]
+        if isinstance(item, str | Path) and Path(item).suffix == ".npy" and not self.recordings:
+            try:
+                return np.load(item).astype(np.float32)
+            except (OSError, ValueError) as error:
+                raise UserError(f"Cannot read {item} as an input: {error}") from error
+        return item
 
     @property
     def _range(self) -> tuple[int, int]:
@@ -157,3 +203,64 @@ class ValueEncoder:
                 f"An input is {values[wrong][0]:g}, but the examples were spikes or counts, so the "
                 f"circuit takes whole numbers from {low} to {high}. Convert with such examples."
             )
+
+
+class _ValueFeeder:
+    """Takes a batch in chunks of steps or, if the encoder reads recordings, one of those."""
+
+    def __init__(self, encoder: ValueEncoder) -> None:
+        self._encoder = encoder
+        self._framer: Framer | None = None
+        self._inputs = 0
+        self._steps = 0
+
+    def feed(self, chunk: Any, until: float | None) -> Iterator[np.ndarray]:
+        encoder = self._encoder
+        if encoder.time_axis is None:
+            raise UserError("The model took still inputs, so its circuit cannot stream. Call it.")
+        if encoder.recordings and not encoder._is_values(chunk):
+            self._framer = self._framer or Framer(encoder.recordings, FRAMES_AT_ONCE)
+            yield from map(self._encode_counts, self._framer.feed(chunk, until))
+        else:
+            yield self._encode(encoder.arranged(chunk, whole=False))
+
+    def finish(self) -> Iterator[np.ndarray]:
+        if self._framer:
+            yield from map(self._encode_counts, self._framer.finish())
+
+    def _encode_counts(self, counts: np.ndarray) -> np.ndarray:
+        return self._encode(self._encoder.from_bytes(counts[None]))
+
+    def _encode(self, values: np.ndarray) -> np.ndarray:
+        encoder = self._encoder
+        inputs, steps = values.shape[:2]
+        if self._steps and inputs != self._inputs:
+            raise UserError(f"The chunk has {inputs} inputs, but the stream has {self._inputs}.")
+        if not encoder.any_length and self._steps + steps > encoder.frames:
+            raise UserError(f"The model runs for {encoder.frames} steps, and so does its stream.")
+        encoder.check_length(self._steps + steps)
+        levels = encoder(values, most_clipped=2)
+        self._inputs = inputs
+        self._steps += steps
+        return levels
+
+
+def is_tensor(array: Any) -> bool:
+    """A torch tensor is known by its methods, since this package does without torch."""
+    return hasattr(array, "detach")
+
+
+def is_array(array: Any) -> bool:
+    """Whether it is a tensor or an array of plain numbers, unlike raw events."""
+    return is_tensor(array) or (isinstance(array, np.ndarray) and not array.dtype.names)
+
+
+def as_numbers(array: Any) -> np.ndarray:
+    return array.detach().cpu().float().numpy() if is_tensor(array) else np.asarray(array)
+
+
+def _is_collection(inputs: Any) -> bool:
+    """Whether it is a list, a tuple or a Dataset, and not empty."""
+    indexed = hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__")
+    is_single = isinstance(inputs, str) or hasattr(inputs, "ndim")
+    return indexed and not is_single and len(inputs) > 0

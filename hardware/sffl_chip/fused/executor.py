@@ -160,7 +160,9 @@ def _chunk_size(layers: list[FusedLayer], stages: list[range], steps: int, probe
     if len(stages) < len(layers):  # a cycle makes many small calls
         steps = 1
     sizes = (
-        layer.channels * prod(layer.shape[1:]) * (1 if (layer.fused or layer.sparse) and index not in probed else 4)
+        layer.channels
+        * prod(layer.shape[1:])
+        * (1 if (layer.fused or layer.sparse) and index not in probed else 4)
         for index, layer in enumerate(layers)
     )
     return min(max(8 * _BYTES_A_CHUNK // (steps * max(sizes)), 1), _LARGEST_CHUNK)

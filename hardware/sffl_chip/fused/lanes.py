@@ -293,7 +293,9 @@ def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
         ]
         while len(parts) > 1:
             places = range(2 * parts[0].type.count)
-            parts = [_pick(builder, parts[n], parts[n + 1], places) for n in range(0, len(parts), 2)]
+            parts = [
+                _pick(builder, parts[n], parts[n + 1], places) for n in range(0, len(parts), 2)
+            ]
         return parts[0]
 
     return words(words, word), emit

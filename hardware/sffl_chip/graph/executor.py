@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from sffl_chip.batching import IN_MEMORY
 from sffl_chip.graph.features import check_features
 from sffl_chip.graph.layers import Graph
 from sffl_chip.graph.stimulus import Stimulus
@@ -24,6 +25,8 @@ class Executor(ABC):
 
     name: str  # as messages call it
     computes: Collection[str]  # see `features.py`
+    counts_spikes = True  # else its counts are floats, and have no cost
+    values_a_call = IN_MEMORY  # of the inputs and outputs that it likes to get at once
 
     def __init__(self) -> None:
         self._accepted: WeakSet[Graph] = WeakSet()

@@ -32,14 +32,18 @@ class Source(IntEnum):
     ROUNDING = 9  # of weights that learn
 
 
-def window_keys(inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
-    """uint32 [trial, input] for int8 [input, frame, channel, y, x], or each trial's own inputs."""
+def window_keys(inputs: np.ndarray, seed: int, trials: int | range) -> np.ndarray:
+    """uint32 [trial, input] for int8 [input, frame, channel, y, x], or each trial's own inputs.
+
+    `trials` says how many there are, or which.
+    """
     if not 0 <= seed < 2**64:
         raise UserError(f"The seed is {seed}; the limit is 0 to 2^64 − 1.")
     by_trial = inputs if inputs.ndim == 6 else inputs[None]
     sums = np.array([[zlib.crc32(each.tobytes()) for each in own] for own in by_trial], np.uint32)
+    numbers = np.array(trials) if isinstance(trials, range) else np.arange(trials)
     seeded = _absorb(_absorb(np.zeros(1, np.uint32), seed >> 32), seed)
-    return _absorb(_absorb(seeded, sums), np.arange(trials)[:, None])
+    return _absorb(_absorb(seeded, sums), numbers[:, None])
 
 
 def step_keys(windows: np.ndarray, layer: int, steps: int, first: int = 0) -> np.ndarray:

@@ -1,15 +1,30 @@
 """From a layer's values at each step to an `Output`."""
 
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sffl_chip.graph.layers import Output
+from sffl_chip.graph.layers import Graph, Output
 from sffl_chip.graph.parts import Pair
 
 _EXACT = 2**24  # the integers that float32 holds
 _VALUES_AT_ONCE = 2**17  # that stay in the cache
 _MATRICES: WeakKeyDictionary[Output, np.ndarray] = WeakKeyDictionary()
+
+
+class OutputGroups:
+    """Lets several readers share one run of a graph: each names its outputs, and gets those."""
+
+    def __init__(self, graph: Graph, **groups: Sequence[Output]) -> None:
+        self._groups = groups
+        outputs = tuple(output for group in groups.values() for output in group)
+        self.graph = graph if outputs == graph.outputs else graph.reading(outputs)
+
+    def split(self, results: Sequence[np.ndarray]) -> dict[str, list[np.ndarray]]:
+        """An executor's results for `graph`, by group."""
+        remaining = iter(results)
+        return {name: [next(remaining) for _ in group] for name, group in self._groups.items()}
 
 
 def reduced(output: Output, values: np.ndarray, first: int = 0) -> np.ndarray:

@@ -36,11 +36,12 @@ def present(
     seed: int = 0,
     keys: np.ndarray | None = None,
     first: int = 0,
+    past: np.ndarray | None = None,
 ) -> Stimulus:
     """Windows [trial · input] for int8 [input, frame, channel, y, x], or each trial's own inputs.
 
-    `keys` [trial, input] replace those that `trials` and `seed` give. `first` is the number of
-    the first step, for a later chunk of a stream.
+    `keys` [trial, input] replace those that `trials` and `seed` give. For a later chunk of a
+    stream, `first` is the number of its first step, and `past` are the `latest_frames` before it.
     """
     taken = graph.input
     low, high = inputs.min(initial=0), inputs.max(initial=0)
@@ -51,12 +52,16 @@ def present(
         )
     if keys is None:
         keys = input_keys(graph, inputs, seed, trials)
-    noise, inputs = graph.layers[0].noise, delayed(taken, inputs)
+    if past is None:
+        inputs = delayed(taken, inputs)
+    else:
+        inputs = delayed(taken, np.concatenate([past, inputs], axis=1))[:, past.shape[1] :]
+    noise = graph.layers[0].noise
     frames = with_input_noise(noise, inputs, keys, steps, taken.limit, first)
     return Stimulus(frames.reshape(-1, *frames.shape[2:]), keys.ravel(), steps)
 
 
-def input_keys(graph: Graph, inputs: np.ndarray, seed: int, trials: int) -> np.ndarray:
+def input_keys(graph: Graph, inputs: np.ndarray, seed: int, trials: int | range) -> np.ndarray:
     """uint32 [trial, input]. Events are known by their first frame alone."""
     quiet = all(layer.noise == Noise() for layer in graph.layers)  # then nothing need be hashed
     hashed = 0 if quiet else 1 if isinstance(graph.input, Events) else None
@@ -73,6 +78,14 @@ def delayed(taken: Signal, inputs: np.ndarray) -> np.ndarray:
     for index, delay in enumerate(taken.delays):
         copies[:, delay:, index] = series[:, : max(frames - delay, 0)]
     return copies.reshape(*inputs.shape[:-3], *taken.shape)
+
+
+def latest_frames(signal: Signal, past: np.ndarray | None, frames: np.ndarray) -> np.ndarray | None:
+    """As many of a stream's frames [input, frame, ...] as the input's delays reach back, if any."""
+    if not isinstance(signal, Events) or signal.delays == (0,):
+        return None
+    known = frames if past is None else np.concatenate([past, frames], axis=1)
+    return known[:, -max(signal.delays) :]
 
 
 def with_input_noise(

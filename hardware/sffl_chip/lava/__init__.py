@@ -7,7 +7,7 @@ The caller's side is the `executor`, with its `supervisor`. Lava lives in a chil
 from sffl_chip.lava.executor import Lava, LavaStream
 from sffl_chip.lava.install import LavaMissing, require_lava
 from sffl_chip.lava.protocol import LavaFailed
-from sffl_chip.lava.simulation import Simulation, simulate
+from sffl_chip.lava.simulation import simulate
 from sffl_chip.lava.stock_limits import check_stock
 
 __all__ = [
@@ -15,7 +15,6 @@ __all__ = [
     "LavaFailed",
     "LavaMissing",
     "LavaStream",
-    "Simulation",
     "check_stock",
     "require_lava",
     "simulate",

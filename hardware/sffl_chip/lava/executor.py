@@ -7,7 +7,8 @@ from weakref import WeakSet
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit
+from sffl_chip.batching import IN_CACHE
+from sffl_chip.circuit import Circuit, Stream
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Executor, Graph, State, Stimulus
 from sffl_chip.graph.features import FORMAT_3
@@ -15,7 +16,6 @@ from sffl_chip.lava.install import require_lava
 from sffl_chip.lava.protocol import Call, Job
 from sffl_chip.lava.stock_limits import check_stock
 from sffl_chip.lava.supervisor import Child
-from sffl_chip.streaming import Stream
 
 # Each of Lava's steps has a fixed cost, so many windows run side by side, each in a lane.
 _MOST_LANES, _MOST_COPIES = 2**12, min(os.cpu_count() or 1, 8)
@@ -34,6 +34,8 @@ class Lava(Executor):
         super().__init__()
         require_lava()
         self.stock = stock
+        if stock:  # they are so slow that a progress bar should move every few inputs
+            self.values_a_call = IN_CACHE
         self._idle: Child | None = None
         self._children: WeakSet[Child] = WeakSet()  # a `State` holds one of its own
 
@@ -80,7 +82,7 @@ class Lava(Executor):
 
 
 class LavaStream(Stream):
-    """A `Stream` whose state lives in Lava's processes, until `finish` or `close`."""
+    """A `Stream` on a Lava of its own, whose processes live until `finish` or `close`."""
 
     def __init__(self, circuit: Circuit, *, seed: int = 0, record: bool = False) -> None:
         super().__init__(circuit, Lava(), seed=seed, record=record)

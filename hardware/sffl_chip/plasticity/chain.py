@@ -1,12 +1,11 @@
 """A chain of layers learns from a batch. All learn at once, each from its own spikes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit
-from sffl_chip.circuit.trace import recorded
+from sffl_chip.circuit import Circuit, classify
+from sffl_chip.circuit.trace import every_spike
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Executor, Graph, Layer, Reference, present
 from sffl_chip.graph.features import FORMAT_3, check_features
@@ -27,7 +26,8 @@ def run_batch(
     layers: Sequence[Layer], inputs: np.ndarray, steps: int, seed: int, executor: Executor | None
 ) -> tuple[np.ndarray, list[Windows]]:
     """The first window's noise key, and each layer's windows. Any executor gives the same."""
-    graph = recorded(Graph.chain(layers))
+    graph = Graph.chain(layers)
+    graph = graph.reading(every_spike(graph))
     stimulus = present(graph, inputs, steps, trials=TRIALS, seed=seed)
     results = [stimulus.by_step(), *(executor or Reference()).read(graph, stimulus)]
     shown, *signals = (each.reshape(TRIALS, -1, *each.shape[1:]) for each in results)
@@ -103,9 +103,5 @@ def taken_for(
     circuit: Circuit, images: np.ndarray, seed: int, executor: Executor | None
 ) -> np.ndarray:
     """The class that the circuit gives each image in one trial."""
-    once, classes = replace(circuit, trials=1), np.zeros(len(images), np.int64)
-    for start in range(0, len(images), _IMAGES_AT_ONCE):
-        part = slice(start, start + _IMAGES_AT_ONCE)
-        results = (executor or Reference()).read(once.graph, once.stimulus(images[part], seed))
-        classes[part] = once.readout.scores(once.readout.sums(results)[None], once.steps).argmax(1)
-    return classes
+    result = classify(circuit.with_trials(1), images, executor or Reference(), seed=seed)
+    return result.scores.argmax(axis=1)

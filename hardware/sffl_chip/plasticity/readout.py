@@ -96,6 +96,6 @@ class PlasticReadout:
         moved = ((weight - before) * self.usual).reshape(shape).sum(2).T  # [bin, class]
         usual = readout.usual
         if usual is not None:
-            usual = usual + moved / self._first.bin_steps(0, steps)[:, None]
+            usual = usual + moved / self._first.graph.outputs[0].bin_steps(0, steps)[:, None]
         bias = readout.bias - readout.scale / steps * moved.sum(0)
         return replace(readout, bias=bias, usual=usual)

@@ -8,7 +8,7 @@ import numpy as np
 from sffl_chip.graph.outputs import cell_sums, weighted
 from sffl_snn.analysis import noise_correlations, shuffle_trials
 from sffl_snn.data import Data
-from sffl_snn.model.events import Timing
+from sffl_snn.model.timing import TimeBins
 from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.seeds import derive
@@ -61,7 +61,7 @@ def fitted_on_trials(score: str) -> dict[str, object]:
 
 def measure(run: Run, data: Data) -> Iterator[Reading]:
     run, seed, readout = run.with_settings(trials=TRIALS), run.recipe.seed, run.trained.readout
-    bins = timing.bins if (timing := Timing.of(run.trained)) else (0,)
+    bins = TimeBins.of(run.trained).first_frames
     sums: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     centres: dict[str, list[np.ndarray]] = {"intact": [], "shuffled": []}
     for start in range(0, len(data.test), _BATCH):

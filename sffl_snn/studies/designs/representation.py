@@ -7,7 +7,7 @@ import numpy as np
 from sffl_chip.graph.outputs import cell_sums
 from sffl_snn.analysis import ed_terms, information_breakdown, linear_probe
 from sffl_snn.data import Data, Split
-from sffl_snn.learning.local import block_projection
+from sffl_snn.learning.projection import block_projections
 from sffl_snn.recipes.schema import of_block
 from sffl_snn.runs.run import Run
 from sffl_snn.seeds import generator
@@ -24,7 +24,8 @@ def measure_blocks(run: Run, data: Data) -> Iterator[Reading]:
     seed, repeated = run.recipe.seed, run.with_settings(trials=_TRIALS)
     for block, counts in enumerate(repeated.counts(data.test.subset(_ED_IMAGES).images, seed=seed)):
         group = counts[:, :, : counts.shape[2] // run.recipe.network.groups(block)]  # the first
-        terms = ed_terms(group, block_projection(run.recipe, block))
+        projections = block_projections(run.recipe, block)
+        terms = ed_terms(group, None if projections is None else projections[0])
         values = {"ed_c": terms.ed_c, "ed_d": terms.ed_d, "ed_ratio": terms.ratio}
         yield Reading("dimensionality", block + 1, values)
 

@@ -66,7 +66,7 @@ def is_numeric(values: Sequence[Any]) -> bool:
 def measure(run: Run, data: Data) -> Iterator[Reading]:
     evaluation = evaluate(run, data.test)
     values = {"accuracy": evaluation.accuracy}
-    if run.spiking:
+    if run.executor.counts_spikes:
         values["synaptic_events"] = evaluation.to_dict()["synaptic_events_per_image"]
         values["firing_rate"] = firing_rates(run, evaluation).mean()
     yield Reading("as trained", None, values)

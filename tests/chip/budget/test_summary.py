@@ -12,7 +12,7 @@ from graphs import random_graph, random_stimulus
 from netlists import circuit_of
 from sffl_chip.budget import LOIHI_1, LOIHI_2, Activity, ActivityMeter, Chip, estimate, load_chip
 from sffl_chip.budget.chips import Latency
-from sffl_chip.circuit import Encoder, Noise, Readout, block_layer, save_circuit
+from sffl_chip.circuit import Noise, PixelEncoder, Readout, block_layer, save_circuit
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Reference
 from sffl_chip.graph.partial_sums import assign_parts
@@ -39,7 +39,7 @@ source = "our data sheet"
 
 def uniform_circuit(side, widths, kernels, classes):
     """Grey images, every weight 1 but one of 127 in each layer, and a readout of every layer."""
-    encoder = Encoder(
+    encoder = PixelEncoder(
         InputFormat((1, 1, side, side)), np.zeros(1, np.uint8), np.ones((1,) * 4, np.int16), 1.0
     )
     layers, taps, channels = [], {}, 1

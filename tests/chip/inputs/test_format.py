@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import sffl_snn
-from sffl_chip.circuit import Encoder, load_circuit
+from sffl_chip.circuit import PixelEncoder, load_circuit
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
 from sffl_chip.inputs.format import InputFormat
@@ -167,6 +167,8 @@ def test_large_counts_are_scaled_and_no_event_vanishes():
 @pytest.mark.parametrize(("weight", "scale"), [(1, 1.0), (2, 0.5)])
 def test_an_encoder_may_only_clip(weight, scale):
     kernel = np.full((1, 1, 1, 1), weight, np.int16)
-    encoder = Encoder(InputFormat((1, 1, 12, 12)), np.zeros(1, np.uint8), kernel, scale, limit=100)
-    inputs = Encoder.unpack(*encoder.pack())(X[:, None, None])
+    encoder = PixelEncoder(
+        InputFormat((1, 1, 12, 12)), np.zeros(1, np.uint8), kernel, scale, limit=100
+    )
+    inputs = encoder(X[:, None, None])
     assert inputs.dtype == np.int8 and np.array_equal(inputs[:, 0, 0], X.clip(max=100))

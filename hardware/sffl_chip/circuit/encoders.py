@@ -1,0 +1,214 @@
+"""Encoders turn inputs into the small integers that enter the graph.
+
+This file has those of the networks that we train. `values.py` has that of converted models.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+
+from sffl_chip.batching import IN_CACHE, batches_within
+from sffl_chip.errors import UserError
+from sffl_chip.graph.parts import INPUT_LIMIT, Shape
+from sffl_chip.inputs.format import ImageShape, InputFormat
+from sffl_chip.inputs.recordings import Framer
+
+KNEE = 16  # levels past this grow by `PixelEncoder.tail` times as much
+FRAMES_AT_ONCE = 256  # of a stream, however long a silence in it is
+
+Look = tuple[int, int, bool]  # a shift in y and in x, and then whether to mirror left and right
+
+
+class Feeder(Protocol):
+    """Encodes a stream: from chunks to int8 frames [input, frame, channel, y, x]."""
+
+    def feed(self, chunk: Any, until: float | None) -> Iterator[np.ndarray]: ...
+
+    def finish(self) -> Iterator[np.ndarray]: ...
+
+
+class Encoder(ABC):
+    """From a batch [input, frame, ...] to int8 [input, frame, channel, y, x].
+
+    A batch holds either the bytes that files are read to, by the encoder's `format`, or numbers in
+    a converted model's own units.
+    """
+
+    format: InputFormat
+    batch_axis = 0  # of an array as the user gives it
+
+    @property
+    def shape(self) -> ImageShape:
+        """The frames, channels, height and width of one input."""
+        return self.format.shape
+
+    @property
+    def signal_shape(self) -> Shape:
+        """Of one encoded frame."""
+        return self.shape[1:]
+
+    @abstractmethod
+    def __call__(self, inputs: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def feeder(self) -> Feeder:
+        """For a new stream."""
+
+    def steps_a_frame(self, steps: int) -> int:
+        """In a stream of a circuit whose window has so many `steps`."""
+        return steps // self.shape[0]
+
+    def values_of(self, inputs: Any) -> np.ndarray | None:
+        """A batch, if the inputs are in a converted model's own units. Else they must be read."""
+        return None
+
+    def check_steps(self, steps: int, own_steps: int) -> None:
+        """Refuse a window of so many `steps` in place of the circuit's, if it would be wrong."""
+        return
+
+    def look(self, encoded: np.ndarray, trials: range) -> np.ndarray:
+        """What those trials see of encoded inputs: [trial, input, ...], or [1, ...] for all."""
+        return encoded[None]
+
+    def without_looks(self) -> "Encoder":
+        """One whose trials all see an input as it is."""
+        return self
+
+    def _check_bytes(self, images: np.ndarray) -> None:
+        if images.shape[1:] != self.format.shape or images.dtype != np.uint8:
+            raise UserError(
+                f"The network takes uint8 images of (frames, channels, height, width) = "
+                f"{self.format.shape}, but these are {images.dtype} of {images.shape[1:]}."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class PixelEncoder(Encoder):
+    """Centres and whitens an image, evens out its contrast, and rounds it to ±`limit`.
+
+    The filter and the contrast are integers, so the result is the same on every machine and at
+    every batch size.
+    """
+
+    format: InputFormat
+    mean: np.ndarray  # uint8 [channel]: the value that becomes 0
+    kernel: np.ndarray  # int16 [channel, channel, size, size], over mirrored borders
+    scale: float
+    limit: int = INPUT_LIMIT  # at most 127
+    tail: float = 1.0  # below 1 where rare, strong values would otherwise all clip
+    damping: float = 0.0  # how fast a frame's gain falls as its contrast grows
+    looks: tuple[Look, ...] = ()  # trials take these in turn
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        self._check_bytes(inputs)
+        if self._changes_nothing:
+            return np.minimum(inputs, self.limit).view(np.int8)
+        encoded = np.empty(inputs.shape, np.int8)
+        for batch in batches_within(len(inputs), prod(self.shape), IN_CACHE):
+            levels = self.levels(inputs[batch])
+            if self.tail != 1:
+                near = levels.clip(-KNEE, KNEE)
+                levels = near + (levels - near) * self.tail
+            encoded[batch] = np.rint(levels).clip(-self.limit, self.limit)
+        return encoded
+
+    def feeder(self) -> Feeder:
+        raise UserError(
+            "Only a circuit for events can stream, and this one takes graded frames. Train one "
+            "with the recipe `events`."
+        )
+
+    def look(self, encoded: np.ndarray, trials: range) -> np.ndarray:
+        if not self.looks:
+            return encoded[None]
+        height, width = self.shape[2:]
+        seen = np.empty((len(trials), *encoded.shape), np.int8)
+        for index, trial in enumerate(trials):
+            down, across, mirrored = self.looks[trial % len(self.looks)]
+            rows = _mirrored_at_borders(np.arange(height) + down, height)
+            columns = _mirrored_at_borders(np.arange(width) + across, width)
+            if mirrored:
+                columns = columns[::-1]
+            seen[index] = encoded.take(rows, axis=-2).take(columns, axis=-1)
+        return seen
+
+    def without_looks(self) -> "PixelEncoder":
+        return replace(self, looks=())
+
+    def levels(self, images: np.ndarray) -> np.ndarray:
+        """The filtered pixels times each frame's gain, before any rounding or clipping."""
+        values = self.filter(images)
+        if not self.damping:
+            return values * self.scale
+        contrast = abs(values).sum((2, 3, 4), keepdims=True)
+        return values * (self.scale / (1 + self.damping * contrast))
+
+    def filter(self, images: np.ndarray) -> np.ndarray:
+        """The centred and whitened pixels before scaling: whole numbers in float64."""
+        centred = images - self.mean.astype(np.float64)[:, None, None]
+        reach = self.kernel.shape[-1] // 2
+        if reach == 0:
+            return np.einsum("oc,nfcyx->nfoyx", self.kernel[..., 0, 0].astype(float), centred)
+        padded = np.pad(centred, [(0, 0)] * 3 + [(reach, reach)] * 2, mode="symmetric")
+        size = padded.shape[-2:]
+        response = np.fft.rfft2(self.kernel.astype(float), size).conj()
+        spectrum = np.einsum("ocyx,nfcyx->nfoyx", response, np.fft.rfft2(padded))
+        # The true values are integers, so rounding removes the transform's error.
+        return np.rint(np.fft.irfft2(spectrum, size)[..., : self.shape[2], : self.shape[3]])
+
+    @cached_property
+    def _changes_nothing(self) -> bool:
+        identity = np.array_equal(self.kernel, np.eye(len(self.mean))[..., None, None])
+        return identity and self.scale == self.tail == 1 and not (self.mean.any() or self.damping)
+
+
+@dataclass(frozen=True, eq=False)
+class EventEncoder(Encoder):
+    """min(⌈count · scale⌉, limit), so that events stay sparse and none vanishes."""
+
+    format: InputFormat
+    scale: float
+    limit: int
+
+    @property
+    def time_window(self) -> float | None:
+        """The length of a frame, in the format's unit of time."""
+        return self.format.time_window
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        self._check_bytes(inputs)
+        return self._encode(inputs)
+
+    def feeder(self) -> Feeder:
+        return RecordingFeeder(Framer(self.format, FRAMES_AT_ONCE), self._encode)
+
+    def _encode(self, counts: np.ndarray) -> np.ndarray:
+        if self.scale == 1:
+            return np.minimum(counts, self.limit).view(np.int8)
+        by_count = np.minimum(np.ceil(np.arange(256) * self.scale), self.limit)
+        return by_count.astype(np.int8).take(counts)
+
+
+@dataclass
+class RecordingFeeder:
+    """For one recording, in chunks of raw events, frames or sound."""
+
+    framer: Framer
+    encode: Callable[[np.ndarray], np.ndarray]  # from uint8 counts [1, frame, channel, y, x]
+
+    def feed(self, chunk: Any, until: float | None) -> Iterator[np.ndarray]:
+        return (self.encode(counts[None]) for counts in self.framer.feed(chunk, until))
+
+    def finish(self) -> Iterator[np.ndarray]:
+        return (self.encode(counts[None]) for counts in self.framer.finish())
+
+
+def _mirrored_at_borders(places: np.ndarray, size: int) -> np.ndarray:
+    """Places −1 and −2 become 0 and 1, and likewise past the end."""
+    places = places % (2 * size)
+    return np.minimum(places, 2 * size - 1 - places)
