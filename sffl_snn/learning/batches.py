@@ -9,12 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sffl_chip.circuit import Encoder
 from sffl_snn.learning.encoding import pixel_spread
-from sffl_snn.learning.sensor import (
-    with_camera_changes,
-    with_event_changes,
-    with_event_noise,
-    with_pixel_noise,
-)
+from sffl_snn.learning.event_sensor import with_event_changes, with_event_noise
+from sffl_snn.learning.sensor import with_camera_changes, with_pixel_noise
 from sffl_snn.recipes.schema import InputSettings, Recipe
 from sffl_snn.seeds import generator
 

@@ -12,7 +12,7 @@ import sffl_snn
 from sffl_chip.errors import UserError
 from sffl_chip.storage import save_arrays
 from sffl_snn.cli import main
-from sffl_snn.learning.sensor import with_event_noise
+from sffl_snn.learning.event_sensor import with_event_noise
 from sffl_snn.recipes import load_recipe, loading
 
 SMALL = {
