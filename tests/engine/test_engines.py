@@ -38,7 +38,9 @@ def engine(request):
 
 
 def check(engine, circuit, images=2, trials=1):
-    pixels = (random_images if circuit.encoder.kernel.size else random_recordings)(circuit, images)
+    pixels = (random_recordings if circuit.encoder.format.kind == "events" else random_images)(
+        circuit, images
+    )
     trace = execute(circuit, pixels, seed=5, trials=trials, record=True, executor=engine)
     assert_same_trace(trace, reference_trace(circuit, pixels, seed=5, trials=trials))
     return trace

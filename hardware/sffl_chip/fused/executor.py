@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
 from math import prod
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sffl_chip.fused.layer import Carried, Fired, FusedLayer
-from sffl_chip.fused.outputs import Reader
+from sffl_chip.fused.outputs import Gatherer
 from sffl_chip.graph import INPUT, Executor, Graph, Layer, Noise, State, Stimulus
 from sffl_chip.graph.features import FORMAT_3
 from sffl_chip.graph.hashing import Source, step_keys
@@ -34,9 +33,9 @@ class Fused(Executor):
     ) -> tuple[Any, list[np.ndarray]]:
         layers = [self._plan(layer, index) for index, layer in enumerate(graph.layers)]
         windows, first, stages = len(stimulus.keys), state.step if state else 0, graph.stages()
-        readers = [Reader(each, graph, layers, stimulus, first) for each in graph.outputs]
-        for earlier, later in combinations(readers, 2):
-            later.share(earlier)
+        channels = [layer.channels for layer in layers]
+        steps = range(first, first + stimulus.steps)
+        gatherer = Gatherer(graph, graph.outputs, channels, windows, steps)
         probed = {each.layer for each in graph.outputs if each.quantity == "potential"}
         threads = min(self._threads() or 1, windows)
         if state and state.held:
@@ -54,15 +53,14 @@ class Fused(Executor):
 
         def work(chunk: _Windows) -> None:
             fired = chunk.run(stimulus.part(chunk.part), [each[chunk.part] for each in keys], first)
-            for reader in (each for each in readers if not each.borrowed):
-                reader.add(chunk.part, fired[reader.output.layer])
+            gatherer.add(chunk.part, fired)
 
         if min(threads, len(chunks)) == 1:
             list(map(work, chunks))
         else:
             with ThreadPoolExecutor(threads) as workers:
                 list(workers.map(work, chunks))
-        return chunks, [reader.result() for reader in readers]
+        return chunks, gatherer.results()
 
     def _plan(self, layer: Layer, index: int) -> FusedLayer:
         plans = self._planned.setdefault(layer, {})

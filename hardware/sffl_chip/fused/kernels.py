@@ -12,13 +12,11 @@ from numba import int16, uint8
 
 from sffl_chip.fused.lanes import (
     convert,
-    count_bits,
     item,
     kernel,
     load,
     load_bits,
     store,
-    where,
     zeros,
 )
 from sffl_chip.fused.neurons import Chunk, draw, fire
@@ -194,30 +192,3 @@ def transmit(table: Array, keys: Array, failure: int, delay: int, bits: Array, l
                 spike, held = spike ^ now | held, now
             store(bits, place, spike)
         store(late, first * size + byte, held)
-
-
-@kernel
-def count(bits: Array, edges: Array, rows: Array, columns: Array, counts: Array) -> None:
-    """Fills [window, bin, cell y, cell x, channel]. The others bound its steps and positions."""
-    (_, height, width, steps, size), at = bits.shape, 0
-    for window, own, y, x in np.ndindex(counts.shape[:4]):
-        first, stop = item(edges, own), item(edges, own + 1)
-        for byte in range(0, size, 4):
-            total = convert(zeros(int16, LANES), counts)
-            for row in range(item(rows, y), item(rows, y + 1)):
-                for column in range(item(columns, x), item(columns, x + 1)):
-                    place = ((window * height + row) * width + column) * steps * size + byte
-                    for step in range(first, stop):
-                        total = where(load_bits(bits, place + step * size, LANES), total + 1, total)
-            store(counts, at, total)
-            at += LANES
-
-
-@kernel
-def count_all(words: Array, totals: Array) -> None:
-    """The set bits in each row of uint32 [window, word]."""
-    for window in range(len(words)):
-        total = 0
-        for index in range(window * words.shape[1], (window + 1) * words.shape[1]):
-            total += count_bits(item(words, index))
-        totals[window] = total

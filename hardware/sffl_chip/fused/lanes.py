@@ -311,6 +311,16 @@ def where(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def sum_of_lanes(typer: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.vector.reduce.add.v{lanes.count}i{lanes.bits}"
+        kind = ir.FunctionType(lanes.llvm.element, [lanes.llvm])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return lanes.dtype(lanes), emit
+
+
+@intrinsic
 def count_bits(typer: Any, value: Any) -> Any:
     return types.intp(types.intp), lambda _, builder, __, args: builder.ctpop(args[0])
 

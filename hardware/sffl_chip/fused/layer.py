@@ -101,6 +101,8 @@ class FusedLayer:
             begins,
         )
         detail, spikes = int(Detail.FULL if potentials else self.detail), chunk.spikes
+        if detail == Detail.PLAIN and steps == 1 and not carried:
+            detail = int(Detail.ONE_STEP)
         if self.sparse:
             self.sparse.fire(sources[0], self.cells, chunk, detail)
         elif self.fused:

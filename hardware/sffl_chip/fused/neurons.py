@@ -29,7 +29,7 @@ _PHASE, _MEMBRANE, _GAUSSIAN, _THRESHOLD = (
 _ZERO, _ZERO_DELAYED, _SUBTRACT, _DELAYED, _AHEAD = map(
     RESETS.index, ("zero", "zero_delayed", "subtract", "subtract_delayed", "subtract_ahead")
 )
-_LEAKY, _FULL = int(Detail.LEAKY), int(Detail.FULL)
+_ONE_STEP, _LEAKY, _FULL = int(Detail.ONE_STEP), int(Detail.LEAKY), int(Detail.FULL)
 
 
 class Chunk(NamedTuple):
@@ -80,10 +80,36 @@ def _own(cells: Cells, values: Array, neuron: int, channel: int) -> Any:
 
 
 @inlined
+def _fire_once(
+    cells: Cells, chunk: Chunk, place: tuple, sums: Array, origin: int, shift: int
+) -> None:
+    """Without any state, a neuron fires if its current, bias and phase pass its threshold."""
+    window, y, bundle, _, _ = place
+    _, height, width, lanes = cells.bias.shape
+    pitch = sums.shape[4]
+    size = chunk.spikes.shape[4]
+    key = item(chunk.keys, window * chunk.keys.shape[1] + _PHASE)
+    for lane in range(0, lanes, LANES):
+        channel = bundle * lanes + lane
+        for x in range(width):
+            neuron = ((bundle * height + y) * width + x) * lanes + lane
+            current = convert(load(sums, origin + x * pitch + lane, LANES), int32)
+            if sums.itemsize == 4:  # sums in 16 bits are never shifted
+                current = current >> max(shift, 0) << max(-shift, 0)
+            current += convert(load(cells.bias, neuron, LANES), int32)
+            current += draw(load(cells.table, neuron, LANES), key, cells.phase)
+            spikes = current > _own(cells, cells.thresholds, neuron, channel)
+            store(chunk.spikes, ((window * height + y) * width + x) * size + (channel >> 3), spikes)
+
+
+@inlined
 def fire(
     cells: Cells, chunk: Chunk, place: tuple, sums: Array, origin: int, shift: int, detail: int
 ) -> None:
     """One row of a bundle, from step `first` to `stop`. Its sums' frames share those steps."""
+    if detail == _ONE_STEP:
+        _fire_once(cells, chunk, place, sums, origin, shift)
+        return
     (window, y, bundle, first, stop), (_, height, width, lanes) = place, cells.bias.shape
     (_, _, frames, _, pitch), (_, _, _, length, size) = sums.shape, chunk.spikes.shape
     (_, sources, steps), none = chunk.keys.shape, zeros(int32, LANES)

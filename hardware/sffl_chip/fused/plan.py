@@ -31,9 +31,10 @@ class Mode(IntEnum):
 class Detail(IntEnum):
     """How much of the neuron a kernel has compiled in. Less is faster."""
 
-    PLAIN = 0  # phase noise and reset to zero
-    LEAKY = 1  # also one leak, membrane noise and delayed subtraction
-    FULL = 2
+    ONE_STEP = 0  # phase noise, in a window that ends before any leak or reset could act
+    PLAIN = 1  # also reset to zero
+    LEAKY = 2  # also one leak, membrane noise and delayed subtraction
+    FULL = 3
 
 
 class Wiring(NamedTuple):

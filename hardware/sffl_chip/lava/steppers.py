@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from sffl_chip.graph import INPUT, Connection, Graph, Output, Stimulus
+from sffl_chip.graph import INPUT, Connection, Graph, Output
 from sffl_chip.graph.outputs import reduced
 from sffl_chip.graph.reference import Moment, advance
 
@@ -46,7 +46,7 @@ class FusedStepper(Stepper):
 
     def __init__(self, graph: Graph, index: int, lanes: int) -> None:
         from sffl_chip.fused.layer import FusedLayer
-        from sffl_chip.fused.outputs import Reader
+        from sffl_chip.fused.outputs import Gatherer
 
         super().__init__(graph, index, lanes)
         self.fused = FusedLayer(self.layer, index)
@@ -54,9 +54,10 @@ class FusedStepper(Stepper):
         self.carried, self.fired = self.fused.at_rest(lanes), self.fused.silence(lanes, 1)
         self.spikes, self.sent = self.fired.spikes, self.fired.sent
         self.probed = any(each.quantity == "potential" for each in self.outputs)
-        one_step, layers = Stimulus(self.sent, np.zeros(lanes), 1), [self.fused] * (index + 1)
-        self.readers = {
-            output: Reader(each, graph, layers, one_step, 0)
+        channels = [self.fused.channels] * (index + 1)
+        self.index = index
+        self.gatherers = {
+            output: Gatherer(graph, [each], channels, lanes, range(1))
             for output, each in self.outputs.items()
         }
 
@@ -70,8 +71,8 @@ class FusedStepper(Stepper):
         self.spikes, self.sent = self.fired.spikes, self.fired.sent
 
     def read(self, output: Output) -> np.ndarray:
-        self.readers[output].add(slice(0, self.lanes), self.fired)
-        return self.readers[output].result()[:, 0]
+        self.gatherers[output].add(slice(0, self.lanes), {self.index: self.fired})
+        return self.gatherers[output].results()[0][:, 0]
 
 
 def steppers(graph: Graph, lanes: int, steps: int) -> list[Stepper]:
