@@ -49,6 +49,35 @@ def random_graph(seed, *, stock=False, widths=None):
     return graph
 
 
+def sparse_chain(seed, delays=True):
+    """Two convolutions with up to 8 synapses a neuron, of any stride and perhaps in groups."""
+    rng = np.random.default_rng(seed)
+    graph = Graph(Graded((int(rng.integers(2, 4)), *rng.integers(9, 40, 2).tolist())), ())
+    for index, out in enumerate(rng.choice([6, 18, 32, 70], 2).tolist()):
+        signal = graph.signal(index - 1)
+        inputs, channels = signal.shape[0], None
+        if index and rng.random() < 0.5:
+            inputs = 5
+            rows = [np.sort(rng.permutation(signal.shape[0])[:inputs]) for _ in range(2)]
+            channels = np.array(rows, np.int32)
+        size = (1, 3) if min(signal.shape[1:]) < 3 else (3, int(rng.choice([2, 3])))
+        weight = np.zeros((out, inputs * size[0] * size[1]), np.int8)
+        for kernel in weight:
+            kept = rng.permutation(len(kernel))[: rng.integers(min(len(kernel) // 3, 8) + 1)]
+            kernel[kept] = rng.integers(-100, 128, len(kept))
+        stride, padding = rng.integers(1, 3, 2).tolist(), rng.integers(0, 2, 2).tolist()
+        weight = weight.reshape(out, inputs, *size)
+        synapses = Synapses(weight, tuple(stride), tuple(padding), channels=channels)
+        threshold = 100 * signal.limit
+        bias = rng.integers(-50, 50, synapses.output_shape(signal.shape), np.int16)
+        neurons = Neurons(bias, threshold, int(rng.choice([0, 500])))
+        pooling = Pooling("or", (2, 2), (2, 2), (1, 1)) if rng.random() < 0.5 else None
+        connection = Connection(index - 1, signal, synapses, int(rng.choice([0, 0, 1])) * delays)
+        layer = Layer((connection,), neurons, pooling, Noise(phase=threshold))
+        graph = replace(graph, layers=(*graph.layers, layer))
+    return graph.reading(graph.of_each_layer("spikes", "each"))
+
+
 def random_stimulus(graph, seed, *, inputs=2, trials=2, steps=9, frames=None):
     """The first input is as strong as can be, the worst case for ranges."""
     rng, taken = np.random.default_rng([seed, 5]), graph.input

@@ -49,7 +49,8 @@ def _check_device(device: str, name: EngineName) -> None:
     import torch
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if device not in (known := ["cpu", *["cuda"][: len(gpus)], *gpus]):
+    known = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
+    if device not in known:
         raise UserError(f"There is no device {device!r} here; torch sees {', '.join(known)}.")
     if name != "fused":
         return

@@ -1,7 +1,5 @@
 """Executors that training can use: they have a torch device. Importing this imports no torch."""
 
-import os
-import sys
 from abc import ABC
 from typing import TYPE_CHECKING
 
@@ -12,6 +10,8 @@ if TYPE_CHECKING:
 
 
 class Engine(Executor, ABC):
+    """An executor that can also leave its results on its device, as tensors."""
+
     @property
     def device(self) -> "torch.device":
         import torch
@@ -23,11 +23,3 @@ class Engine(Executor, ABC):
         import torch
 
         return [torch.from_numpy(each) for each in self.read(graph, stimulus)]
-
-
-def threads() -> int:
-    """As many as torch uses, or would use."""
-    if torch := sys.modules.get("torch"):
-        return torch.get_num_threads()
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdigit() else os.cpu_count() or 1

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sffl_chip.batching import batches_within
 from sffl_chip.graph import Graph, Output, State, Stimulus
 from sffl_chip.graph.layers import Quantity, grid_cells
 from sffl_chip.graph.outputs import reduced, time_axis, weighted
@@ -20,9 +21,13 @@ _UPDATES_AT_ONCE = {"cpu": 2**23, "cuda": 2**28}  # of one layer; on a GPU, abou
 
 
 class TensorEngine(Engine):
+    """It runs windows in batches that fit its device, and counts their spikes there."""
+
     def __init__(self, device: str) -> None:
         super().__init__()
-        self._device = torch.device(device)
+        # With its index, a GPU stays the same one when another becomes current.
+        plain_gpu = device == "cuda"
+        self._device = torch.device(f"cuda:{torch.cuda.current_device()}" if plain_gpu else device)
 
     @property
     def device(self) -> torch.device:
@@ -36,24 +41,23 @@ class TensorEngine(Engine):
         self, graph: Graph, stimulus: Stimulus, state: State | None
     ) -> tuple[Any, list[np.ndarray]]:
         held, results = self._outputs(graph, stimulus, state)
-        return held, [each.cpu().numpy() for each in results]
+        return held, [result.cpu().numpy() for result in results]
 
     @torch.no_grad()
     def _outputs(
         self, graph: Graph, stimulus: Stimulus, state: State | None
     ) -> tuple[Any, list[Tensor]]:
-        windows, first, parts = len(stimulus.keys), state.step if state else 0, []
-        room = _UPDATES_AT_ONCE[self.device.type] // (stimulus.steps * largest_signal(graph))
-        size = windows if state else max(room, 1)
-        for start in range(0, windows, size):
-            held, signals = self._signals(graph, stimulus.part(slice(start, start + size)), state)
-            parts.append(
-                [
-                    _reduced(each, signals[each.layer, each.quantity], first)
-                    for each in graph.outputs
-                ]
-            )
-        return held, [torch.cat(each) for each in zip(*parts, strict=True)]
+        updates = stimulus.steps * largest_signal(graph)
+        batches = batches_within(len(stimulus.keys), updates, _UPDATES_AT_ONCE[self.device.type])
+        first = 0
+        if state:  # which holds all windows together
+            batches = [slice(None)]
+            first = state.step
+        by_batch = []
+        for batch in batches:
+            held, signals = self._signals(graph, stimulus.part(batch), state)
+            by_batch.append([_reduced(output, signals, first) for output in graph.outputs])
+        return held, [torch.cat(parts) for parts in zip(*by_batch, strict=True)]
 
     @abstractmethod
     def _signals(
@@ -84,8 +88,9 @@ def cell_sums(counts: Tensor, grid: Sequence[int]) -> Tensor:
     return sums
 
 
-def _reduced(output: Output, values: Tensor, first: int) -> Tensor:
+def _reduced(output: Output, signals: Signals, first: int) -> Tensor:
     """Spikes are counted on the device, and the host does the rest."""
+    values = signals[output.layer, output.quantity]
     if output.over == "total":
         return values.flatten(1).sum(1)
     if output.over != "sum" or output.quantity == "potential":

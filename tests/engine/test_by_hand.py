@@ -17,6 +17,7 @@ from sffl_chip.graph import (
     Spikes,
     Synapses,
     check_graph,
+    features,
     present,
 )
 from sffl_snn.engine import make_executor
@@ -125,3 +126,26 @@ def test_a_field_that_an_executor_does_not_compute_is_refused_by_name(executor):
     assert run(0)[0].item() == 3
     with pytest.raises(UserError, match=f"Layer 1 has neurons.refractory, which {executor.name}"):
         run(2)
+
+
+def test_an_output_that_an_executor_does_not_compute_is_refused_by_name(executor):
+    @dataclass(frozen=True, eq=False)
+    class Output(globals()["Output"]):
+        squared: bool = False
+
+    def read(output):
+        graph = Graph(HOST, (neuron(wire(INPUT, 1), threshold=1),), (output,))
+        return executor.read(graph, present(graph, np.full((1, 1, 1, 1, 1), 2, np.int8), 3))
+
+    assert read(Output(0))[0].item() == 3
+    with pytest.raises(UserError, match=f"Layer 1 has output.squared, which {executor.name}"):
+        read(Output(0, squared=True))
+    with pytest.raises(UserError, match=r"Layer 1 has output\.over=median"):
+        read(Output(0, over="median"))
+
+
+def test_naming_a_new_feature_does_not_make_an_executor_claim_it(executor, monkeypatch):
+    monkeypatch.setitem(features._IN_WORDS, "neurons.reset=halve", "reset to a half")
+    graph = Graph(HOST, (neuron(wire(INPUT, 1), reset="halve"),))
+    with pytest.raises(UserError, match="Layer 1 has reset to a half"):
+        executor.check(graph)

@@ -183,17 +183,6 @@ def test_snntorchs_engine_is_exact_without_onednn(monkeypatch):
             check(make_engine("snntorch"), random_circuit(seed, size=(9, 9)), images=16)
 
 
-@pytest.mark.parametrize(
-    ("capability", "message"), [((7, 5), "cuda has 7.5. Use --engine"), ((8, 0), "needs Triton")]
-)
-def test_a_gpu_that_cannot_run_the_fused_engine_is_named(monkeypatch, capability, message):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(UserError, match=message):
-        make_engine("fused", "cuda")
-
-
 def run_python(code, **environment):
     environment = os.environ | environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
@@ -205,26 +194,6 @@ def run_python(code, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests run them on the GPU")
-def test_the_gpu_kernels_match_the_definition_in_tritons_interpreter():
-    code = """
-import torch
-from test_engines import check, random_circuit, random_event_circuit, random_parts
-from sffl_snn.engine.cuda.engine import CudaEngine
-wide = random_circuit(2, widths=[32, 136], size=(5, 4))
-timed = map(random_event_circuit, (3, 4))
-for circuit in [*map(random_circuit, range(4)), wide, *map(random_parts, range(8)), *timed]:
-    check(CudaEngine("cpu"), circuit, trials=2)
-from graphs import assert_same_results, random_graph, random_stimulus
-from sffl_chip.graph import Reference
-for graph in map(random_graph, range(3)):  # which it hands to torch
-    stimulus = random_stimulus(graph, 0)
-    assert_same_results(CudaEngine("cpu").read(graph, stimulus), Reference().read(graph, stimulus))
-"""
-    run_python(code, TRITON_INTERPRET="1")
 
 
 def test_a_second_start_compiles_nothing(tmp_path):

@@ -32,7 +32,11 @@ class Fused(Executor):
         self, graph: Graph, stimulus: Stimulus, state: State | None
     ) -> tuple[Any, list[np.ndarray]]:
         layers = [self._plan(layer, index) for index, layer in enumerate(graph.layers)]
-        windows, first, stages = len(stimulus.keys), state.step if state else 0, graph.stages()
+        windows, first, stages = (
+            len(stimulus.keys),
+            state.step if state else 0,
+            graph.lockstep_groups(),
+        )
         channels = [layer.channels for layer in layers]
         steps = range(first, first + stimulus.steps)
         gatherer = Gatherer(graph, graph.outputs, channels, windows, steps)

@@ -8,9 +8,8 @@ import numpy as np
 
 from sffl_chip.errors import UserError
 from sffl_chip.graph.layers import INPUT, Connection, Graph, Layer, Output
-from sffl_chip.graph.outputs import cell_edges, cell_sums
+from sffl_chip.graph.outputs import cell_edges, cell_sums, part_capacity
 from sffl_chip.graph.parts import Graded, Shape
-from sffl_chip.graph.ranges import PORT_LIMIT, WEIGHT_LIMIT
 from sffl_chip.graph.stimulus import Stimulus, frame_of_step
 
 # Loihi 1, in a simulation before it was made (Davies et al. 2018, as secondary sources quote it).
@@ -267,8 +266,7 @@ def output_neurons(graph: Graph, output: Output) -> int:
     if output.weight is None:
         return shape_read(graph, output)[0] * prod(output.cells or ())
     limit = graph.layers[output.layer].output.limit
-    capacity = PORT_LIMIT // limit - WEIGHT_LIMIT  # of one part, as in `partial_sums.py`
-    parts = max(ceil(output_reach(graph, output) / capacity), 1)
+    parts = max(ceil(output_reach(graph, output) / part_capacity(limit)), 1)
     return len(output.weight) * parts
 
 

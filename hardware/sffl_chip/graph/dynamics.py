@@ -1,7 +1,7 @@
 """One step of each part, as pure functions on [..., channel, y, x]. This defines the arithmetic."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -25,6 +25,8 @@ _POOLS = {  # how two values combine, and the padding that changes no result
 }
 _NOTHING = np.zeros(1, np.int32)
 
+Integers = Any  # an array or a tensor
+
 
 class Membrane(NamedTuple):
     """The neurons after a step, or at rest. All but the spikes are int32, in 64ths of a unit."""
@@ -37,14 +39,26 @@ class Membrane(NamedTuple):
 
 def convolve(synapses: Synapses, inputs: np.ndarray) -> np.ndarray:
     """A connection's current, int32. float32 is exact for sums within the checked range."""
-    inputs, weight = inputs.astype(np.float32), synapses.weight.astype(np.float32)
+    inputs = inputs.astype(np.float32)
     groups = [slice(None)] if synapses.channels is None else synapses.channels
-    parts = [
-        np.tensordot(patches(synapses, inputs[..., seen, :, :]), own, ((-5, -2, -1), (1, 2, 3)))
-        for seen, own in zip(groups, np.split(weight, len(groups)), strict=True)
-    ]
-    sums = np.moveaxis(np.concatenate(parts, axis=-1), -1, -3).astype(np.int32)
-    return pool(synapses.pooling, sums >> max(synapses.shift, 0) << max(-synapses.shift, 0))
+    kernels_by_group = np.split(synapses.weight.astype(np.float32), len(groups))
+    sums_by_group = []
+    for channels, kernels in zip(groups, kernels_by_group, strict=True):
+        seen = patches(synapses, inputs[..., channels, :, :])
+        # Over the channel, row and column of both.
+        sums_by_group.append(np.tensordot(seen, kernels, axes=((-5, -2, -1), (1, 2, 3))))
+    sums = np.moveaxis(np.concatenate(sums_by_group, axis=-1), -1, -3).astype(np.int32)
+    return pool(synapses.pooling, shifted(sums, synapses.shift))
+
+
+def shifted(sums: Integers, shift: int) -> Integers:
+    """Integers divided by 2^shift and rounded down. A negative shift multiplies."""
+    return sums >> max(shift, 0) << max(-shift, 0)
+
+
+def wrapped(current: Integers) -> Integers:
+    """int32 wrapped into (−2^23, 2^23], as Lava wraps a current at 24 bits."""
+    return ((current - 1) << 8 >> 8) + 1
 
 
 def fire(
@@ -60,14 +74,15 @@ def fire(
     delayed ones act on the next step's v. "subtract_ahead" is "subtract", but a neuron that stays
     above its threshold pays for its next spike beforehand, and is repaid if none comes.
     """
-    reset, threshold = neurons.reset, np.int32(1 << STATE_SHIFT) * neurons.own_threshold
+    reset = neurons.reset
+    threshold = np.int32(1 << STATE_SHIFT) * neurons.own_threshold
     if neurons.current_bias is not None:
         arriving = arriving + neurons.current_bias
     current = arriving << STATE_SHIFT
     if neurons.lingers:
         current = current + _leaked(before.current, neurons.current_leak)
     if neurons.wraps:
-        current = (current - 1 << 8 >> 8) + 1
+        current = wrapped(current)
     reached = _leaked(before.potential, neurons.leak) + current
     reached = reached + (neurons.bias.astype(np.int32) << STATE_SHIFT)
     owed = before.potential > threshold if reset == "subtract_ahead" else before.spikes
@@ -87,6 +102,7 @@ def fire(
 
 
 def _leaked(values: np.ndarray, leak: np.ndarray | int) -> np.ndarray:
+    """What is left after losing `leak` parts in FULL_LEAK, rounded towards zero."""
     if not np.any(leak):
         return values
     return (values * (1 - np.asarray(leak, float) / FULL_LEAK)).astype(np.int32)
@@ -115,7 +131,8 @@ def transmit(
     if not noise.delay:
         return spikes, late
     held = spikes & happens(noise.delay, table, keys, Source.DELAY)
-    return spikes & ~held | late, held
+    on_time = spikes & ~held
+    return on_time | late, held
 
 
 def patches(sliding: Synapses | Pooling, values: np.ndarray, fill: int = 0) -> np.ndarray:

@@ -21,10 +21,10 @@ class State(NamedTuple):
 
 
 class Executor(ABC):
-    """All give the same values, for any graph that `check_graph` passes."""
+    """Runs graphs. All executors give the same values for any graph that `check_graph` passes."""
 
     name: str  # as messages call it
-    computes: Collection[str]  # see `features.py`
+    computes: Collection[str]  # the names of the features that it supports: see `features.py`
     counts_spikes = True  # else its counts are floats, and have no cost
     values_a_call = IN_MEMORY  # of the inputs and outputs that it likes to get at once
 
@@ -41,13 +41,16 @@ class Executor(ABC):
         """
         self.check(graph)
         held, results = self._run(graph, stimulus, state)
-        return state and State(state.step + stimulus.steps, held), results
+        if state is None:
+            return None, results
+        return State(state.step + stimulus.steps, held), results
 
     def read(self, graph: Graph, stimulus: Stimulus) -> list[np.ndarray]:
         """The outputs of whole windows."""
         return self.run(graph, stimulus)[1]
 
     def check(self, graph: Graph) -> None:
+        """Refuse a graph that uses a feature which this executor does not compute."""
         if graph not in self._accepted:
             check_features(graph, self.computes, self.name)
             self._accepted.add(graph)

@@ -13,13 +13,16 @@ import numpy as np
 from sffl_chip.errors import UserError
 
 MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # from the public-domain hash "lowbias32"
-DRAW_BITS = 15
-GOLDEN = 0x9E3779B9
-BELL_CENTRE, BELL_BITS = 8 * 255 // 2, 10  # the mean of 8 bytes' sum, and the bits of its reach
+DRAW_BITS = 15  # of a hash that make a draw, so that its product with a span fits in 32 bits
+GOLDEN = 0x9E3779B9  # 2^32 / φ, added before mixing so that zero is no fixed point
+BELL_CENTRE = 8 * 255 // 2  # the mean of the sum of 8 uniform bytes
+BELL_BITS = 10  # that sum lies within 2^10 of its mean
 BELL_REACH = 24**0.5  # in standard deviations
 
 
 class Source(IntEnum):
+    """The kinds of noise. Each has a stream of its own, and the numbers are part of the format."""
+
     PHASE = 0
     MEMBRANE = 1
     SHARED = 2
@@ -40,16 +43,17 @@ def window_keys(inputs: np.ndarray, seed: int, trials: int | range) -> np.ndarra
     if not 0 <= seed < 2**64:
         raise UserError(f"The seed is {seed}; the limit is 0 to 2^64 − 1.")
     by_trial = inputs if inputs.ndim == 6 else inputs[None]
-    sums = np.array([[zlib.crc32(each.tobytes()) for each in own] for own in by_trial], np.uint32)
-    numbers = np.array(trials) if isinstance(trials, range) else np.arange(trials)
-    seeded = _absorb(_absorb(np.zeros(1, np.uint32), seed >> 32), seed)
-    return _absorb(_absorb(seeded, sums), numbers[:, None])
+    checksums = [[zlib.crc32(frames.tobytes()) for frames in batch] for batch in by_trial]
+    trial_numbers = np.array(trials) if isinstance(trials, range) else np.arange(trials)
+    by_input = _absorb(_seed_key(seed), np.array(checksums, np.uint32))
+    return _absorb(by_input, trial_numbers[:, None])
 
 
 def step_keys(windows: np.ndarray, layer: int, steps: int, first: int = 0) -> np.ndarray:
     """uint32 [..., source, step] for window keys [...], from step `first` on."""
-    sources = _absorb(_absorb(windows[..., None], layer), np.arange(len(Source)))
-    return _absorb(sources[..., None], np.arange(first, first + steps))
+    by_layer = _absorb(windows[..., None], layer)
+    by_source = _absorb(by_layer, np.arange(len(Source)))
+    return _absorb(by_source[..., None], np.arange(first, first + steps))
 
 
 @lru_cache(maxsize=32)
@@ -61,7 +65,7 @@ def neuron_table(shape: tuple[int, ...]) -> np.ndarray:
 def draw(table: np.ndarray, key: np.ndarray, span: int) -> np.ndarray:
     """Uniform int32 in [0, span), for span ≤ 2^17. `table` and `key` broadcast."""
     bits = _scramble(table ^ key) >> np.uint32(32 - DRAW_BITS)
-    return (bits * np.uint32(span) >> np.uint32(DRAW_BITS)).view(np.int32)
+    return ((bits * np.uint32(span)) >> np.uint32(DRAW_BITS)).view(np.int32)
 
 
 def draw_bell(table: np.ndarray, key: np.ndarray, reach: int) -> np.ndarray:
@@ -72,11 +76,18 @@ def draw_bell(table: np.ndarray, key: np.ndarray, reach: int) -> np.ndarray:
         bits = _scramble(bits + np.uint32(GOLDEN))
         bits ^= bits >> np.uint32(16)
         for place in range(0, 32, 8):
-            total += (bits >> np.uint32(place) & np.uint32(255)).view(np.int32)
-    return total * reach + (1 << BELL_BITS - 1) >> BELL_BITS
+            total += ((bits >> np.uint32(place)) & np.uint32(255)).view(np.int32)
+    return (total * reach + 2**BELL_BITS // 2) >> BELL_BITS
+
+
+@lru_cache(maxsize=32)
+def _seed_key(seed: int) -> np.ndarray:
+    """The high half of a 64-bit seed, and then the low one."""
+    return _absorb(_absorb(np.zeros(1, np.uint32), seed >> 32), seed)
 
 
 def _scramble(bits: np.ndarray) -> np.ndarray:
+    """The middle of lowbias32. It mixes the high bits well, and a draw takes only those."""
     bits = bits * np.uint32(MULTIPLIERS[0])
     bits ^= bits >> np.uint32(15)
     bits *= np.uint32(MULTIPLIERS[1])
@@ -84,6 +95,7 @@ def _scramble(bits: np.ndarray) -> np.ndarray:
 
 
 def _absorb(key: np.ndarray, value: np.ndarray | int) -> np.ndarray:
-    bits = key + np.uint32(GOLDEN) ^ np.asarray(value).astype(np.uint32)
-    bits = _scramble(bits ^ bits >> np.uint32(16))
-    return bits ^ bits >> np.uint32(16)
+    """A new key that depends on both: the whole of lowbias32."""
+    bits = (key + np.uint32(GOLDEN)) ^ np.asarray(value).astype(np.uint32)
+    bits = _scramble(bits ^ (bits >> np.uint32(16)))
+    return bits ^ (bits >> np.uint32(16))

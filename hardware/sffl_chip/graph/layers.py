@@ -47,6 +47,7 @@ class Connection:
 
     @property
     def sum_shape(self) -> Shape:
+        """Of its weighted sums, before any max pooling."""
         return self.synapses.sum_shape(self.signal.shape)
 
 
@@ -75,6 +76,7 @@ class Layer:
 
     @property
     def output_shape(self) -> Shape:
+        """Of what it sends, after pooling."""
         return self.pooling.output_shape(self.shape) if self.pooling else self.shape
 
     @property
@@ -102,6 +104,7 @@ class Layer:
         return self.connection.synapses.weight
 
     def with_weight(self, weight: np.ndarray) -> "Layer":
+        """With these weights in its only connection."""
         synapses = replace(self.connection.synapses, weight=weight)
         return replace(self, connections=(replace(self.connection, synapses=synapses),))
 
@@ -125,11 +128,13 @@ class Output:
 
     @property
     def cells(self) -> Pair | None:
+        """The rows and columns of its grid, which weights imply. None keeps every position."""
         return self.grid if self.weight is None else (self.weight.shape[2], self.weight.shape[3])
 
     def bin_steps(self, first: int, steps: int) -> np.ndarray:
         """How many of `steps` steps, from step `first` on, lie in each time bin."""
-        return np.diff(np.clip(np.subtract(self.starts, first), 0, steps), append=steps)
+        edges = [min(max(start - first, 0), steps) for start in self.starts]
+        return np.subtract([*edges[1:], steps], edges)
 
     def spread(self, shape: Shape) -> np.ndarray:
         """One weight for each position of a signal: [bin · row, channel, y, x]."""
@@ -149,19 +154,24 @@ class Graph:
     @classmethod
     def chain(cls, layers: Sequence[Layer]) -> "Graph":
         """Each layer's only connection comes from the layer before."""
-        joined = (
-            layer
-            if layer.connection.source == index - 1
-            else replace(layer, connections=(replace(layer.connection, source=index - 1),))
-            for index, layer in enumerate(layers)
-        )
+        joined = []
+        for index, layer in enumerate(layers):
+            if layer.connection.source != index - 1:  # else the executors' caches still know it
+                layer = replace(layer, connections=(replace(layer.connection, source=index - 1),))
+            joined.append(layer)
         return cls(layers[0].connection.signal, tuple(joined))
+
+    @property
+    def longest_delay(self) -> int:
+        """In steps, over all connections."""
+        return max(connection.delay for layer in self.layers for connection in layer.connections)
 
     def reading(self, outputs: Iterable[Output]) -> "Graph":
         """With these outputs in place of its own."""
         return replace(self, outputs=tuple(outputs))
 
     def of_each_layer(self, quantity: Quantity, over: Reduction = "sum") -> list[Output]:
+        """The same kind of output for every layer."""
         return [Output(index, quantity, over) for index in range(len(self.layers))]
 
     def signal(self, source: int, target: int | None = None) -> Signal:
@@ -171,16 +181,17 @@ class Graph:
         layer = self.layers[source]
         return Spikes(layer.shape) if source == target else layer.output
 
-    def stages(self) -> list[range]:
-        """The layers in order, each alone unless a cycle through several ties them together."""
-        stages: list[range] = []
+    def lockstep_groups(self) -> list[range]:
+        """The layers in order. Each is alone, unless a cycle makes several take steps together."""
+        groups: list[range] = []
         for index, layer in enumerate(self.layers):
-            stop = max([index, *(each.source for each in layer.connections)]) + 1
-            if stages and index in stages[-1]:
-                stages[-1] = range(stages[-1].start, max(stages[-1].stop, stop))
+            latest_source = max(connection.source for connection in layer.connections)
+            stop = max(index, latest_source) + 1
+            if groups and index in groups[-1]:
+                groups[-1] = range(groups[-1].start, max(groups[-1].stop, stop))
             else:
-                stages.append(range(index, stop))
-        return stages
+                groups.append(range(index, stop))
+        return groups
 
 
 def block_layer(
@@ -198,7 +209,8 @@ def block_layer(
 
     `pool` is the side of the pooling window; 1 is no pooling. `Graph.chain` joins such layers.
     """
-    (_, height, width), reach = bias.shape, weight.shape[-1] // 2
+    _, height, width = bias.shape
+    reach = weight.shape[-1] // 2
     signal = (Graded if graded else Spikes)((weight.shape[1], height, width))
     padding = pool_padding(height, pool), pool_padding(width, pool)
     return Layer(
@@ -210,6 +222,7 @@ def block_layer(
 
 
 def pooled_size(size: int, pool: int) -> int:
+    """The side that a block's pooling leaves: half, rounded up."""
     return size if pool == 1 else (size + 1) // 2
 
 

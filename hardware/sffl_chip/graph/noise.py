@@ -30,7 +30,10 @@ def shared_current(noise: Noise, keys: np.ndarray) -> np.ndarray:
 
 
 def threshold_jitter(noise: Noise, table: np.ndarray, keys: np.ndarray) -> np.ndarray | int:
-    return noise.threshold and _centred(table, _key(table, keys, Source.THRESHOLD), noise.threshold)
+    """What each neuron's threshold gains in this step."""
+    if not noise.threshold:
+        return 0
+    return _centred(table, _key(table, keys, Source.THRESHOLD), noise.threshold)
 
 
 def happens(chance: int, table: np.ndarray, keys: np.ndarray, source: Source) -> np.ndarray:
@@ -44,8 +47,10 @@ def dither(quantum: int, table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def _key(table: np.ndarray, keys: np.ndarray, source: Source) -> np.ndarray:
+    """One source's keys, shaped to broadcast against the table."""
     return keys[..., source].reshape(keys.shape[:-1] + (1,) * table.ndim)
 
 
 def _centred(table: np.ndarray, key: np.ndarray, reach: int) -> np.ndarray:
+    """Uniform in ±reach."""
     return draw(table, key, 2 * reach + 1) - reach

@@ -16,6 +16,8 @@ FULL_LEAK = 2**12  # the whole potential or current, each step
 STATE_SHIFT = 6  # Lava holds both in 64ths of a unit of current
 STATE_LIMIT = 2**23 - 1
 DEAD = 2**18  # a threshold that the potential cannot pass, whatever the jitter
+# The fields of `Noise` that are in units of current.
+NOISE_IN_CURRENTS = ("phase", "membrane", "gaussian", "shared", "threshold")
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,11 @@ class Synapses:
 
     @property
     def size(self) -> Pair:
+        """The kernel's rows and columns."""
         return self.weight.shape[2], self.weight.shape[3]
 
     def sum_shape(self, shape: Shape) -> Shape:
-        """Before pooling."""
+        """Of the weighted sums for an input of this shape, before pooling."""
         return len(self.weight), *_positions(shape, self)
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -133,6 +136,7 @@ class Neurons:
 
     @property
     def own_threshold(self) -> np.ndarray | int:
+        """What the potential must pass: one value for all neurons, or each neuron's."""
         if self.threshold is None:
             return DEAD
         return self.threshold if self.thresholds is None else self.thresholds
@@ -140,7 +144,7 @@ class Neurons:
     @property
     def lingers(self) -> bool:
         """Whether any synaptic current outlasts its step."""
-        return bool(np.any(self.current_leak != FULL_LEAK))
+        return bool(np.asarray(self.current_leak != FULL_LEAK).any())
 
 
 @dataclass(frozen=True)
@@ -164,6 +168,7 @@ class Noise:
 
 
 def _positions(shape: Shape, sliding: Synapses | Pooling) -> Pair:
+    """The height and width that a sliding window leaves of an input."""
     axes = zip(shape[1:], sliding.size, sliding.stride, sliding.padding, strict=True)
     height, width = ((side + 2 * pad - size) // stride + 1 for side, size, stride, pad in axes)
     return height, width

@@ -9,7 +9,17 @@ from numpy.typing import ArrayLike
 
 from sffl_chip.errors import UserError
 from sffl_chip.graph.layers import INPUT, Connection, Graph, Layer, Output, Quantity, Reduction
-from sffl_chip.graph.parts import CERTAIN, DEAD, FULL_LEAK, Events, Graded, Pooling, Reset
+from sffl_chip.graph.parts import (
+    CERTAIN,
+    DEAD,
+    FULL_LEAK,
+    NOISE_IN_CURRENTS,
+    Events,
+    Graded,
+    Noise,
+    Pooling,
+    Reset,
+)
 
 WEIGHT_LIMIT = 127
 GRADED_LIMIT = 127  # of an input value
@@ -19,9 +29,10 @@ SUM_LIMIT = 2**24 - 1  # before the synapses' shift: the integers that float32 h
 CURRENT_LIMIT = 2**17 - 1  # Lava's current wraps past this; also the largest threshold
 PORT_LIMIT = 2**15 - 1  # what Lava declares for a neuron's input and a Dense's output
 COUNT_LIMIT = 2**15 - 1  # of one output over a window
-NOISE_LIMIT = 2**16 - 1
+NOISE_LIMIT = 2**16 - 1  # a draw's span, twice this, must stay within 17 bits
 MAX_KERNEL = 127  # Lava keeps size, stride and padding in an int8
-MIN_SHIFT, MAX_SHIFT = -7, 15
+MIN_SHIFT = -7  # of the synapses' sums
+MAX_SHIFT = 15
 MAX_POOL = 4  # in our blocks
 MAX_STEPS = 4096  # of a window, and of a delay
 MAX_TRIALS = 1024
@@ -30,12 +41,13 @@ MAX_TRIALS = 1024
 def kernel_reaches(weight: np.ndarray, signed: bool = False) -> np.ndarray:
     """The largest |sum| of each kernel [out, ...] over inputs of 0 or 1, and −1 too if `signed`."""
     flat = weight.reshape(len(weight), -1)
-    up = np.maximum(flat, 0).sum(1, dtype=np.int64)
-    down = up - flat.sum(1, dtype=np.int64)
-    return up + down if signed else np.maximum(up, down)
+    excitation = np.maximum(flat, 0).sum(1, dtype=np.int64)
+    inhibition = excitation - flat.sum(1, dtype=np.int64)
+    return excitation + inhibition if signed else np.maximum(excitation, inhibition)
 
 
 def weight_reach(weight: np.ndarray, signed: bool = False) -> int:
+    """The largest of the `kernel_reaches`."""
     return int(kernel_reaches(weight, signed).max())
 
 
@@ -47,9 +59,12 @@ def peak_sum(connection: Connection) -> int:
 
 def peak_input(layer: Layer) -> int:
     """The largest |current| that can arrive in one step, from any input and any noise."""
-    bias = layer.neurons.current_bias
-    own = layer.noise.peak + (0 if bias is None else int(np.abs(bias.astype(int)).max()))
-    return own + sum(ceil(peak_sum(each) / 2**each.synapses.shift) for each in layer.connections)
+    peak = layer.noise.peak
+    if layer.neurons.current_bias is not None:
+        peak += int(np.abs(layer.neurons.current_bias.astype(int)).max())
+    for connection in layer.connections:
+        peak += ceil(peak_sum(connection) / 2**connection.synapses.shift)
+    return peak
 
 
 def peak_current(layer: Layer) -> int:
@@ -65,12 +80,8 @@ def check_graph(graph: Graph, steps: int = 1) -> None:
         within("The input", "delay", graph.input.delays, 0, MAX_STEPS)
     for index, layer in enumerate(graph.layers):
         name = f"Layer {index + 1}"
-        for each in layer.connections:
-            within(name, "source layer", each.source + 1, INPUT + 1, len(graph.layers))
-            if each.source >= index and not each.delay:
-                raise UserError(f"{name} takes layer {each.source + 1}'s output without a delay.")
-            if each.signal != (given := graph.signal(each.source, index)):
-                raise UserError(f"{name} takes {each.signal}, but is given {given}.")
+        for connection in layer.connections:
+            _check_source(graph, index, connection, name)
         if index and (layer.noise.quantum or layer.noise.dropout):
             raise UserError(f"{name} has input noise, which only the host's input can have.")
         check_layer(layer, name)
@@ -82,7 +93,8 @@ def check_graph(graph: Graph, steps: int = 1) -> None:
 
 
 def check_layer(layer: Layer, name: str = "The layer") -> None:
-    neurons, noise = layer.neurons, layer.noise
+    """The same for a layer by itself. Messages call it by this `name`."""
+    neurons = layer.neurons
     within(name, "number of connections", len(layer.connections), 1, MAX_STEPS)
     for connection in layer.connections:
         _check_connection(layer, connection, name)
@@ -101,21 +113,38 @@ def check_layer(layer: Layer, name: str = "The layer") -> None:
     within(name, "mismatched threshold", neurons.own_threshold, 0, DEAD)
     within(name, "leak", neurons.leak, 0, FULL_LEAK)
     within(name, "leak of the current", neurons.current_leak, 1, FULL_LEAK)
-    for source in ("phase", "membrane", "gaussian", "shared", "threshold"):
-        within(name, f"{source} noise", getattr(noise, source), 0, NOISE_LIMIT)
-    within(name, "failure chance", noise.failure, 0, CERTAIN)
-    within(name, "delay chance", noise.delay, 0, CERTAIN)
-    within(name, "input dropout", noise.dropout, 0, CERTAIN)
+    _check_noise(layer.noise, name)
     if neurons.wraps:  # Lava's current wraps once in a step, and no further
         within(name, "worst-case input with noise", peak_input(layer), 0, 2 * CURRENT_LIMIT)
     else:
         within(name, "worst-case current with noise", peak_current(layer), 0, CURRENT_LIMIT)
 
 
+def _check_source(graph: Graph, target: int, connection: Connection, name: str) -> None:
+    source = connection.source
+    within(name, "source layer", source + 1, INPUT + 1, len(graph.layers))
+    if source >= target and not connection.delay:
+        raise UserError(f"{name} takes layer {source + 1}'s output without a delay.")
+    given = graph.signal(source, target)
+    if connection.signal != given:
+        raise UserError(f"{name} takes {connection.signal}, but is given {given}.")
+
+
+def _check_noise(noise: Noise, name: str) -> None:
+    for source in NOISE_IN_CURRENTS:
+        within(name, f"{source} noise", getattr(noise, source), 0, NOISE_LIMIT)
+    within(name, "failure chance", noise.failure, 0, CERTAIN)
+    within(name, "delay chance", noise.delay, 0, CERTAIN)
+    within(name, "input dropout", noise.dropout, 0, CERTAIN)
+
+
 def _check_connection(layer: Layer, connection: Connection, name: str) -> None:
-    synapses, signal, groups = connection.synapses, connection.signal, connection.synapses.channels
-    weight, seen = synapses.weight, signal.shape[0] if groups is None else groups.shape[1]
-    if weight.ndim != 4 or weight.shape[1] != seen:
+    synapses = connection.synapses
+    signal = connection.signal
+    weight = synapses.weight
+    groups = synapses.channels
+    channels_seen = signal.shape[0] if groups is None else groups.shape[1]
+    if weight.ndim != 4 or weight.shape[1] != channels_seen:
         raise UserError(f"{name}: weights {weight.shape} do not fit an input of {signal.shape}.")
     if groups is not None:
         within(name, "input channel of a group", groups, 0, signal.shape[0] - 1)
@@ -128,7 +157,8 @@ def _check_connection(layer: Layer, connection: Connection, name: str) -> None:
         within(name, "kernel size", synapses.size, 1, MAX_KERNEL)
     if synapses.pooling:
         _check_pooling(synapses.pooling, ("max",), name)
-    if min(given := synapses.output_shape(signal.shape)) < 1:
+    given = synapses.output_shape(signal.shape)
+    if min(given) < 1:
         raise UserError(f"{name}: an input of {signal.shape} is too small to give an output.")
     if given != layer.shape:
         raise UserError(f"{name} has neurons of {layer.shape}, but synapses that give {given}.")
@@ -149,7 +179,8 @@ def _check_pooling(pooling: Pooling, kinds: tuple[str, ...], name: str) -> None:
 
 def _check_output(graph: Graph, output: Output, steps: int) -> None:
     within("The readout", "layer", output.layer + 1, 1, len(graph.layers))
-    name, layer = f"The readout of layer {output.layer + 1}", graph.layers[output.layer]
+    name = f"The readout of layer {output.layer + 1}"
+    layer = graph.layers[output.layer]
     _one_of(name, "quantity", output.quantity, get_args(Quantity))
     _one_of(name, "reduction", output.over, get_args(Reduction))
     check_bins(output.starts, max(steps, output.starts[-1] + 1))
@@ -164,6 +195,7 @@ def _check_output(graph: Graph, output: Output, steps: int) -> None:
 
 
 def check_bins(bins: Sequence[int], end: int) -> None:
+    """Refuse starts of time bins that do not rise from 0 to below `end`."""
     if not len(bins) or bins[0] != 0 or np.any(np.diff(bins, append=end) < 1):
         raise UserError(f"The time bins start at {bins}; they must rise from 0 to below {end}.")
 
@@ -174,6 +206,7 @@ def _one_of(owner: str, quantity: str, value: str, choices: tuple[str, ...]) -> 
 
 
 def within(owner: str, quantity: str, values: ArrayLike, low: int, high: int) -> None:
+    """Refuse values outside [low, high], naming their owner and the quantity."""
     for value in (int(np.asarray(values).min()), int(np.asarray(values).max())):
         if not low <= value <= high:
             raise UserError(f"{owner}: the {quantity} is {value}; the limit is {low} to {high}.")

@@ -12,13 +12,14 @@ from sffl_chip.graph.parts import Events, Noise, Signal
 
 
 class Stimulus(NamedTuple):
-    """Step t of `steps` sees frame t · frames // steps."""
+    """The input of some windows, and their noise. Step t sees frame t · frames // steps."""
 
     frames: np.ndarray  # int8 [window, frame, channel, y, x]
     keys: np.ndarray  # uint32 [window]
     steps: int
 
     def part(self, windows: slice | np.ndarray) -> "Stimulus":
+        """Only these windows."""
         return Stimulus(self.frames[windows], self.keys[windows], self.steps)
 
     def by_step(self) -> np.ndarray:
@@ -43,41 +44,49 @@ def present(
     `keys` [trial, input] replace those that `trials` and `seed` give. For a later chunk of a
     stream, `first` is the number of its first step, and `past` are the `latest_frames` before it.
     """
-    taken = graph.input
-    low, high = inputs.min(initial=0), inputs.max(initial=0)
-    if low < -taken.limit * taken.signed or high > taken.limit:
-        raise UserError(
-            f"The encoded input runs from {low} to {high}; the limit for the first layer is "
-            f"{-taken.limit * taken.signed} to {taken.limit}."
-        )
+    signal = graph.input
+    _check_values(signal, inputs)
     if keys is None:
         keys = input_keys(graph, inputs, seed, trials)
     if past is None:
-        inputs = delayed(taken, inputs)
+        inputs = delayed(signal, inputs)
     else:
-        inputs = delayed(taken, np.concatenate([past, inputs], axis=1))[:, past.shape[1] :]
+        inputs = delayed(signal, np.concatenate([past, inputs], axis=1))[:, past.shape[1] :]
     noise = graph.layers[0].noise
-    frames = with_input_noise(noise, inputs, keys, steps, taken.limit, first)
+    frames = with_input_noise(noise, inputs, keys, steps, signal.limit, first)
     return Stimulus(frames.reshape(-1, *frames.shape[2:]), keys.ravel(), steps)
 
 
+def _check_values(signal: Signal, inputs: np.ndarray) -> None:
+    lowest_allowed = -signal.limit if signal.signed else 0
+    low = inputs.min(initial=0)
+    high = inputs.max(initial=0)
+    if low < lowest_allowed or high > signal.limit:
+        raise UserError(
+            f"The encoded input runs from {low} to {high}; the limit for the first layer is "
+            f"{lowest_allowed} to {signal.limit}."
+        )
+
+
 def input_keys(graph: Graph, inputs: np.ndarray, seed: int, trials: int | range) -> np.ndarray:
-    """uint32 [trial, input]. Events are known by their first frame alone."""
-    quiet = all(layer.noise == Noise() for layer in graph.layers)  # then nothing need be hashed
-    hashed = 0 if quiet else 1 if isinstance(graph.input, Events) else None
-    return window_keys(inputs[..., :hashed, :, :, :], seed, trials)
+    """The windows' noise keys, uint32 [trial, input], from a hash of each input's frames."""
+    if all(layer.noise == Noise() for layer in graph.layers):
+        inputs = inputs[..., :0, :, :, :]  # no key will be used, so none need differ
+    elif isinstance(graph.input, Events):
+        inputs = inputs[..., :1, :, :, :]  # a stream's later frames are not known yet
+    return window_keys(inputs, seed, trials)
 
 
-def delayed(taken: Signal, inputs: np.ndarray) -> np.ndarray:
+def delayed(signal: Signal, inputs: np.ndarray) -> np.ndarray:
     """Frames [..., frame, channel, y, x] as the synapses see them: the channels at each delay."""
-    if not isinstance(taken, Events) or taken.delays == (0,):
+    if not isinstance(signal, Events) or signal.delays == (0,):
         return inputs
     series = inputs.reshape(-1, *inputs.shape[-4:])
     count, frames, *shape = series.shape
-    copies = np.zeros((count, frames, len(taken.delays), *shape), inputs.dtype)
-    for index, delay in enumerate(taken.delays):
+    copies = np.zeros((count, frames, len(signal.delays), *shape), inputs.dtype)
+    for index, delay in enumerate(signal.delays):
         copies[:, delay:, index] = series[:, : max(frames - delay, 0)]
-    return copies.reshape(*inputs.shape[:-3], *taken.shape)
+    return copies.reshape(*inputs.shape[:-3], *signal.shape)
 
 
 def latest_frames(signal: Signal, past: np.ndarray | None, frames: np.ndarray) -> np.ndarray | None:
@@ -106,4 +115,5 @@ def with_input_noise(
 
 
 def frame_of_step(frames: int, steps: int) -> np.ndarray:
+    """The frame that each step of a window sees."""
     return np.arange(steps) * frames // steps

@@ -12,7 +12,7 @@ import numpy as np
 
 from sffl_chip.graph import INPUT, Connection, Graph, Output
 from sffl_chip.graph.outputs import reduced
-from sffl_chip.graph.reference import Moment, advance
+from sffl_chip.graph.reference import LayerState, advance
 
 _WORTH_NUMBA = 2**26  # products in a round, since numba takes about a second to start
 
@@ -27,18 +27,20 @@ class Stepper:
     def __init__(self, graph: Graph, index: int, lanes: int) -> None:
         self.layer, self.lanes = graph.layers[index], lanes
         self.outputs = {each: _at_each_step(each) for each in graph.outputs if each.layer == index}
-        self.connections, self.moment = self.layer.connections, Moment()
+        self.connections, self.moment = self.layer.connections, LayerState()
         self.spikes = np.zeros((lanes, *self.layer.shape), bool)
         self.sent = np.zeros((lanes, *self.layer.output_shape), np.uint8)
 
     def step(self, signals: Sequence[np.ndarray], keys: np.ndarray, step: int) -> None:
         """`keys` are [lane, source]. At step 0 the neurons begin from rest."""
-        self.moment = advance(self.layer, self.moment if step else Moment(), signals, keys, step)
+        self.moment = advance(
+            self.layer, self.moment if step else LayerState(), signals, keys, step
+        )
         self.spikes, self.sent = self.moment.membrane.spikes, self.moment.sent
 
     def read(self, output: Output) -> np.ndarray:
         """[lane, channel, y, x], or weighted sums [lane, bin · row]."""
-        return reduced(self.outputs[output], self.moment.of(output.quantity)[:, None])[:, 0]
+        return reduced(self.outputs[output], self.moment.read(output.quantity)[:, None])[:, 0]
 
 
 class FusedStepper(Stepper):

@@ -17,7 +17,7 @@ from scipy.sparse import csr_matrix, identity
 from sffl_chip.graph import INPUT, Connection, Graph, Output, Pooling
 from sffl_chip.graph.hashing import Source, neuron_table, step_keys
 from sffl_chip.graph.noise import happens, noise_current
-from sffl_chip.graph.partial_sums import assign_parts
+from sffl_chip.graph.outputs import assign_parts
 from sffl_chip.graph.parts import DEAD, FULL_LEAK, STATE_SHIFT
 from sffl_chip.lava.harness import Harness, Inlet, Outlet, Tick, over_time
 from sffl_chip.lava.processes.probe import PotentialProbe

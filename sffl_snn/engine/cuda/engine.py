@@ -1,5 +1,6 @@
 """Runs each layer as one convolution over all steps, then one neuron kernel."""
 
+import logging
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -12,133 +13,168 @@ import triton
 from torch import Tensor
 
 from sffl_chip.graph import Graph, Layer, Pooling, State, Stimulus
-from sffl_chip.graph.features import features
-from sffl_chip.graph.hashing import neuron_table, step_keys
+from sffl_chip.graph.dynamics import shifted
+from sffl_chip.graph.features import NOISE, OUTPUTS, POOLING, SYNAPSES, missing_features, named
+from sffl_chip.graph.hashing import neuron_table
 from sffl_chip.graph.parts import FULL_LEAK
 from sffl_snn.engine.cuda.kernels import convolve, fire
-from sffl_snn.engine.draws import as_bits, transmit
+from sffl_snn.engine.draws import as_bits, layer_keys, transmit
 from sffl_snn.engine.modules import ModuleEngine
 from sffl_snn.engine.tensors import Signals, largest_signal
 
-_INDEX_LIMIT = 2**31 - 1
-_POOLS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int]] = {
+log = logging.getLogger("sffl_snn")
+
+_INDEX_LIMIT = 2**31 - 1  # the kernels index with int32
+_POSITIONS_A_TILE = 128  # of the convolution's matrix product
+_NEURONS_A_BLOCK = 1024
+_POOLS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int]] = {  # with their padding
     "or": (torch.bitwise_or, 0),
     "sum": (torch.add, 0),
     "max": (torch.maximum, -(2**31)),
 }
-_IN_KERNELS = {
-    *(f"synapses.{name}" for name in ("stride", "padding", "shift", "channels[]")),
-    *(f"pooling.{name}" for name in ("kind=max", "kind=or", "kind=sum", "padding")),
-    *(f"neurons.{name}" for name in ("threshold", "thresholds[]", "leak")),
-    *(f"neurons.reset={name}" for name in ("subtract", "subtract_delayed")),
-    *(f"noise.{name}" for name in ("phase", "membrane", "gaussian", "shared", "threshold")),
-    *(f"noise.{name}" for name in ("failure", "delay", "quantum", "dropout")),
-}
+_IN_KERNELS = (SYNAPSES | POOLING | NOISE | OUTPUTS) - {"output.quantity=potential"}
+_IN_KERNELS |= named("neurons", "threshold thresholds[] leak reset=subtract reset=subtract_delayed")
 
 
 class CudaEngine(ModuleEngine):
-    """Its kernels run whole windows of a chain, and the torch modules run all else.
+    """Its kernels run whole windows of a chain. The torch modules run all else, and it says so.
 
     Under TRITON_INTERPRET=1 it also runs on a CPU, slowly, which is how its logic is tested.
     """
 
+    name = "the GPU engine"
+
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self._loaded: WeakKeyDictionary[Layer, _DeviceLayer] = WeakKeyDictionary()
+        self._reported: set[str] = set()
 
     def _signals(
         self, graph: Graph, stimulus: Stimulus, state: State | None
     ) -> tuple[Any, Signals]:
-        layers, steps = graph.layers, stimulus.steps
-        used = {name for index in range(len(layers)) for name in features(graph, index)}
-        if (
-            state
-            or used - _IN_KERNELS
-            or any(output.quantity == "potential" for output in graph.outputs)
-            or len(stimulus.keys) * steps * largest_signal(graph) > _INDEX_LIMIT
-        ):
-            return super()._signals(graph, stimulus, state)
+        obstacle = _obstacle(graph, stimulus, state)
+        if obstacle is None:
+            # Triton launches on the current GPU, wherever the tensors are. -1 selects none.
+            with torch.cuda.device(self.device.index if self.device.type == "cuda" else -1):
+                return None, self._run_kernels(graph, stimulus)
+        if obstacle not in self._reported:
+            self._reported.add(obstacle)
+            log.warning("The GPU kernels cannot run %s, so slower torch modules do.", obstacle)
+        return super()._signals(graph, stimulus, state)
+
+    def _run_kernels(self, graph: Graph, stimulus: Stimulus) -> Signals:
         signal = torch.tensor(stimulus.frames, device=self.device).movedim(2, -1).contiguous()
-        hashes = np.stack([step_keys(stimulus.keys, index, steps) for index in range(len(layers))])
+        keys = layer_keys(stimulus, len(graph.layers), 0, self.device)
         signals: Signals = {}
-        for index, (layer, keys) in enumerate(
-            zip(layers, as_bits(hashes).to(self.device), strict=True)
-        ):
+        for index, layer in enumerate(graph.layers):
             if layer not in self._loaded:
                 self._loaded[layer] = _DeviceLayer(layer, self.device)
             loaded = self._loaded[layer]
-            spikes = loaded.fire(loaded.convolve(signal), keys)
-            sent = loaded.send(spikes, keys)
-            signals[index, "spikes"], signals[index, "sent"] = (
-                spikes.movedim(-1, 2),
-                sent.movedim(-1, 2),
-            )
+            spikes = loaded.fire(loaded.convolve(signal), keys[index])
+            sent = loaded.send(spikes, keys[index])
+            signals[index, "spikes"] = spikes.movedim(-1, 2)
+            signals[index, "sent"] = sent.movedim(-1, 2)
             signal = sent.view(torch.int8)
-        return None, signals
+        return signals
+
+
+def _obstacle(graph: Graph, stimulus: Stimulus, state: State | None) -> str | None:
+    """What keeps the kernels from running this call, in words."""
+    if state:
+        return "a stream"
+    if len(stimulus.keys) * stimulus.steps * largest_signal(graph) > _INDEX_LIMIT:
+        return "a window as large as this"
+    return next(iter(missing_features(graph, _IN_KERNELS).values()), None)
 
 
 class _DeviceLayer:
-    """A layer's arrays on the device. Signals are [window, frame or step, y, x, channel]."""
+    """A layer's arrays on the device. Signals are [window, frame or step, y, x, channel].
+
+    It must not refer to the `Layer` itself: the engine drops it when that is garbage.
+    """
 
     def __init__(self, layer: Layer, device: torch.device) -> None:
         def channels_last(array: np.ndarray | Tensor) -> Tensor:
             return torch.as_tensor(array, device=device).movedim(-3, -1).contiguous()
 
-        self.layer, self.noise = layer, layer.noise
-        self.synapses = layer.connection.synapses
-        self.weight = channels_last(self.synapses.ungrouped(layer.connection.signal.shape[0]))
+        self.connection = layer.connection
+        self.neurons = layer.neurons
+        self.noise = layer.noise
+        self.or_pooling = layer.pools("or")
+        self.sum_pooling = layer.pools("sum")
+        inputs = self.connection.signal.shape[0]
+        self.weight = channels_last(self.connection.synapses.ungrouped(inputs))
         self.bias = channels_last(layer.neurons.bias).int()
         self.thresholds = channels_last(np.full(layer.shape, layer.neurons.own_threshold, np.int32))
         self.table = channels_last(as_bits(neuron_table(layer.shape)))
         self.sent_table = channels_last(as_bits(neuron_table(layer.transmitted_shape)))
 
     def convolve(self, signal: Tensor) -> Tensor:
-        synapses, (out, height, width) = self.synapses, self.layer.connection.sum_shape
-        currents = signal.new_empty((*signal.shape[:2], height, width, out), dtype=torch.int32)
-        places, columns, channels = currents.numel() // out, 128 if out > 64 else 64, signal.size(4)
-        depth = next(depth for depth in (128, 64, 32) if channels % depth == 0 or depth == 32)
-        grid = triton.cdiv(places, 128), triton.cdiv(out, columns)
+        """int32 currents from an int8 signal."""
+        synapses = self.connection.synapses
+        out, out_height, out_width = self.connection.sum_shape
+        windows, frames, height, width, inputs = signal.shape
+        sums = signal.new_empty((windows, frames, out_height, out_width, out), dtype=torch.int32)
+        places = sums.numel() // out
+        channels_a_tile = 128 if out > 64 else 64
+        # A tile that divides the input channels lies at one kernel position, and loads faster.
+        taps_a_tile = next((size for size in (128, 64) if inputs % size == 0), 32)
+        grid = triton.cdiv(places, _POSITIONS_A_TILE), triton.cdiv(out, channels_a_tile)
+        shapes = height, width, inputs, out_height, out_width, out
         geometry = *synapses.size, *synapses.stride, *synapses.padding
-        shape = (*signal.shape[2:], height, width, out, *geometry, 128, columns, depth)
-        convolve[grid](signal, self.weight, currents, places, *shape, num_warps=8)
+        tile = _POSITIONS_A_TILE, channels_a_tile, taps_a_tile
+        convolve[grid](signal, self.weight, sums, places, *shapes, *geometry, *tile, num_warps=8)
         if synapses.shift:
-            currents = currents >> max(synapses.shift, 0) << max(-synapses.shift, 0)
-        return _pool(synapses.pooling, currents)
+            sums = shifted(sums, synapses.shift)
+        return _pool(synapses.pooling, sums)
 
     def fire(self, currents: Tensor, keys: Tensor) -> Tensor:
-        (windows, frames), steps, noise = currents.shape[:2], keys.shape[-1], self.noise
+        """The neurons' spikes. `keys` are [window, source, step]."""
+        windows, frames = currents.shape[:2]
+        steps = keys.shape[-1]
+        neurons = self.bias.numel()
         spikes = currents.new_empty((windows, steps, *self.bias.shape), dtype=torch.bool)
+        grid = (windows * triton.cdiv(neurons, _NEURONS_A_BLOCK),)
         arrays = currents, self.bias, self.thresholds, self.table, keys, spikes
-        levels = noise.phase, noise.membrane, noise.shared, noise.threshold, noise.gaussian
-        kept, kinds = (
-            FULL_LEAK - self.layer.neurons.leak,
-            (noise.gaussian > 0, self.layer.neurons.reset),
-        )
-        neurons, block = self.bias.numel(), 1024
-        fire[(windows * triton.cdiv(neurons, block),)](
-            *arrays, steps, frames, kept, *levels, *kinds, neurons, block
+        fire[grid](
+            *arrays,
+            steps=steps,
+            frames=frames,
+            kept=FULL_LEAK - self.neurons.leak,
+            phase=self.noise.phase,
+            membrane=self.noise.membrane,
+            shared=self.noise.shared,
+            jitter=self.noise.threshold,
+            gaussian=self.noise.gaussian,
+            HAS_GAUSSIAN=self.noise.gaussian > 0,
+            RESET=self.neurons.reset,
+            NEURONS=neurons,
+            BLOCK=_NEURONS_A_BLOCK,
         )
         return spikes
 
     def send(self, spikes: Tensor, keys: Tensor) -> Tensor:
         """Pooling and transmission noise."""
         words = spikes.view(torch.uint8 if spikes.size(4) % 8 else torch.int64)  # 8 neurons an OR
-        outputs = _pool(self.layer.pools("or"), words).view(torch.bool)
+        sent = _pool(self.or_pooling, words).view(torch.bool)
         if self.noise.failure or self.noise.delay:
-            outputs, late = outputs.clone(), torch.zeros_like(outputs[:, 0])
-            for step in range(outputs.shape[1]):
-                outputs[:, step], late = transmit(
-                    self.noise, self.sent_table, keys[..., step], outputs[:, step], late
+            sent = sent.clone()
+            late = torch.zeros_like(sent[:, 0])
+            for step in range(sent.shape[1]):
+                sent[:, step], late = transmit(
+                    self.noise, self.sent_table, keys[..., step], sent[:, step], late
                 )
-        summed = _pool(self.layer.pools("sum"), outputs.view(torch.uint8))
-        return summed if self.layer.pools("sum") else outputs
+        if self.sum_pooling:
+            return _pool(self.sum_pooling, sent.view(torch.uint8))
+        return sent
 
 
 def _pool(pooling: Pooling | None, values: Tensor) -> Tensor:
     """`dynamics.pool` on [window, step, y, x, channel]."""
     if pooling is None:
         return values
-    (top, left), (combine, neutral) = pooling.padding, _POOLS[pooling.kind]
+    combine, neutral = _POOLS[pooling.kind]
+    top, left = pooling.padding
     if top or left:
         values = F.pad(values, (0, 0, left, left, top, top), value=neutral)
     for axis, size, stride in zip((2, 3), pooling.size, pooling.stride, strict=True):

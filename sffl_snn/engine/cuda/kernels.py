@@ -1,4 +1,7 @@
-"""Triton kernels. Tensors are contiguous, with channels last."""
+"""`graph/dynamics.py` and the draws of `graph/hashing.py` as Triton kernels.
+
+Tensors are contiguous, with channels last. A kernel can read only globals that are `constexpr`.
+"""
 
 import triton
 import triton.language as tl
@@ -8,13 +11,14 @@ from sffl_chip.graph import hashing, parts
 _FIRST, _SECOND = map(tl.constexpr, hashing.MULTIPLIERS)
 _DRAW_BITS = tl.constexpr(hashing.DRAW_BITS)
 _SOURCES = tl.constexpr(len(hashing.Source))
-_GOLDEN, _BELL_CENTRE, _BELL_BITS = map(
-    tl.constexpr, (hashing.GOLDEN, hashing.BELL_CENTRE, hashing.BELL_BITS)
-)
-_PHASE, _MEMBRANE, _GAUSSIAN, _SHARED, _THRESHOLD = (
-    tl.constexpr(int(hashing.Source[name]))
-    for name in ("PHASE", "MEMBRANE", "GAUSSIAN", "SHARED", "THRESHOLD")
-)
+_GOLDEN = tl.constexpr(hashing.GOLDEN)
+_BELL_CENTRE = tl.constexpr(hashing.BELL_CENTRE)
+_BELL_BITS = tl.constexpr(hashing.BELL_BITS)
+_PHASE = tl.constexpr(int(hashing.Source.PHASE))
+_MEMBRANE = tl.constexpr(int(hashing.Source.MEMBRANE))
+_GAUSSIAN = tl.constexpr(int(hashing.Source.GAUSSIAN))
+_SHARED = tl.constexpr(int(hashing.Source.SHARED))
+_THRESHOLD = tl.constexpr(int(hashing.Source.THRESHOLD))
 _FULL_LEAK = tl.constexpr(parts.FULL_LEAK)
 _SHIFT = tl.constexpr(parts.STATE_SHIFT)
 _LIMIT = tl.constexpr(parts.STATE_LIMIT)
@@ -38,23 +42,28 @@ def convolve(
     STRIDE_X: tl.constexpr,
     PAD_Y: tl.constexpr,
     PAD_X: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
+    ROWS: tl.constexpr,  # of a tile: output positions
+    COLUMNS: tl.constexpr,  # output channels
+    DEPTH: tl.constexpr,  # weights of a kernel
 ) -> None:
     """Every step of every window as one integer matrix product, so exact by construction."""
     place = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     out = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    y, x = place // OUT_WIDTH % OUT_HEIGHT * STRIDE_Y, place % OUT_WIDTH * STRIDE_X
-    origin = (place // (OUT_WIDTH * OUT_HEIGHT) * HEIGHT + y) * WIDTH + x
+    plane = place // (OUT_WIDTH * OUT_HEIGHT)  # one step of one window
+    y = place // OUT_WIDTH % OUT_HEIGHT * STRIDE_Y
+    x = place % OUT_WIDTH * STRIDE_X
+    origin = (plane * HEIGHT + y) * WIDTH + x
     total = tl.zeros((ROWS, COLUMNS), tl.int32)
     for start in range(0, SIZE_Y * SIZE_X * IN, DEPTH):
         tap = start + tl.arange(0, DEPTH)
         if IN % DEPTH == 0:  # one kernel position a tile, which lets the loads be wide
-            offset, channel = start // IN, (start % IN + tl.arange(0, DEPTH))[None, :]
+            offset = start // IN
+            channel = (start % IN + tl.arange(0, DEPTH))[None, :]
         else:
-            offset, channel = (tap // IN)[None, :], (tap % IN)[None, :]
-        dy, dx = offset // SIZE_X - PAD_Y, offset % SIZE_X - PAD_X
+            offset = (tap // IN)[None, :]
+            channel = (tap % IN)[None, :]
+        dy = offset // SIZE_X - PAD_Y
+        dx = offset % SIZE_X - PAD_X
         inside = (y + dy >= 0) & (y + dy < HEIGHT) & (x + dx >= 0) & (x + dx < WIDTH)
         inside = inside & (place < places) & (offset < SIZE_Y * SIZE_X)
         patch = tl.load(inputs + (origin + dy * WIDTH + dx) * IN + channel, inside, 0)
@@ -72,7 +81,8 @@ def _scramble(bits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _draw_bell(table: tl.tensor, key: tl.tensor, reach: tl.tensor) -> tl.tensor:
-    bits, total = (table ^ key).to(tl.uint32), table * 0 - _BELL_CENTRE
+    bits = (table ^ key).to(tl.uint32)
+    total = table * 0 - _BELL_CENTRE
     for _ in tl.static_range(2):
         bits = _scramble(bits + _GOLDEN)
         bits = bits ^ bits >> 16
@@ -108,8 +118,8 @@ def fire(
     spikes: tl.tensor,  # bool [window, step, neuron]
     steps: tl.tensor,
     frames: tl.tensor,
-    kept: tl.tensor,
-    phase: tl.tensor,
+    kept: tl.tensor,  # of the potential at each step, out of FULL_LEAK
+    phase: tl.tensor,  # this and the next four are the levels of `Noise`
     membrane: tl.tensor,
     shared: tl.tensor,
     jitter: tl.tensor,
@@ -124,7 +134,8 @@ def fire(
     window = tl.program_id(0) // blocks
     neuron = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
     real = neuron < NEURONS
-    own_bias, own_table = tl.load(bias + neuron, real, 0), tl.load(table + neuron, real, 0)
+    own_bias = tl.load(bias + neuron, real, 0)
+    own_table = tl.load(table + neuron, real, 0)
     own_threshold = tl.load(thresholds + neuron, real, 0)
     potential = tl.zeros((BLOCK,), tl.int32)
     keys += window * _SOURCES * steps

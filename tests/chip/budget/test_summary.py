@@ -15,7 +15,7 @@ from sffl_chip.budget.chips import Latency
 from sffl_chip.circuit import Noise, PixelEncoder, Readout, block_layer, save_circuit
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Reference
-from sffl_chip.graph.partial_sums import assign_parts
+from sffl_chip.graph.outputs import assign_parts
 from sffl_chip.inputs.format import InputFormat
 
 ROOT = Path(__file__).parents[3]

@@ -27,7 +27,7 @@ from sffl_chip.graph.activity import (
     output_neurons,
 )
 from sffl_chip.graph.dynamics import convolve
-from sffl_chip.graph.partial_sums import assign_parts
+from sffl_chip.graph.outputs import assign_parts
 
 STEPS = 3
 

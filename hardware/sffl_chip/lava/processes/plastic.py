@@ -13,7 +13,7 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 from sffl_chip.errors import UserError
 from sffl_chip.graph.hashing import Source
-from sffl_chip.graph.reference import Moment, advance
+from sffl_chip.graph.reference import LayerState, advance
 from sffl_chip.lava.processes.clock import Clock, Clocked, ClockedModel
 from sffl_chip.plasticity.layer import PlasticLayer, Windows
 from sffl_chip.plasticity.rule import TRIALS
@@ -52,12 +52,12 @@ class PlasticBlockModel(ClockedModel):
     def __init__(self, proc_params: Any) -> None:
         super().__init__(proc_params)
         self.plastic: PlasticLayer = proc_params["plastic"]
-        self.waiting, self.moment = self.clock.delay, Moment()
+        self.waiting, self.moment = self.clock.delay, LayerState()
         self.history: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # the batch so far
 
     def run_spk(self) -> None:
         (step, keys), inputs = self.tick(), self.s_in.recv().swapaxes(-1, -3)
-        before = self.moment if step else Moment()
+        before = self.moment if step else LayerState()
         self.moment = advance(self.plastic.layer, before, [inputs], keys, step)
         self.s_out.send(self.moment.sent.swapaxes(-1, -3))
         if self.waiting:

@@ -17,7 +17,7 @@ import pytest
 
 from circuits import random_circuit, random_event_circuit, random_images, reference_trace
 from sffl_chip.circuit import save_circuit
-from sffl_chip.lava import simulate, simulation
+from sffl_chip.lava import Lava, simulate
 
 PATIENCE = 30  # seconds after which a test calls it a hang
 PROGRAM = """
@@ -198,7 +198,7 @@ def test_an_error_in_the_caller_ends_lava_and_closes_its_pipes():
 
 
 def test_memory_does_not_grow_with_the_images(monkeypatch):
-    monkeypatch.setattr(simulation, "_NEURONS_IN_A_CALL", 2**21)
+    monkeypatch.setattr(Lava, "values_a_call", 2**22)
     circuit = replace(random_circuit(9, widths=[8], size=(20, 20), noisy=False), steps=3)
     images, own, sizes = random_images(circuit, 2000), psutil.Process(), []
     others = set(own.children(recursive=True))

@@ -22,7 +22,7 @@ from sffl_chip.graph import Output, Reference
 from sffl_chip.inputs.format import InputFormat
 from sffl_chip.lava import LavaMissing, simulate
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "lava_program.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "lava_program.py"
 CIRCUIT = random_circuit(9, stock=True, widths=[5, 6, 7], size=(7, 6))  # takes colour images
 IMAGES = random_images(CIRCUIT, 4)
 
@@ -126,7 +126,9 @@ network.stop()
 
 def test_a_circuit_process_runs_any_graph_under_lavas_default_configuration(tmp_path):
     graphs = (random_graph(seed) for seed in range(1, 99, 4))
-    graph = next(each for each in graphs if len(each.stages()) < len(each.layers))  # with a cycle
+    graph = next(
+        each for each in graphs if len(each.lockstep_groups()) < len(each.layers)
+    )  # with a cycle
     graph = graph.reading([Output(0, "potential", "each"), Output(1, "sent", "each")])
     encoder = replace(CIRCUIT.encoder, format=InputFormat((1, *graph.input.shape)))
     circuit, stimulus = Circuit(encoder, graph, Decoder(), (), 9), random_stimulus(graph, 2)

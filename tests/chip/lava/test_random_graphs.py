@@ -31,7 +31,8 @@ from sffl_chip.graph.features import FORMAT_3, features
 from sffl_chip.lava import Lava, check_stock, executor
 from sffl_chip.lava.stock_limits import STOCK_FEATURES
 
-FAST_SEEDS, STOCK_SEEDS = range(24), (0, 12, 18, 29, 78)
+FAST_SEEDS = range(24)
+STOCK_SEEDS = (0, 12, 18, 23, 29, 78)
 TAKEN = Graded((1, 1, 1), 127)
 
 

@@ -17,7 +17,7 @@ from sffl_snn.learning import plastic
 from sffl_snn.runs import trainer
 from tiny import train_tiny, weights
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "lava_learning.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "lava_learning.py"
 
 
 @pytest.mark.parametrize(
