@@ -183,5 +183,5 @@ def _fitted(block: np.ndarray, input_format: InputFormat, name: str) -> np.ndarr
         )
     # Other images are resized one channel at a time, each as a grey picture.
     greys = block.reshape(-1, 1, 1, given_height, given_width)
-    grey_format = replace(input_format, shape=(1, 1, height, width))
+    grey_format = replace(input_format, shape=(1, 1, height, width), framing=None)
     return _fitted(greys, grey_format, name).reshape(-1, *input_format.shape)

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+from PIL import Image
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.bars import Framing
 from sffl_chip.inputs.files import is_recording_file
 from sffl_chip.inputs.format import STANDARD_SPANS, ImageShape, InputFormat, Span, finite_extremes
 from sffl_chip.inputs.pictures import Picture, deep_pixels, upright_size
@@ -15,6 +17,7 @@ from sffl_snn.data.parts import Images, Part, Parts, are_pictures, spread, stack
 from sffl_snn.recipes.schema import InputSettings
 
 _FILES_MEASURED = 31  # enough for a median size
+_FILES_FRAMED = 200  # enough to tell whether bars are common
 _FILES_SAMPLED = 512  # for the scale of their values
 _VALUES_OF_A_FILE = 2**13
 _HEADROOM = 3  # outliers may stretch the span by so many times the range of the other values
@@ -33,6 +36,7 @@ def load_pictures(parts: Parts, settings: InputSettings) -> tuple[InputFormat, l
     size = settings.size or working_size(train.name, height, width)
     check_shape(train.name, len(parts), (frames, channels, *size))
     input_format = InputFormat((frames, channels, *size), "images", _choose_span(train))
+    input_format = replace(input_format, framing=_framing(train, input_format, width / height))
 
     images = [_without_idle_channels(conform(train.images, input_format, train.name), train)]
     input_format = replace(input_format, shape=(frames, images[0].shape[2], *size))
@@ -53,6 +57,18 @@ def _typical_shape(part: Part, size: Size | None) -> ImageShape:
         channels = 3
     _, _, height, width = median_by_proportions(shapes)
     return frames, channels, height, width
+
+
+def _framing(part: Part, input_format: InputFormat, proportions: float) -> Framing | None:
+    """Only grey or colour stills have one: a video's or a sensor's channels are no picture."""
+    frames, channels, _, _ = input_format.shape
+    if frames > 1 or channels == 2 or channels > 4:
+        return None
+    some = list(spread(part.images, _FILES_FRAMED))
+    is_array = isinstance(part.images, np.ndarray)
+    sample = conform(np.stack(some) if is_array else some, input_format, part.name)
+    greys = sample[:, 0, :3].mean(axis=1).round().astype(np.uint8)
+    return Framing.of(map(Image.fromarray, greys), proportions)
 
 
 def _without_idle_channels(images: np.ndarray, part: Part) -> np.ndarray:

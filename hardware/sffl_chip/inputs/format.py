@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.bars import Framing
 from sffl_chip.inputs.sound import Cochlea
 
 ImageShape = tuple[int, int, int, int]  # frames, channels, height, width
@@ -56,6 +57,8 @@ class InputFormat:
     merged: int = 1  # given frames that are added up to one of the network's
     cochlea: Cochlea | None = None  # if the network takes sound
 
+    framing: Framing | None = None  # for pictures; without it, their bars stay
+
     @property
     def unordered(self) -> bool:
         """Whether the sensor's inputs have no spatial order, so that each is a channel."""
@@ -76,6 +79,8 @@ class InputFormat:
             entries[key] = tuple(header[key]) if isinstance(header[key], list) else header[key]
         if entries.get("cochlea"):
             entries["cochlea"] = Cochlea(*entries["cochlea"])
+        if entries.get("framing"):
+            entries["framing"] = Framing(*entries["framing"])
         return cls(**entries)
 
     def span_of(self, values: np.ndarray, name: str, *, alone: bool) -> Span:

@@ -86,7 +86,10 @@ def deep_pixels(path: Picture) -> np.ndarray | None:
 
 
 def fit_picture(image: Image.Image, input_format: InputFormat) -> np.ndarray:
-    """uint8 [channel, y, x], stretched to the size. Transparency is kept if a channel is free."""
+    """uint8 [channel, y, x]. A picture of another size loses its bars, and is stretched to fit.
+
+    Transparency is kept if a channel is free.
+    """
     _, channels, height, width = input_format.shape
     keeps_alpha = channels in (2, 4)
     if image.mode == "LAB":
@@ -96,6 +99,8 @@ def fit_picture(image: Image.Image, input_format: InputFormat) -> np.ndarray:
     if image.mode != _MODES[channels]:
         image = image.convert(_MODES[channels])
     if image.size != (width, height):
+        if input_format.framing and not keeps_alpha:
+            image = input_format.framing.trimmed(image)
         resampling = Image.Resampling[input_format.resampling.upper()]
         # Pillow weights colours by alpha as it resizes, which is not done to a network's arrays.
         bands = image.split() if keeps_alpha else [image]
