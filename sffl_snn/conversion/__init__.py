@@ -27,6 +27,8 @@ from sffl_snn.conversion.inputs import as_examples, fit_encoder, with_pixels
 from sffl_snn.conversion.reading import Findings, read_model
 from sffl_snn.conversion.rounding import Rounding
 from sffl_snn.conversion.subject import default_dtype
+from sffl_snn.module import SpikingClassifier
+from sffl_snn.module.rounding import from_module
 
 _EXAMPLES, _NEURONS = 256, 2**23  # at most, for the check: inputs, and their neurons in all
 _NEURON_STEPS_AT_ONCE = 2**26
@@ -62,6 +64,10 @@ def convert(
     from the model's. `dt`, `reset`, `decay` and `spikes_per_step` state what a NIR graph leaves
     open. `show` gets the report.
     """
+    if isinstance(module, SpikingClassifier):
+        circuit, report = from_module(module, torch.as_tensor(examples), tolerance)
+        show(report)
+        return circuit
     if steps is not None and steps not in range(1, MAX_STEPS + 1):
         raise UserError(f"The number of steps is {steps!r}; the limit is 1 to {MAX_STEPS}.")
     steps, (examples, time_axis) = steps and int(steps), as_examples(examples, time_axis)

@@ -1,5 +1,6 @@
 """Learns what the training inputs' spikes are like, so that unfamiliar inputs can be told."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,15 +20,21 @@ _VARIANCE_FLOOR = 0.1  # of the features' mean variance, so that silent channels
 _FAMILIAR_SHARE = 0.995  # of inputs like the training inputs
 
 
-def fit_familiarity(circuit: Circuit, examples: Examples, executor: Executor) -> Familiarity | None:
-    """From the examples as they are and in the readout's views, so that those count as familiar."""
-    if len(examples) < _FEWEST_EXAMPLES:
+def familiar_views(examples: Examples) -> list[np.ndarray]:
+    """Some examples as they are, and the same as the readout saw them. Both count as familiar."""
+    size = min(len(examples), _WINDOWS // 2)
+    return [draw("familiarity", 0, size).inputs for draw in (examples.plain, examples.view)]
+
+
+def fit_familiarity(
+    circuit: Circuit, views: Sequence[np.ndarray], executor: Executor
+) -> Familiarity | None:
+    """Each of the `views` shows the same encoded examples, [input, frame, channel, y, x]."""
+    size = len(views[0])
+    if size < _FEWEST_EXAMPLES:
         return None
     outputs = (Output(len(circuit.layers) - 1, grid=(1, 1)),)
-    size = min(len(examples), _WINDOWS // 2)
-    plain = examples.plain("familiarity", 0, size).inputs
-    viewed = examples.view("familiarity", 0, size).inputs  # of the same examples
-    rates = np.stack([_rates(circuit, outputs, inputs, executor) for inputs in (plain, viewed)], 1)
+    rates = np.stack([_rates(circuit, outputs, inputs, executor) for inputs in views], 1)
     held_out, fitted = np.split(rates, [round(_LIMIT_SHARE * size)])
     familiarity = _mahalanobis(outputs, np.sqrt(np.concatenate(fitted)))
     distances = familiarity.distances(np.concatenate(held_out))

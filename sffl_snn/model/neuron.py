@@ -1,7 +1,7 @@
 """The noisy neuron, for anyone's snnTorch network."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import snntorch
@@ -59,7 +59,7 @@ class NoisyLIF(snntorch.Leaky):
             spikes = self.fire(potential)
         return spikes.to(potential.dtype), potential.masked_fill(spikes.detach() != 0, 0)
 
-    def window(self, currents: Tensor) -> Iterator[Tensor]:
+    def window(self, currents: Iterable[Tensor]) -> Iterator[Tensor]:
         """Each step's spikes in a new window, for currents [step, ...]. It keeps no potential."""
         potential = self.reset_mem()
         for current in currents:

@@ -13,6 +13,7 @@ from sffl_chip.graph.ranges import BIAS_LIMIT, PORT_LIMIT, WEIGHT_LIMIT
 
 MAX_THRESHOLD = 2**13
 NOISE_ROOM = 2  # thresholds of current kept free. It is fixed, so that noise changes no weight.
+_LEEWAY = 1 + 1e-9  # so that weights which were rounded before get their threshold back
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,8 @@ def peak_currents(weight: Tensor, taken: Signal) -> Tensor:
 
 
 @torch.no_grad()
-def quantise(layer: FloatLayer, source: int = INPUT) -> Layer:
-    """Without noise, at the largest threshold that keeps weights, bias and current in range.
+def quantise(layer: FloatLayer, source: int = INPUT, most: int = MAX_THRESHOLD) -> Layer:
+    """Without noise, at the largest threshold up to `most` that keeps all values in range.
 
     The current is bounded for every possible input, so no image can overflow a chip's neuron.
     """
@@ -60,7 +61,7 @@ def quantise(layer: FloatLayer, source: int = INPUT) -> Layer:
         (PORT_LIMIT - slack) / (peak_currents(weight, taken).max() + NOISE_ROOM),
         0.95 * BIAS_LIMIT / (layer.bias - layer.centre_current(weight)).abs().max(),
     ]).tolist()  # fmt: skip
-    largest = min(*limits, MAX_THRESHOLD)
+    largest = min(min(limits) * _LEEWAY, most)
     threshold = max(int(largest), 1)  # below 1 only on a constant input, where the gain must give
 
     weight = (weight * min(threshold, largest)).round_()

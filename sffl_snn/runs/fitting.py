@@ -15,7 +15,7 @@ from sffl_snn.engine import Engine
 from sffl_snn.learning.batches import Examples
 from sffl_snn.learning.calibration import calibrated
 from sffl_snn.learning.encoding import fit_delays, fit_encoder, fit_time_bins
-from sffl_snn.learning.familiarity import fit_familiarity
+from sffl_snn.learning.familiarity import familiar_views, fit_familiarity
 from sffl_snn.learning.local import LocalLoss
 from sffl_snn.learning.readout import ReadoutStage
 from sffl_snn.model.network import Network, make_network
@@ -114,7 +114,8 @@ class Fitting:
         blind = blind if test.looks else blind.without_looks()
         circuit = calibrated(circuit, blind, images, labels, executor)
         if self.recipe.readout.familiarity:
-            circuit = replace(circuit, familiarity=fit_familiarity(blind, everything, executor))
+            familiarity = fit_familiarity(blind, familiar_views(everything), executor)
+            circuit = replace(circuit, familiarity=familiarity)
         return replace(circuit, seen=self.data.seen())
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from sffl_snn.model.network import Network
+    from sffl_snn.module import SpikingClassifier
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,16 @@ class Run(Deployment):
         network = make_network(self.recipe, self.trained.graph.input, engine)
         network.load_state_dict(tensors_under("network", self.weights))
         return network
+
+    def module(self) -> "SpikingClassifier":
+        """A new `nn.Module` of convolutions and snnTorch's neurons, under the `test` settings.
+
+        It takes floats from 0 to 1, [image, channel, y, x], and gives scores [image, class].
+        Fine-tuning keeps its zeros, and `convert` makes a circuit of it again.
+        """
+        from sffl_snn.module import SpikingClassifier
+
+        return SpikingClassifier(self.circuit)
 
     @property
     def test_noise(self) -> NoiseSettings:

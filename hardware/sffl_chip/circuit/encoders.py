@@ -127,7 +127,7 @@ class PixelEncoder(Encoder):
         if not self.looks:
             return encoded[None]
         height, width = self.shape[2:]
-        seen = np.empty((len(trials), *encoded.shape), np.int8)
+        seen = np.empty((len(trials), *encoded.shape), encoded.dtype)
         for index, trial in enumerate(trials):
             down, across, mirrored = self.looks[trial % len(self.looks)]
             rows = _mirrored_at_borders(np.arange(height) + down, height)
