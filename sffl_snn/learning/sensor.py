@@ -45,7 +45,7 @@ def with_blur(images: np.ndarray, deviation: float) -> np.ndarray:
 
 def pixelated(images: np.ndarray, side: int) -> np.ndarray:
     """As if enlarged by repeating pixels: each square of this `side` takes its mean."""
-    pixels = images.astype(np.float32)
+    pixels: np.ndarray = images.astype(np.float32)
     for axis in (3, 4):
         starts = np.arange(0, images.shape[axis], side)
         widths = np.diff(starts, append=images.shape[axis])

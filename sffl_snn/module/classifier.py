@@ -1,6 +1,7 @@
 """A circuit that was trained here, as torch modules."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ class SpikingClassifier(nn.Module):
         self.steps = circuit.steps
         self.trials = circuit.trials
         self.encoder = InputEncoder(circuit)
-        self.blocks = nn.ModuleList(map(ConvBlock, circuit.layers))
+        self.blocks: Any = nn.ModuleList(map(ConvBlock, circuit.layers))
         self.readout = CountReadout(circuit)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -113,7 +113,7 @@ def _compared(
     found = quiet.readout.scores(sums, quiet.steps)
     error = np.inf
     if found.shape == expected.shape:
-        error = np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean())
+        error = float(np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean()))
     if not error <= tolerance:
         raise UserError(
             f"The circuit's scores differ from the module's by {error:.0%}, and the tolerance is "

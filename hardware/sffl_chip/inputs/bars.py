@@ -58,11 +58,11 @@ def _bars_of(greys: np.ndarray) -> tuple[Bars, Bars]:
     """Those above and below, and those on the left and right, of uint8 [y, x]."""
     corner = int(greys[0, 0])
     is_plain = (greys >= max(corner - _TOLERANCE, 0)) & (greys <= min(corner + _TOLERANCE, 255))
-    rows = _plain_ends(is_plain.all(axis=1))
-    columns = _plain_ends(is_plain.all(axis=0))
+    rows = _plain_ends(is_plain)
+    columns = _plain_ends(is_plain.T)
     return Bars(rows, corner), Bars(columns, corner)
 
 
 def _plain_ends(is_plain: np.ndarray) -> int:
-    """How many lines are plain at both ends. In a blank picture, none count."""
-    return int(np.argmin(is_plain & is_plain[::-1]))
+    """How many rows are plain at both ends. In a blank picture, none count."""
+    return int(np.argmin((is_plain & is_plain[::-1]).all(axis=1)))
