@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from sffl_chip.graph import INPUT, Connection, Graph, Layer, Pooling, State, Stimulus
 from sffl_chip.graph.dynamics import wrapped
-from sffl_chip.graph.features import FORMAT_3
+from sffl_chip.graph.features import FORMAT_3, RANKS
 from sffl_chip.graph.hashing import Source, neuron_table
 from sffl_chip.graph.layers import Quantity
 from sffl_chip.graph.parts import FULL_LEAK, STATE_LIMIT, STATE_SHIFT
@@ -40,6 +40,7 @@ class IntegerLIF(snntorch.Leaky):
         self.neurons = neurons
         self.noise = layer.noise
         self.table = as_bits(neuron_table(layer.shape)).to(device)
+        self.firing_level = constant(neurons.firing_level)
         self.bias = constant(neurons.bias)
         self.current_bias = constant(0 if neurons.current_bias is None else neurons.current_bias)
         self.kept = constant(FULL_LEAK - neurons.leak)
@@ -67,8 +68,11 @@ class IntegerLIF(snntorch.Leaky):
         elif neurons.reset == "zero_delayed":
             reached *= ~owed
         self.mem = self.reached = reached.clamp_(-STATE_LIMIT, STATE_LIMIT)
-        self.spikes = reached > self._with_jitter(threshold, keys)
-        if neurons.reset == "zero":
+        self.spikes = reached > self._with_jitter(self.firing_level << STATE_SHIFT, keys)
+        if neurons.ranks is not None:
+            for _ in range(neurons.spikes_a_step):
+                self.mem = self.mem - (self.mem > threshold) * threshold
+        elif neurons.reset == "zero":
             self.mem = reached * ~self.spikes
         elif neurons.reset == "subtract":
             self.mem = reached - self.spikes * threshold
@@ -206,7 +210,7 @@ class ModuleEngine(TensorEngine):
     """Runs a graph as a `GraphModule`."""
 
     name = "the snnTorch engine"
-    computes = FORMAT_3
+    computes = FORMAT_3 | RANKS
 
     def _signals(
         self, graph: Graph, stimulus: Stimulus, state: State | None

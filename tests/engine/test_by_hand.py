@@ -47,6 +47,15 @@ def traces(executor, layers, inputs, quantity="spikes"):
     return [each.ravel().astype(int).tolist() for each in executor.read(graph, stimulus)]
 
 
+def test_copies_of_rising_rank_fire_several_times_in_a_step(executor):
+    """The potential is 25, then 5 + 50, then 25 since only three thresholds are taken, then 5."""
+    ranks = np.int16([1, 2, 3]).reshape(3, 1, 1)
+    copies = Neurons(np.zeros_like(ranks), 10, reset="subtract", ranks=ranks)
+    layer = Layer((Connection(INPUT, HOST, Synapses(np.ones((3, 1, 1, 1), np.int8))),), copies)
+    (spikes,) = traces(executor, [layer], [25, 50, 0, 0])
+    assert spikes == [1, 1, 0, 1, 1, 1, 1, 1, 0, 0, 0, 0]
+
+
 def test_a_spike_goes_round_a_cycle(executor):
     first, second = neuron(wire(INPUT, 11), wire(1, 11, delay=2)), neuron(wire(0, 11, delay=1))
     assert traces(executor, [first, second], [1, 0, 0, 0, 0, 0, 0]) == [

@@ -12,7 +12,7 @@ import numpy as np
 from sffl_chip.fused.layer import Carried, Fired, FusedLayer
 from sffl_chip.fused.outputs import Gatherer
 from sffl_chip.graph import INPUT, Executor, Graph, Layer, Noise, State, Stimulus
-from sffl_chip.graph.features import FORMAT_3
+from sffl_chip.graph.features import FORMAT_3, RANKS
 from sffl_chip.graph.hashing import Source, step_keys
 
 # A call into a kernel has a fixed cost, so windows go through in chunks that fill the cache.
@@ -21,7 +21,7 @@ _BYTES_A_CHUNK, _LARGEST_CHUNK = 2**19, 256
 
 class Fused(Executor):
     name = "the fused engine"
-    computes = FORMAT_3
+    computes = FORMAT_3 | RANKS
 
     def __init__(self, threads: Callable[[], int | None] = os.cpu_count) -> None:
         super().__init__()

@@ -131,6 +131,10 @@ def fire(
             kept = _own(cells, cells.kept, neuron, channel)
             current_kept = _own(cells, cells.current_kept, neuron, channel)
             current_bias = _own(cells, cells.current_bias, neuron, channel)
+            ranked = detail == _FULL and cells.ranks.size > 0
+            firing_level = threshold
+            if ranked:
+                firing_level = threshold * _own(cells, cells.ranks, neuron, channel)
             potential, current, spike, noise = none, none, none > 0, none
             if not at_rest and chunk.carried.size:
                 potential = load(chunk.carried, state, LANES)
@@ -143,7 +147,7 @@ def fire(
             at, due = origin + x * pitch + lane, 0
             byte = (position * length + length - steps + first) * size + (channel >> 3)
             for step in range(first, stop):
-                key, passed, owed = keys + step, threshold, spike
+                key, passed, owed = keys + step, firing_level, spike
                 if detail >= _LEAKY and cells.membrane:
                     span = 2 * cells.membrane + 1
                     noise += draw(table, item(chunk.keys, key + _MEMBRANE * steps), span)
@@ -181,7 +185,10 @@ def fire(
                     store(chunk.reached, (position * steps + step) * size * 8 + channel, potential)
                 spike = potential > passed
                 store(chunk.spikes, byte, spike)
-                if detail < _LEAKY or reset == _ZERO:
+                if ranked:
+                    for _ in range(cells.spikes_a_step):
+                        potential = where(potential > threshold, potential - threshold, potential)
+                elif detail < _LEAKY or reset == _ZERO:
                     potential = where(spike, 0, potential)
                 elif detail == _FULL and (reset == _SUBTRACT or reset == _AHEAD):  # noqa: SIM109
                     potential = where(spike, potential - threshold, potential)

@@ -68,6 +68,8 @@ class Cells(NamedTuple):
     membrane: int
     gaussian: int
     jitter: int
+    ranks: np.ndarray  # int16; empty if the neurons have none
+    spikes_a_step: int
 
 
 class Summing(NamedTuple):
@@ -139,6 +141,7 @@ def plan_cells(layer: Layer, lanes: int, channels: int) -> tuple[Cells, Detail]:
         whole = values if isinstance(values, np.ndarray) else np.full((out, 1, 1), values)
         return _bundled(whole, lanes, channels, dtype, fill)
 
+    no_ranks = np.ones((0, 0, 0, 0), np.int16)
     cells = Cells(
         own(neurons.bias, np.int16),
         noise_table(layer.shape, lanes, channels),
@@ -148,7 +151,12 @@ def plan_cells(layer: Layer, lanes: int, channels: int) -> tuple[Cells, Detail]:
         own(0 if neurons.current_bias is None else neurons.current_bias, np.int16),
         neurons.lingers or neurons.wraps,
         RESETS.index(neurons.reset),
-        *map(int, (noise.phase, noise.membrane, noise.gaussian, noise.threshold)),
+        int(noise.phase),
+        int(noise.membrane),
+        int(noise.gaussian),
+        int(noise.threshold),
+        no_ranks if neurons.ranks is None else own(neurons.ranks, np.int16, 1),
+        neurons.spikes_a_step,
     )
     rare = cells.lingers, neurons.current_bias is not None, noise.gaussian, noise.shared
     if any(rare) or noise.threshold or neurons.reset not in ("zero", "subtract_delayed"):

@@ -73,6 +73,9 @@ def fire(
     A spike sets v to "zero", or "subtract"s the threshold. The other resets are snnTorch's. The
     delayed ones act on the next step's v. "subtract_ahead" is "subtract", but a neuron that stays
     above its threshold pays for its next spike beforehand, and is repaid if none comes.
+
+    With `ranks`, a neuron fires past so many thresholds. It "subtract"s one for each that it has
+    passed, up to the largest rank, whether it fires or not. So copies keep the same potential.
     """
     reset = neurons.reset
     threshold = np.int32(1 << STATE_SHIFT) * neurons.own_threshold
@@ -91,8 +94,11 @@ def fire(
     elif reset == "zero_delayed":
         reached = reached * ~owed
     potential = reached = reached.clip(-STATE_LIMIT, STATE_LIMIT).astype(np.int32, copy=False)
-    spikes = reached > threshold + (jitter << STATE_SHIFT)
-    if reset == "zero":
+    spikes = reached > (neurons.firing_level + jitter) << STATE_SHIFT
+    if neurons.ranks is not None:
+        for _ in range(neurons.spikes_a_step):
+            potential = potential - (potential > threshold) * threshold
+    elif reset == "zero":
         potential = reached * ~spikes
     elif reset == "subtract":
         potential = reached - spikes * threshold

@@ -34,6 +34,7 @@ NOISE = named("noise", "phase membrane gaussian shared threshold failure delay q
 OUTPUTS = named("output", "quantity=spikes quantity=potential starts grid weight[]")
 OUTPUTS |= named("output", "over=each over=max over=last over=total")
 FORMAT_3 = BEYOND_A_CHAIN | SYNAPSES | POOLING | NEURONS | CURRENTS | RESETS | NOISE | OUTPUTS
+RANKS = named("neurons", "ranks[]")  # since format 4
 
 # For messages only. A feature that is missing here is called by its name.
 _IN_WORDS = {
@@ -58,6 +59,7 @@ _IN_WORDS = {
     "neurons.current_leak[]": "synaptic currents that decay differently by neuron",
     "neurons.current_bias[]": "a bias in the synaptic current",
     "neurons.wraps": "a current that may overflow",
+    "neurons.ranks[]": "several spikes in a step",
     "neurons.reset=zero_delayed": "delayed reset to zero",
     "neurons.reset=subtract": "reset by subtraction",
     "neurons.reset=subtract_delayed": "delayed reset by subtraction",

@@ -133,13 +133,27 @@ class Neurons:
     current_leak: int | np.ndarray = FULL_LEAK  # with less, the synaptic current lingers
     current_bias: np.ndarray | None = None  # int16, added to the synaptic current at every step
     wraps: bool = False  # the current may overflow as in Lava, for networks that were trained so
+    # int16: a neuron that fires several times in a step is a copy for each spike, of rank 1, 2, ...
+    ranks: np.ndarray | None = None
 
     @property
     def own_threshold(self) -> np.ndarray | int:
-        """What the potential must pass: one value for all neurons, or each neuron's."""
+        """One value for all neurons, or each neuron's."""
         if self.threshold is None:
             return DEAD
         return self.threshold if self.thresholds is None else self.thresholds
+
+    @property
+    def firing_level(self) -> np.ndarray | int:
+        """What the potential must pass."""
+        if self.ranks is None:
+            return self.own_threshold
+        return self.own_threshold * self.ranks.astype(np.int32)
+
+    @property
+    def spikes_a_step(self) -> int:
+        """The most of one neuron, in all its copies."""
+        return 1 if self.ranks is None else int(self.ranks.max())
 
     @property
     def lingers(self) -> bool:

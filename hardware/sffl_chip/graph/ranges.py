@@ -36,6 +36,7 @@ MAX_SHIFT = 15
 MAX_POOL = 4  # in our blocks
 MAX_STEPS = 4096  # of a window, and of a delay
 MAX_TRIALS = 1024
+MAX_RANK = 32  # spikes of a neuron in one step
 
 
 def kernel_reaches(weight: np.ndarray, signed: bool = False) -> np.ndarray:
@@ -107,6 +108,9 @@ def check_layer(layer: Layer, name: str = "The layer") -> None:
         if min(layer.output_shape) < 1:
             raise UserError(f"{name}: neurons of {layer.shape} are too few for its pooling.")
     _one_of(name, "reset", neurons.reset, get_args(Reset))
+    if neurons.ranks is not None:
+        _one_of(name, "reset of neurons with ranks", neurons.reset, ("subtract",))
+        within(name, "rank", neurons.ranks, 1, MAX_RANK)
     for bias in (neurons.bias, neurons.current_bias):
         within(name, "bias", 0 if bias is None else bias, -BIAS_LIMIT - 1, BIAS_LIMIT)
     within(name, "threshold", layer.threshold, 0, CURRENT_LIMIT)

@@ -9,7 +9,7 @@ import numpy as np
 from sffl_chip.batching import batches_within
 from sffl_chip.graph.dynamics import Membrane, convolve, fire, pool, transmit
 from sffl_chip.graph.executor import Executor, State
-from sffl_chip.graph.features import FORMAT_3
+from sffl_chip.graph.features import FORMAT_3, RANKS
 from sffl_chip.graph.hashing import neuron_table, step_keys
 from sffl_chip.graph.layers import INPUT, Connection, Graph, Layer, Quantity
 from sffl_chip.graph.noise import noise_current, threshold_jitter
@@ -62,7 +62,7 @@ class Reference(Executor):
     """Plain and slow: every layer takes a step, and then every layer takes the next."""
 
     name = "the NumPy reference"
-    computes = FORMAT_3
+    computes = FORMAT_3 | RANKS
 
     def _run(
         self, graph: Graph, stimulus: Stimulus, state: State | None

@@ -11,7 +11,7 @@ from sffl_chip.batching import IN_CACHE
 from sffl_chip.circuit import Circuit, Stream
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Executor, Graph, State, Stimulus
-from sffl_chip.graph.features import FORMAT_3
+from sffl_chip.graph.features import FORMAT_3, RANKS
 from sffl_chip.lava.install import require_lava
 from sffl_chip.lava.protocol import Call, Job
 from sffl_chip.lava.stock_limits import check_stock
@@ -28,7 +28,7 @@ class Lava(Executor):
     """Our fast processes, or with `stock` only Lava's own, which run whole windows only."""
 
     name = "Lava"
-    computes = FORMAT_3
+    computes = FORMAT_3 | RANKS
 
     def __init__(self, stock: bool = False) -> None:
         super().__init__()
