@@ -19,8 +19,7 @@ from sffl_snn.recipes import load_recipe
 from sffl_snn.runs.folder import METRICS, RECIPE, latest
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
-from sffl_snn.studies.designs.changes import changed
-from sffl_snn.studies.measurements import QUIET, UNTRAINED, evaluate
+from sffl_snn.studies.measurements import QUIET, UNTRAINED, corrupted, evaluate
 from sffl_snn.studies.run_figure import draw_kernels, draw_raster, draw_term
 from sffl_snn.studies.style import label, rendered, series_style
 
@@ -45,7 +44,7 @@ def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
     run = train("demo", data, out, settings, overwrite=True)
     figures = run.evaluate(seed=seed).to_dict()
     runs = {name: train("demo", data, None, settings | own) for name, own in _CONTROLS.items()}
-    tests = [changed(data.test, "pixel noise", level, seed) for level in PIXEL_NOISE]
+    tests = [corrupted(data.test, "pixel noise", level, seed) for level in PIXEL_NOISE]
     runs = {"trained": run} | runs
     curves = {
         name: [evaluate(each, test).accuracy for test in tests] for name, each in runs.items()

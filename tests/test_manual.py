@@ -4,19 +4,21 @@ import re
 import runpy
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 from typer.main import get_command
 
 import sffl_snn
-from sffl_chip.circuit import load_circuit
+from sffl_chip.circuit import execute, load_circuit
 from sffl_snn.cli import app
 from sffl_snn.recipes import load_recipe, loading, parse_settings
 from sffl_snn.recipes.schema import Recipe
-from tiny import TINY
+from tiny import TINY, train_tiny
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -76,6 +78,25 @@ def test_the_training_example_classifies_and_exports(example):
 def test_the_noise_example_finds_more_variable_counts_under_more_noise(example):
     fano = [row[1] for row in example("noise.py")[1:]]
     assert fano[0] < fano[-1]
+
+
+def test_faint_images_are_read_best_under_middling_noise(example, monkeypatch):
+    monkeypatch.setattr(sffl_snn, "study", partial(sffl_snn.study, seeds=1))
+    example("stochastic_resonance.py")
+    values = pd.read_csv("runs/resonance/sweep-values.csv").query("measure == 'probe_accuracy'")
+    curves = values.pivot_table("value", "test.noise.scale", "test.noise")
+    assert curves.shape == (6, 2)
+    assert (curves.loc[0] < 0.12).all() and (curves.loc[0.7] > curves.loc[2] + 0.1).all()
+
+
+def test_the_page_on_chips_estimates_a_circuit_and_makes_faulty_copies(small_demo):
+    run = train_tiny()
+    run.export("mnist.circuit")
+    names = {"images": run.test_images().images[:4]}
+    for code in code_of("docs/chips.md"):
+        exec(code, names)
+    circuits = (names[name] for name in ("circuit", "chip", "coarse"))
+    assert len({execute(circuit, names["images"]).sums.tobytes() for circuit in circuits}) == 3
 
 
 def test_the_plain_snntorch_example_beats_its_control_in_lava(small_demo, capsys):

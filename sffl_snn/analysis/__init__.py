@@ -11,14 +11,13 @@ from sffl_snn.analysis.correlations import (
     shuffle_trials,
     signal_correlations,
 )
+from sffl_snn.analysis.decoding import information_breakdown, linear_probe
 from sffl_snn.analysis.dimensionality import (
     ed_terms,
     eigenspectrum,
     kernel_orthogonality,
     split_ed_c,
 )
-from sffl_snn.analysis.information import information_breakdown
-from sffl_snn.analysis.probes import linear_probe
 from sffl_snn.analysis.spike_trains import (
     fano_curve,
     fano_factors,

@@ -16,7 +16,8 @@ def numbers(values: Any) -> np.ndarray:
     """Of an array, a tensor or nested lists."""
     with suppress(ValueError, TypeError):
         array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-        if array.ndim and (array.dtype.kind in "biu" or np.isfinite(array).all()):
+        is_whole = array.dtype.kind in "biu"  # which saves a pass over large arrays of spikes
+        if array.ndim and (is_whole or np.isfinite(array).all()):
             return array
     raise UserError("This analysis takes an array of finite numbers, with rows of one length.")
 

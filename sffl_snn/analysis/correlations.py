@@ -37,7 +37,9 @@ def shuffle_trials(responses: ArrayLike, seed: int = 0) -> np.ndarray:
     check_whole("The seed", seed, 0)
     axes = SPIKES if np.ndim(responses) == len(SPIKES) else COUNTS
     responses = with_axes(responses, axes, trial=2)
-    shape = [1 if axis == "step" else n for axis, n in zip(axes, responses.shape, strict=True)]
+    shape = list(responses.shape)
+    if "step" in axes:  # a trial's steps stay together
+        shape[axes.index("step")] = 1
     order = np.random.default_rng(seed).random(shape).argsort(axis=0)
     return np.take_along_axis(responses, order, axis=0)
 

@@ -6,10 +6,12 @@ x is the channel vector at one position, behind an optional projection [k, chann
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from sffl_chip.errors import UserError
 from sffl_snn.analysis.arrays import COUNTS, numbers, with_axes
+from sffl_snn.learning.ed import effective_dimensionality
 
 
 class EdTerms(NamedTuple):
@@ -30,10 +32,11 @@ class EdSplit(NamedTuple):
 
 
 def ed_terms(counts: ArrayLike, projection: ArrayLike | None = None) -> EdTerms:
-    """The two terms of the loss. A silent image has an ED of 0."""
+    """The two terms of the paper's loss. A silent image has an ED of 0."""
     vectors = _vectors(with_axes(counts, COUNTS), projection)
+    ed_c = np.mean([_ed(_moments(image, image)) for image in vectors])
     means = vectors.mean(axis=1)
-    return EdTerms(float(np.mean([_ed(image, image) for image in vectors])), _ed(means, means))
+    return EdTerms(float(ed_c), _ed(_moments(means, means)))
 
 
 def split_ed_c(counts: ArrayLike, projection: ArrayLike | None = None) -> EdSplit:
@@ -41,15 +44,16 @@ def split_ed_c(counts: ArrayLike, projection: ArrayLike | None = None) -> EdSpli
     vectors = _vectors(with_axes(counts, COUNTS, trial=2), projection)
     parts = []
     for image in vectors:
-        position = _ed(image.sum(axis=0) - image, image)
-        parts.append((position, _ed(image, image) - position))
+        other_trials = image.sum(axis=0) - image
+        position = _ed(_moments(other_trials, image))
+        parts.append((position, _ed(_moments(image, image)) - position))
     return EdSplit(*np.mean(parts, axis=0).tolist())
 
 
 def eigenspectrum(counts: ArrayLike, projection: ArrayLike | None = None) -> np.ndarray:
     """The eigenvalues of ED_d's matrix, largest first: [k]."""
-    means = np.concatenate(_vectors(with_axes(counts, COUNTS), projection).mean(axis=1))
-    return np.linalg.eigvalsh(means.T @ means / len(means))[::-1].clip(min=0)
+    means = _vectors(with_axes(counts, COUNTS), projection).mean(axis=1)
+    return np.linalg.eigvalsh(_moments(means, means))[::-1].clip(min=0)
 
 
 def kernel_orthogonality(weight: ArrayLike) -> float:
@@ -64,7 +68,8 @@ def kernel_orthogonality(weight: ArrayLike) -> float:
         return 0.0
     kernels /= np.linalg.norm(kernels, axis=1, keepdims=True)
     cosines = np.abs(kernels @ kernels.T)
-    return float(1 - (cosines.sum() - cosines.trace()) / (cosines.size - len(kernels)))
+    distinct_pairs = ~np.eye(len(kernels), dtype=bool)
+    return float(1 - cosines[distinct_pairs].mean())
 
 
 def _vectors(counts: np.ndarray, projection: ArrayLike | None) -> np.ndarray:
@@ -82,8 +87,11 @@ def _vectors(counts: np.ndarray, projection: ArrayLike | None) -> np.ndarray:
     return vectors @ projection.T
 
 
-def _ed(left: np.ndarray, right: np.ndarray) -> float:
-    """Of M = Σ left · rightᵀ over vectors [..., k], through the smaller of two matrices."""
-    a, b = (each.reshape(-1, each.shape[-1]) for each in (left, right))
-    squares = np.vdot(a @ a.T, b @ b.T) if len(a) < a.shape[1] else np.square(a.T @ b).sum()
-    return float(np.vdot(a, b) ** 2 / squares) if squares else 0.0
+def _moments(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """M = E[left · rightᵀ], [k, k], over vectors [..., k]."""
+    left = left.reshape(-1, left.shape[-1])
+    return left.T @ right.reshape(left.shape) / len(left)
+
+
+def _ed(moments: np.ndarray) -> float:
+    return float(effective_dimensionality(torch.from_numpy(moments)))

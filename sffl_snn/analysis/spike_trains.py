@@ -34,15 +34,15 @@ def interval_cv(spikes: ArrayLike) -> np.ma.MaskedArray:
     The intervals within each trial are pooled; a neuron needs two.
     """
     spikes = with_axes(spikes, SPIKES)
-    last = np.full_like(spikes[:, :, 0], -1, np.int32)
-    number, total, squares = np.zeros((3, *last.shape[1:]))
+    last_spike = np.full_like(spikes[:, :, 0], -1, np.int32)  # its step; -1 before the first
+    number, total, squares = np.zeros((3, *last_spike.shape[1:]))  # of each neuron's intervals
     for step in range(spikes.shape[2]):
         fired = spikes[:, :, step] != 0
-        intervals = np.where(fired & (last >= 0), step - last, 0)
+        intervals = np.where(fired & (last_spike >= 0), step - last_spike, 0)
         number += np.count_nonzero(intervals, axis=0)
         total += intervals.sum(axis=0)
         squares += (intervals**2).sum(axis=0)
-        last[fired] = step
+        last_spike[fired] = step
     return _deviation(number, total, squares) / ratio(total, number)
 
 
@@ -53,12 +53,14 @@ def spike_time_jitter(spikes: ArrayLike, nth: int = 1) -> np.ma.MaskedArray:
     """
     check_whole("nth", nth, 1)
     spikes = with_axes(spikes, SPIKES, trial=2)
-    counts, steps = np.zeros((2, *spikes[:, :, 0].shape), np.int16)
+    counts = np.zeros_like(spikes[:, :, 0], np.int16)
+    steps_waited = np.zeros_like(counts)
     for step in range(spikes.shape[2]):
         counts += spikes[:, :, step] != 0
-        steps += counts < nth
-    steps = steps.astype(int) * (counts >= nth)  # the trials left out add nothing
-    return _deviation((counts >= nth).sum(axis=0), steps.sum(axis=0), (steps**2).sum(axis=0))
+        steps_waited += counts < nth
+    reached = counts >= nth
+    times = steps_waited.astype(int) * reached  # the trials left out add nothing
+    return _deviation(reached.sum(axis=0), times.sum(axis=0), (times**2).sum(axis=0))
 
 
 def _deviation(number: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ma.MaskedArray:

@@ -28,11 +28,14 @@ def reliability_curve(probabilities: ArrayLike, labels: ArrayLike, bins: int = 1
     if not np.isin(labels, np.arange(classes)).all():
         raise UserError(f"The labels must be class indices from 0 to {classes - 1}.")
     check_whole("The number of bins", bins, 1)
-    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
-    places = np.digitize(confidence, np.arange(1, bins) / bins, right=True)
-    _, places, sizes = np.unique(places, return_inverse=True, return_counts=True)
+    confidences = probabilities.max(axis=1)
+    is_correct = probabilities.argmax(axis=1) == labels
+    bin_of_image = np.digitize(confidences, np.arange(1, bins) / bins, right=True)
+    _, bin_of_image, sizes = np.unique(bin_of_image, return_inverse=True, return_counts=True)
     return Reliability(
-        np.bincount(places, confidence) / sizes, np.bincount(places, correct) / sizes, sizes
+        confidence=np.bincount(bin_of_image, confidences) / sizes,
+        accuracy=np.bincount(bin_of_image, is_correct) / sizes,
+        images=sizes,
     )
 
 
@@ -55,8 +58,10 @@ def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
     values = with_axes(values, ("seed",))
     if not 0 < level < 1:
         raise UserError(f"The confidence level is {level}; it must lie between 0 and 1.")
-    mean, seeds = float(values.mean()), len(values)
+    mean = float(values.mean())
+    seeds = len(values)
     if seeds == 1:
         return Interval(mean, np.nan, np.nan)
-    reach = float(stdtrit(seeds - 1, (1 + level) / 2) * values.std(ddof=1) / seeds**0.5)
+    standard_error = values.std(ddof=1) / seeds**0.5
+    reach = float(stdtrit(seeds - 1, (1 + level) / 2) * standard_error)
     return Interval(mean, mean - reach, mean + reach)

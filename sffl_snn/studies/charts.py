@@ -1,9 +1,12 @@
 """Draws a summary as curves or as dots: means, 95% intervals, and each seed."""
 
+import math
 import re
 import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
 from string import ascii_lowercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,106 +15,158 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator
 
 from sffl_snn.studies.design import Chart, Panel
-from sffl_snn.studies.points import panel_points
+from sffl_snn.studies.panels import panel_points
 from sffl_snn.studies.style import drawable, label, series_style
-from sffl_snn.studies.words import MEASURES, measure_of
+from sffl_snn.studies.units import BUNDLED, Quantities
 
 _BARS: dict[str, Any] = {"capsize": 2, "elinewidth": 0.8}
 _SEEDS: dict[str, Any] = {"s": 7, "facecolors": "white", "linewidths": 0.6, "zorder": 3}
 _GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "zorder": 0.8}
-_LEGEND: dict[str, Any] = {"fontsize": 8, "frameon": False, "handlelength": 3}
-_LEGEND |= {"loc": "upper center", "ncols": 3, "title_fontsize": 8}
-_Series = list[tuple[str, dict[str, Any], pd.DataFrame]]  # each with its name and style
+_LEGEND: dict[str, Any] = {
+    "loc": "upper center",
+    "ncols": 3,
+    "fontsize": 8,
+    "title_fontsize": 8,
+    "frameon": False,
+    "handlelength": 3,
+}
+_PANEL_WIDTH = 5.4  # inches
+_LEGEND_DROP = 0.7  # inches below the axes
+_CURVE_GAP = 0.018  # of the range of x: curves stand side by side, so that no bar hides another
+_ROW_SHARE = 0.7  # of a dot plot's row, which its series fill
 
 
-def draw(chart: Chart, summary: pd.DataFrame) -> Figure:
-    panels = [(panel, panel_points(panel, summary)) for panel in chart.panels]
-    columns = min(2, len(panels))
-    rows = -(-len(panels) // columns)
-    lines = max(sum(_wrapped(name).count("\n") + 1 for name in _rows(p)) for _, p in panels)
-    height = min(max(3.4, 1.5 + 0.25 * lines), 40)
-    figure = Figure(figsize=(5.4 * columns, height * rows), layout="constrained")
+class _Series(NamedTuple):
+    name: str
+    style: dict[str, Any]
+    points: pd.DataFrame
+
+
+def draw(chart: Chart, summary: pd.DataFrame, quantities: Quantities = BUNDLED) -> Figure:
+    """The chart's panels, in two columns."""
+    tables = [panel_points(panel, summary, quantities) for panel in chart.panels]
+    columns = min(2, len(tables))
+    rows = math.ceil(len(tables) / columns)
+    height = max(map(_height_for, tables))
+    figure = Figure(figsize=(_PANEL_WIDTH * columns, height * rows), layout="constrained")
     key = "Large marks are means, and small rings are single seeds."
-    key += " Bars are 95% intervals." * bool(summary["low"].notna().any())
+    if summary["low"].notna().any():
+        key += " Bars are 95% intervals."
     figure.supxlabel(key, x=0.01, ha="left", fontsize=8, color="0.35")
-    one_legend = len({tuple(points["series"].unique()) for _, points in panels}) == 1
-    styles: dict[str | None, dict[str, int]] = {}  # a series keeps its look across the panels
-    for index, (panel, points) in enumerate(panels):
+
+    shared_legend = len({tuple(points["series"].unique()) for points in tables}) == 1
+    bottom_left = (rows - 1) * columns
+    styles: dict[str | None, dict[str, int]] = defaultdict(dict)  # by the series' column
+    for index, (panel, points) in enumerate(zip(chart.panels, tables, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1)
-        known = styles.setdefault(panel.series, {})
-        series = [
-            (name, series_style(known.setdefault(name, len(known))), part)
-            for name, part in points.groupby("series", sort=False)
-        ]
-        series = [each for each in series if each[2]["y"].notna().any()]
-        title = f"{ascii_lowercase[index]}  " * (len(panels) > 1) + panel.heading
-        value = re.sub(r"ED_(.)", r"ED$_\1$", measure_of(panel.measure).axis(bool(panel.against)))
-        if not series:
-            label(axes, title)
-            axes.text(0.5, 0.5, "No values", ha="center", transform=axes.transAxes)
-        elif names := _rows(points):
-            _draw_dots(axes, panel, series, names)
-            label(axes, title, value, panel.x_label)
-        else:
-            _draw_curves(axes, panel, series, np.unique(points["x"]))
-            along = panel.x_label or measure_of(panel.x).axis()
-            label(axes, title, along, textwrap.fill(value, 42))
-        if len(series) > 1 and (not one_legend or index == 2 * rows - 2):
-            named = None if panel.series in ("condition", "test") else panel.series
-            axes.legend(title=named, bbox_to_anchor=(0.5, -0.7 / height), **_LEGEND)
+        series = _series_of(points, styles[panel.series])
+        letter = f"{ascii_lowercase[index]}  " if len(tables) > 1 else ""
+        _draw_panel(axes, letter + panel.heading, panel, points, series, quantities)
+        if len(series) > 1 and (not shared_legend or index == bottom_left):
+            title = None if panel.series in ("condition", "test") else panel.series
+            axes.legend(title=title, bbox_to_anchor=(0.5, -_LEGEND_DROP / height), **_LEGEND)
     return figure
 
 
-def _rows(points: pd.DataFrame) -> list[str]:
-    """A dot plot's rows. There are none if x is a number."""
-    return [] if pd.api.types.is_numeric_dtype(points["x"]) else list(points["x"].unique())
+def _series_of(points: pd.DataFrame, styles: dict[str, int]) -> list[_Series]:
+    """Those with values. `styles` numbers them, so that each keeps its look across the panels."""
+    series = []
+    for name, rows in points.groupby("series", sort=False):
+        style = series_style(styles.setdefault(name, len(styles)))
+        if rows["y"].notna().any():
+            series.append(_Series(drawable(name), style, rows))
+    return series
 
 
-def _wrapped(name: str) -> str:
-    return textwrap.fill(drawable(name).replace(" = ", "\xa0=\xa0"), 30, break_long_words=False)
+def _draw_panel(
+    axes: Axes,
+    title: str,
+    panel: Panel,
+    points: pd.DataFrame,
+    series: Sequence[_Series],
+    quantities: Quantities,
+) -> None:
+    quantity = quantities[panel.measure]
+    value_label = drawable(quantity.axis_label(difference=bool(panel.against)))
+    value_label = re.sub(r"ED_([cd])", r"ED$_\1$", value_label)
+    if not series:
+        label(axes, title)
+        axes.text(0.5, 0.5, "No values", ha="center", transform=axes.transAxes)
+    elif names := _row_names(points):
+        _draw_dots(axes, panel, series, names, quantity.scale)
+        label(axes, title, value_label, panel.x_label)
+    else:
+        _draw_curves(axes, panel, series, np.unique(points["x"]), quantity.scale)
+        x_label = panel.x_label or quantities[panel.x].axis_label()
+        label(axes, title, x_label, textwrap.fill(value_label, 42))
 
 
-def _marks(panel: Panel, points: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
-    """As they are drawn: the means, their bars' reach [side, point], and a row for each seed."""
-    scale, seeds = measure_of(panel.measure).scale, points.explode("each").dropna(subset="each")
-    mean, low, high = scale * points[["y", "low", "high"]].to_numpy(float).T
-    return mean, abs(np.stack([low, high]) - mean), seeds.assign(y=scale * seeds["each"])
-
-
-def _draw_curves(axes: Axes, panel: Panel, series: _Series, places: np.ndarray) -> None:
-    # Curves stand side by side, so that no bar hides another; a measured x stays where it is.
-    gap = 0 if panel.log or panel.x in MEASURES else 0.018 * np.ptp(places)
-    for index, (name, style, points) in enumerate(series):
-        points = points.assign(x=points["x"] + gap * (index - (len(series) - 1) / 2))
-        points = points.sort_values("x")
-        mean, reach, seeds = _marks(panel, points)
-        axes.errorbar(points["x"], mean, reach, label=name, **style, **_BARS)
+def _draw_curves(
+    axes: Axes, panel: Panel, series: Sequence[_Series], places: np.ndarray, scale: float
+) -> None:
+    x_is_measured = panel.x in BUNDLED
+    gap = 0 if panel.log_x or x_is_measured else _CURVE_GAP * np.ptp(places)
+    for (name, style, points), shift in zip(series, _shifts(len(series), gap), strict=True):
+        points = points.assign(x=points["x"] + shift).sort_values("x")
+        means, reaches, seeds = _marks(points, scale)
+        axes.errorbar(points["x"], means, reaches, label=name, **style, **_BARS)
         axes.scatter(seeds["x"], seeds["y"], edgecolors=style["color"], **_SEEDS)
-    if panel.log:
+    if panel.log_x:
         axes.set_xscale("log")
         axes.minorticks_off()
         doubling = panel.x == "steps"
         axes.xaxis.set_major_locator(LogLocator(2) if doubling else LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    elif len(places) <= 6 and panel.x not in MEASURES:
+    elif len(places) <= 6 and not x_is_measured:
         axes.set_xticks(places, [f"{place:g}" for place in places])
     if panel.against:
         axes.axhline(0, **_GUIDE)
-    if panel.x == "confidence":
+    if panel.x == "confidence":  # perfect calibration
         axes.axline((100, 100), slope=1, **_GUIDE)
     axes.grid(axis="y", color="0.92")
 
 
-def _draw_dots(axes: Axes, panel: Panel, series: _Series, names: list[str]) -> None:
-    for index, (name, style, points) in enumerate(series):
-        shift = (index - (len(series) - 1) / 2) * 0.7 / len(series)
+def _draw_dots(
+    axes: Axes, panel: Panel, series: Sequence[_Series], names: list[str], scale: float
+) -> None:
+    shifts = _shifts(len(series), _ROW_SHARE / len(series))
+    for (name, style, points), shift in zip(series, shifts, strict=True):
         points = points.assign(x=points["x"].map(names.index) + shift)
-        mean, reach, seeds = _marks(panel, points)
+        means, reaches, seeds = _marks(points, scale)
         style = style | {"linestyle": "none"}
-        axes.errorbar(mean, points["x"], xerr=reach, label=name, **style, **_BARS)
+        axes.errorbar(means, points["x"], xerr=reaches, label=name, **style, **_BARS)
         axes.scatter(seeds["y"], seeds["x"], edgecolors=style["color"], **_SEEDS)
     axes.set_yticks(range(len(names)), map(_wrapped, names))
     if panel.against:
         axes.axvline(0, **_GUIDE)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="x", color="0.92")
+
+
+def _marks(points: pd.DataFrame, scale: float) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    """As they are drawn: the means, their bars' reach [side, point], and a row for each seed."""
+    means, lows, highs = scale * points[["y", "low", "high"]].to_numpy(float).T
+    reaches = abs(np.stack([lows, highs]) - means)
+    seeds = points.explode("by_seed").dropna(subset="by_seed")
+    return means, reaches, seeds.assign(y=scale * seeds["by_seed"])
+
+
+def _shifts(count: int, gap: float) -> np.ndarray:
+    """So many places around 0."""
+    return gap * (np.arange(count) - (count - 1) / 2)
+
+
+def _height_for(points: pd.DataFrame) -> float:
+    """Of a panel, in inches: a dot plot grows with the lines of its rows' names."""
+    lines = sum(len(_wrapped(name).splitlines()) for name in _row_names(points))
+    return float(np.clip(1.5 + 0.25 * lines, 3.4, 40))
+
+
+def _row_names(points: pd.DataFrame) -> list[str]:
+    """A dot plot's rows. There are none if x is a number."""
+    return [] if pd.api.types.is_numeric_dtype(points["x"]) else list(points["x"].unique())
+
+
+def _wrapped(name: str) -> str:
+    unbroken = drawable(name).replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}")
+    return textwrap.fill(unbroken, 30, break_long_words=False)

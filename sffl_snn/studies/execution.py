@@ -1,12 +1,12 @@
-"""Runs the cells that a folder does not hold yet. Only this process touches the folder."""
+"""Makes the measurements that a folder does not hold yet. Only this process touches the folder."""
 
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import torch
@@ -19,41 +19,54 @@ from sffl_snn.data import Data
 from sffl_snn.interop.extras import needs_extra
 from sffl_snn.recipes import recipe_text
 from sffl_snn.runs import folder
-from sffl_snn.studies.cells import Cell, Outcome, Training, work
+from sffl_snn.studies.tasks import Measurement, Outcome, Training, work
 
 FORMAT_VERSION = 1
+Results = dict[str, dict[str, Any]]  # by a measurement's key
+
+
+class Task(NamedTuple):
+    training: Training
+    measurements: dict[str, Measurement]  # by key, since two conditions can be the same
 
 
 class Store:
-    """Networks as ordinary runs, and finished cells, each under its key."""
+    """A study's folder: networks as ordinary runs, and results, each under its key."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def cell_path(self, key: str) -> Path:
-        return self.path / "cells" / f"{key}.safetensors"
-
     def network(self, key: str) -> Path | None:
         """The folder of a finished network whose key starts so."""
-        return next((p.parent for p in self.path.glob(f"networks/{key}*/{folder.WEIGHTS}")), None)
+        weights = next(self.path.glob(f"networks/{key}*/{folder.WEIGHTS}"), None)
+        return weights and weights.parent
 
-    def result(self, cell: Cell) -> dict[str, Any]:
-        return load_arrays(self.cell_path(cell.key), "cell", FORMAT_VERSION)[0]
+    def results(self, measurements: Iterable[Measurement]) -> Results:
+        """Those that are stored."""
+        paths = {wanted.key: self._result_path(wanted.key) for wanted in measurements}
+        return {
+            key: load_arrays(path, "measurement", FORMAT_VERSION)[0]
+            for key, path in paths.items()
+            if path.exists()
+        }
 
-    def keep(self, outcome: Outcome, checksum: int) -> None:
+    def keep(self, task: Task, outcome: Outcome, checksum: int) -> None:
+        """`checksum` is that of the training data."""
         if outcome.saved:  # the weights come last: once they are written, a run is whole
-            path, recipe = (
-                self.path / "networks" / outcome.network,
-                folder.recipe_of(outcome.saved[0]),
-            )
-            write_atomically(path / folder.RECIPE, recipe_text(recipe).encode())
+            path = self.path / "networks" / outcome.network
+            header, _ = outcome.saved
+            write_atomically(path / folder.RECIPE, recipe_text(folder.recipe_of(header)).encode())
             folder.save(path, outcome.saved, checksum)
         for key, result in outcome.results.items():
-            save_arrays(self.cell_path(key), "cell", FORMAT_VERSION, result, {})
+            if task.measurements[key].reusable:
+                save_arrays(self._result_path(key), "measurement", FORMAT_VERSION, result, {})
+
+    def _result_path(self, key: str) -> Path:
+        return self.path / "cells" / f"{key}.safetensors"
 
 
-def run_cells(
-    cells: Sequence[Cell],
+def measure_all(
+    measurements: Sequence[Measurement],
     data: Data,
     store: Store,
     *,
@@ -61,27 +74,12 @@ def run_cells(
     scheduler: str | None,
     device: str,
     progress: bool,
-) -> None:
-    """One task for each network. One that needs another's blocks waits for the next wave."""
-    waiting: dict[str, tuple[Training, dict[str, Cell]]] = {}
-    for cell in cells:
-        if not store.cell_path(cell.key).exists():
-            waiting.setdefault(cell.training.key, (cell.training, {}))[1][cell.key] = cell
-            if (start := cell.training.start) and not store.network(start.blocks):
-                waiting.setdefault(start.key, (start, {}))
+) -> Results:
+    """The tasks run in waves: a network that needs another's blocks waits for the next one."""
+    results = store.results(measurements)
+    waiting = _tasks([wanted for wanted in measurements if wanted.key not in results], store)
     if not waiting:
-        return
-
-    def wave(networks: list[tuple[Training, dict[str, Cell]]]) -> Iterator[Any]:
-        learning, task = set(), joblib.delayed(work)
-        for training, own in networks:
-            trained = store.network(training.key)
-            path = trained or store.network((training.start or training).blocks)
-            if path or not (training.start or training.blocks in learning):
-                learning.add(training.blocks)
-                stored = path and folder.read(path)
-                yield task(training, list(own.values()), data, stored, bool(trained), device)
-
+        return results
     checksum = data.checksum()
     backend = _cluster(scheduler, data) if scheduler else _processes(jobs)
     with (
@@ -90,19 +88,53 @@ def run_cells(
         joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel,
     ):
         while waiting:
-            for outcome in parallel(wave(list(waiting.values()))):
-                store.keep(outcome, checksum)
-                del waiting[outcome.network]
+            for outcome in parallel(_wave(list(waiting.values()), data, store, device)):
+                store.keep(waiting.pop(outcome.network), outcome, checksum)
+                results |= outcome.results
                 bar.update()
+    return results
+
+
+def _tasks(measurements: Sequence[Measurement], store: Store) -> dict[str, Task]:
+    """One for each network, by its key. Some networks are only there to be started from."""
+    tasks: dict[str, Task] = {}
+    for measurement in measurements:
+        training = measurement.training
+        task = tasks.setdefault(training.key, Task(training, {}))
+        task.measurements.setdefault(measurement.key, measurement)
+        if training.start and not store.network(training.start.blocks_key):
+            tasks.setdefault(training.start.key, Task(training.start, {}))
+    return tasks
+
+
+def _wave(tasks: Sequence[Task], data: Data, store: Store, device: str) -> Iterator[Any]:
+    """joblib's calls for the tasks that can begin now."""
+    blocks_being_learnt = set()
+    for training, measurements in tasks:
+        finished = stored = None
+        if training.loss is None:  # a user's loss may have been edited
+            finished = store.network(training.key)
+            stored = finished or store.network((training.start or training).blocks_key)
+        if not stored and (training.start or training.blocks_key in blocks_being_learnt):
+            continue
+        blocks_being_learnt.add(training.blocks_key)
+        saved = stored and folder.read(stored)
+        wanted = list(measurements.values())
+        yield joblib.delayed(work)(training, wanted, data, saved, bool(finished), device)
 
 
 @contextmanager
 def _processes(jobs: int) -> Iterator[joblib.parallel_config]:
     """The workers divide the threads that torch would use here. One job runs in this process."""
-    share = max(1, torch.get_num_threads() // jobs)
-    workers = {"inner_max_num_threads": share, "initializer": _end_with, "initargs": (os.getpid(),)}
+    threads = max(1, torch.get_num_threads() // jobs)
     try:
-        with joblib.parallel_config("loky", n_jobs=jobs, **workers) as config:
+        with joblib.parallel_config(
+            "loky",
+            n_jobs=jobs,
+            inner_max_num_threads=threads,
+            initializer=_end_with,
+            initargs=(os.getpid(),),
+        ) as config:
             yield config
     finally:
         if jobs > 1:  # idle workers would bring today's imports to the next study
@@ -129,7 +161,8 @@ def _cluster(address: str, data: Data) -> Iterator[None]:
     except (OSError, ValueError) as error:
         raise UserError(f"No Dask scheduler answers at {address}: {error}") from error
     with client:
-        if (threads := sum(client.nthreads().values())) < 2:  # joblib would then work here
+        threads = sum(client.nthreads().values())
+        if threads < 2:  # joblib would then work here
             raise UserError(f"The cluster at {address} has {threads} workers; it needs 2 or more.")
         with joblib.parallel_config("dask", n_jobs=-1, client=client, scatter=[data]):
             yield

@@ -1,47 +1,106 @@
-"""Measurements and conditions that several studies use."""
+"""Conditions, tests and measures that several studies use."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from sffl_chip.circuit import Result
 from sffl_snn.data import Split
+from sffl_snn.learning.sensor import with_jpeg
+from sffl_snn.recipes import Recipe
 from sffl_snn.recipes.loading import KEYS
 from sffl_snn.recipes.schema import NoiseSettings
 from sffl_snn.runs.run import Run
-from sffl_snn.studies.design import Condition, Measurement, Reading
+from sffl_snn.seeds import generator
+from sffl_snn.studies.design import Condition, MeasureFunction, Reading
+
+TIMING_STEPS = 4  # the shortest window in which the timing of spikes is studied
 
 
 def noise(**levels: Any) -> dict[str, Any]:
     """Settings for the same noise in training and at test."""
-    tested = {f"test.noise.{source}": level for source, level in levels.items()}
     trained = {f"noise.{source}": level for source, level in levels.items()}
-    return trained | {key: level for key, level in tested.items() if key in KEYS}
+    tested = {f"test.{key}": level for key, level in trained.items() if f"test.{key}" in KEYS}
+    return trained | tested
+
+
+def window(steps: int) -> dict[str, Any]:
+    """Settings for the same window in training and at test."""
+    return {"network.steps": steps, "test.steps": steps}
 
 
 QUIET = noise(scale=0)
-STILL_NEURONS = noise(**dict.fromkeys(NoiseSettings.model_fields.keys() - {"scale"}, 0))
+QUIET_NEURONS = noise(**dict.fromkeys(NoiseSettings.model_fields.keys() - {"scale"}, 0))
 UNTRAINED = {"learning.updates": 0}
+KERNELS_KEPT: dict[str, Any] = UNTRAINED | {"tuning.updates": 0}
 
 
-def controls(measurement: Measurement) -> list[Condition]:
+def controls(measure: MeasureFunction) -> list[Condition]:
     """The recipe as it is, and its two controls."""
     return [
-        Condition("default", measurement),
-        Condition("no noise", measurement, QUIET),
-        Condition("untrained", measurement, UNTRAINED),
+        Condition("default", measure),
+        Condition("no noise", measure, QUIET),
+        Condition("untrained", measure, UNTRAINED),
     ]
 
 
+def with_room_for_timing(conditions: Sequence[Condition], recipe: Recipe) -> list[Condition]:
+    """In windows of at least `TIMING_STEPS`: in a single step, a late spike is just a lost one.
+
+    A quiet network was tuned for the recipe's window: it learns there, and keeps its rates.
+    """
+    if recipe.network.steps >= TIMING_STEPS:
+        return list(conditions)
+    longer = window(TIMING_STEPS)
+    lengthened = []
+    for condition in conditions:
+        settings = condition.settings
+        is_quiet = settings.get("noise.scale") == 0
+        if condition.rates_of is not None:
+            condition = replace(condition, rates_of={**condition.rates_of, **longer})
+        elif is_quiet:
+            condition = replace(condition, rates_of=QUIET)
+        if is_quiet and condition.blocks_from is None:
+            condition = replace(condition, blocks_from=settings)
+        lengthened.append(replace(condition, settings={**settings, **longer}))
+    return lengthened
+
+
+def corrupted(split: Split, corruption: str, level: float, seed: int) -> Split:
+    """Pictures as another camera would give them.
+
+    The level of "pixel noise" is its standard deviation as a share of the full range, that of
+    "blur" is in pixels, that of "contrast" is a factor, and that of "JPEG" is the quality.
+    """
+    pixels = split.images.astype(np.float32)  # [image, frame, channel, y, x]
+    match corruption:
+        case "pixel noise":
+            draws = generator(seed, corruption).standard_normal(pixels.shape, np.float32)
+            pixels = pixels + 255 * level * draws
+        case "blur":
+            pixels = gaussian_filter(pixels, (0, 0, 0, level, level))
+        case "contrast":
+            pixels = level * pixels + (1 - level) * pixels.mean((1, 3, 4), keepdims=True)
+        case "JPEG":
+            pixels = with_jpeg(split.images, level)
+        case _:
+            raise ValueError(f"There is no corruption {corruption!r}.")
+    return replace(split, images=pixels.round().clip(0, 255).astype(np.uint8))
+
+
 def evaluate(run: Run, split: Split, trials: int | None = None) -> Result:
+    """With the run's own seed, so that each seed of a study also has its own test noise."""
     return run.evaluate(split, trials=trials, seed=run.recipe.seed, progress=False)
 
 
-def scores_of(run: Run, outputs: np.ndarray) -> np.ndarray:
-    """What each trial would score alone, from Y. Both are [trial, image, class]."""
-    return outputs**2 if run.recipe.readout.score == "square" else outputs
+def trial_scores(result: Result) -> np.ndarray:
+    """What each trial would score alone, [trial, image, class]. All trials must have been run."""
+    assert (result.trials_used == len(result.sums)).all()
+    return result.circuit.readout.trial_scores(result.sums, result.steps)
 
 
 def accuracy_of(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -49,16 +108,29 @@ def accuracy_of(scores: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(scores.mean(axis=0).argmax(axis=-1) == labels))
 
 
-def firing_rates(run: Run, evaluation: Result) -> np.ndarray:
+def firing_rates(result: Result) -> np.ndarray:
     """Spikes per neuron and step: [block]."""
-    assert evaluation.meter
-    neurons = [math.prod(layer.shape) for layer in run.circuit.layers]
-    return np.divide(evaluation.meter.activity.spikes, neurons) / evaluation.steps
+    assert result.meter
+    neurons = [math.prod(layer.shape) for layer in result.circuit.layers]
+    return np.divide(result.meter.activity.spikes, neurons) / result.steps
 
 
-def by_trials(run: Run, evaluation: Result, trials: Sequence[int]) -> Iterator[Reading]:
-    """The accuracy of the first so many trials."""
-    scores = scores_of(run, evaluation.outputs)
-    for number in trials:
-        test = "1 trial" if number == 1 else f"{number} trials"
-        yield Reading(test, None, {"accuracy": accuracy_of(scores[:number], evaluation.labels)})
+def costs_of(result: Result, trials: int | None = None) -> dict[str, float]:
+    """What an image costs, in the trials that it used or in so many."""
+    costs = result.costs
+    assert costs
+    share = trials / costs.trials if trials else 1
+    return {"synaptic_events": share * costs.synaptic_events, "energy": share * costs.microjoules}
+
+
+def by_trials(result: Result, numbers: Sequence[int]) -> Iterator[Reading]:
+    """The accuracy and the costs of the first so many trials."""
+    scores = trial_scores(result)
+    for trials in numbers:
+        accuracy = accuracy_of(scores[:trials], result.labels)
+        costs = costs_of(result, min(trials, len(scores)))
+        yield Reading(trials_name(trials), None, {"accuracy": accuracy, **costs})
+
+
+def trials_name(trials: int) -> str:
+    return "1 trial" if trials == 1 else f"{trials} trials"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from sffl_chip.budget import LOIHI_1, LOIHI_2, estimate
@@ -22,6 +23,7 @@ from sffl_snn.studies.run_figure import confusion_figure, run_figure
 from sffl_snn.studies.study import MANIFEST
 from sffl_snn.studies.style import rendered
 from sffl_snn.studies.tables import for_reading, from_csv
+from sffl_snn.studies.units import quantities_for
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("sffl_snn.studies", "pages"),
@@ -54,9 +56,11 @@ def report(
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The report cannot be written to {out}: its name must end in .html.")
     if (path / folder.WEIGHTS).exists() or (path / folder.RECIPE).exists():
-        page, content = "run.html", _run_page(path, data, limit, seed, data_dir, progress)
+        page = "run.html"
+        content = _run_page(path, data, limit, seed, data_dir, progress)
     elif manifests := sorted(path.glob(f"*{MANIFEST}")):
-        page, content = "studies.html", {"studies": list(map(_study_section, manifests))}
+        page = "studies.html"
+        content = {"studies": [_study_section(manifest) for manifest in manifests]}
     else:
         raise UserError(f"{path} holds neither a run nor a finished study.")
     text = _PAGES.get_template(page).render(title=path.resolve().name, **content)
@@ -67,8 +71,12 @@ def report(
 def _run_page(
     path: Path, data: Any, limit: int | None, seed: int, data_dir: str | Path, progress: bool
 ) -> dict[str, Any]:
-    run, image, activity = Run.unpack(folder.read(path), make_engine()), None, None
-    content: dict[str, Any] = {"run": run, "recipe": recipe_text(run.recipe), "figures": None}
+    """What the template needs. Without test images, the page has only what needs none."""
+    run = Run.unpack(folder.read(path), make_engine())
+    content: dict[str, Any] = {"run": run, "recipe": recipe_text(run.recipe)}
+    content |= {"figures": None, "budget": None}
+    image = None
+    activity = None
     try:
         split = run.test_images(data, data_dir)
     except UserError as error:
@@ -76,27 +84,32 @@ def _run_page(
             raise
         content["untested"] = str(error)
     else:
-        evaluation = run.evaluate(split, limit=limit, seed=seed, progress=progress)
-        image, activity = split.images[0], evaluation.meter.activity if evaluation.meter else None
-        content |= {"figures": evaluation.to_dict(), "classes": _by_class(evaluation)}
-        content["confusion"] = rendered(confusion_figure(evaluation.confusion, run.classes), "png")
-    budget = (
-        estimate(run.circuit, [LOIHI_1, LOIHI_2], activity) if run.executor.counts_spikes else None
-    )
-    return content | {"picture": rendered(run_figure(run, image), "png"), "budget": budget}
+        result = run.evaluate(split, limit=limit, seed=seed, progress=progress)
+        content["figures"] = result.to_dict()
+        content["classes"] = _by_class(result)
+        content["confusion"] = rendered(confusion_figure(result.confusion, run.classes), "png")
+        image = split.images[0]
+        activity = result.meter.activity if result.meter else None
+    if run.executor.counts_spikes:
+        content["budget"] = estimate(run.circuit, [LOIHI_1, LOIHI_2], activity)
+    content["picture"] = rendered(run_figure(run, image), "png")
+    return content
 
 
-def _by_class(evaluation: Result) -> pd.DataFrame:
-    rows, classes, recall = [], evaluation.classes, evaluation.recall
-    for label, (name, answers) in enumerate(zip(classes, evaluation.confusion, strict=True)):
-        images, answers[label] = answers.sum(), 0
+def _by_class(result: Result) -> pd.DataFrame:
+    confusion = result.confusion
+    mistakes = confusion - np.diag(confusion.diagonal())
+    recall = result.recall
+    rows = []
+    for label, name in enumerate(result.classes):
+        commonest_mistake = result.classes[mistakes[label].argmax()]
         rows.append(
             {
                 "number": label + 1,
                 "class": name,
-                "images": images,
-                "recall (%)": f"{100 * recall[name]:.1f}" if images else "",
-                "most often taken for": classes[answers.argmax()] if answers.any() else "",
+                "images": confusion[label].sum(),
+                "recall (%)": f"{100 * recall[name]:.1f}" if name in recall else "",
+                "most often taken for": commonest_mistake if mistakes[label].any() else "",
             }
         )
     return pd.DataFrame(rows)
@@ -112,7 +125,8 @@ def _study_section(manifest: Path) -> dict[str, Any]:
             for file, caption in about["figures"].items()
         ]
         headline = summary["measure"].isin(about["headline"])
-        tables = [for_reading(part) for part in (summary[headline], summary[~headline])]
+        quantities = quantities_for(about.get("custom_measures", False))
+        tables = [for_reading(part, quantities) for part in (summary[headline], summary[~headline])]
     except (OSError, ValueError, KeyError) as error:
         raise UserError(
             f"A file of the study {name} in {manifest.parent} is missing or altered ({error}). "

@@ -38,7 +38,9 @@ def label(axes: Axes, title: str, x: str = "", y: str = "") -> None:
 def drawable(name: str) -> str:
     """A user's name with no formula in it, and with codes for letters that the font lacks."""
     glyphs = get_font(findfont(FontProperties())).get_charmap()
-    letters = (each if ord(each) in glyphs else ascii(each)[1:-1] for each in printable(name))
+    letters = [
+        letter if ord(letter) in glyphs else ascii(letter).strip("'") for letter in printable(name)
+    ]
     return "".join(letters).replace("$", r"\$")
 
 

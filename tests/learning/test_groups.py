@@ -65,3 +65,14 @@ def test_other_kinds_of_block_have_groups_too(kind):
 def test_what_cannot_have_groups_says_so(other):
     with pytest.raises(UserError, match=r"needs network\.group_size=all"):
         load_recipe("demo", GROUPED | other)
+
+
+def test_a_users_loss_gets_the_whole_block_and_not_one_group():
+    widths = set()
+
+    def loss(counts):
+        widths.add(counts.shape[2])
+        return -counts.var()
+
+    train_tiny(GROUPED | {"learning.updates": 1}, loss=loss)
+    assert widths == {8, 32}

@@ -63,3 +63,12 @@ def test_other_noise_than_the_readouts_is_named_wherever_it_is_used(run, caplog,
     quiet.predict(tiny_data().test)
     quiet.export(tmp_path / "circuit")
     assert caplog.text.count("fitted under other noise") == 3
+
+
+def test_trials_without_noise_are_recorded_alike_though_tests_shift_them():
+    run = train_tiny({"noise.scale": 0, "input.shift": 1, "test.looks": True, "test.trials": 4})
+    images = tiny_data().test.images[:2]
+    outputs = run.evaluate(trials=4, progress=False).outputs
+    assert (outputs[0] != outputs[1]).any()
+    for repeats in (run.record(images).spikes.values, *run.counts(images)):
+        assert len(repeats) == 4 and repeats.any() and (repeats == repeats[0]).all()

@@ -53,6 +53,7 @@ def test_without_noise_the_quiet_table_replaces_all_but_what_is_asked_for(tmp_pa
     assert tuned(load_recipe(file)) == tuned(load_recipe(file, {"test.noise.scale": 0}))
     assert tuned(load_recipe(file)) == (-0.2, 0.02)
     assert tuned(load_recipe(file, off)) == (0.5, 0.25)
+    assert tuned(load_recipe(load_recipe(file, off), {"noise.scale": 1})) == (-0.2, 0.02)
     file.write_text(recipe_text(load_recipe(file, {"network.offset": -1})))  # as a run saves it
     assert tuned(load_recipe(file, off)) == (-1, 0.25)
     assert tuned(load_recipe(load_recipe(file, off | {"learning.rate": 1}))) == (-1, 1)

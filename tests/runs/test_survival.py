@@ -61,6 +61,23 @@ def test_a_run_broken_again_and_again_ends_as_an_unbroken_one(settings, tmp_path
     assert weights(resumed) == weights(unbroken) and resumed.metrics == unbroken.metrics
 
 
+def test_a_stop_between_the_last_checkpoint_and_its_metrics_loses_none(tmp_path, monkeypatch):
+    unbroken = train_tiny()
+    write = folder.write_atomically
+
+    def stop_at_the_last_metrics(path, content):
+        if path.name == folder.METRICS and content.count(b"\n") == len(unbroken.metrics):
+            raise KeyboardInterrupt
+        write(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(folder, "write_atomically", stop_at_the_last_metrics)
+        train_tiny(out=tmp_path)
+    train_tiny(out=tmp_path, resume=True)
+    lines = (tmp_path / folder.METRICS).read_text().splitlines()
+    assert [json.loads(line) for line in lines] == unbroken.metrics
+
+
 def test_a_killed_training_frees_its_folder_and_resumes(tmp_path):
     settings = {"learning.updates": 100}
     code = f"""

@@ -6,7 +6,7 @@ import pytest
 
 from sffl_snn.studies.charts import draw
 from sffl_snn.studies.design import Chart, Panel
-from sffl_snn.studies.points import conclusion
+from sffl_snn.studies.panels import conclusion
 from sffl_snn.studies.style import rendered
 from sffl_snn.studies.tables import for_reading, summarise
 
@@ -38,7 +38,7 @@ def test_a_paired_difference_removes_what_the_seeds_share():
         ("accuracy", [0.15, 0.3634], "25.67"),
         ("accuracy", [0.7, 0.8, 0.9], "80.00 (55.16 to 100.00)"),
         ("fano_factor", [1, 2, 3], "2.000 (0.000 to 4.484)"),
-        ("a_users_own", [1, 2, 3], "2.000 (-0.484 to 4.484)"),
+        ("a_users_own", [1, 2, 3], "2 (-0.4841 to 4.484)"),
     ],
 )
 def test_an_interval_holds_only_possible_values(measure, values, text):

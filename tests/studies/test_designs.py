@@ -10,14 +10,21 @@ import sffl_snn
 from sffl_snn.analysis import information_breakdown, linear_probe
 from sffl_snn.data import Split
 from sffl_snn.recipes import load_recipe
-from sffl_snn.studies.designs import adaptation, budget, representation, uncertainty
-from sffl_snn.studies.designs.changes import changed
+from sffl_snn.studies.designs import adaptation, representation, uncertainty
+from sffl_snn.studies.matching import match_rates
+from sffl_snn.studies.measurements import corrupted, evaluate, firing_rates
 from sffl_snn.studies.tables import KEYS
 from small_study import DATA, RECIPE
 
 SIGNS = {"higher": {"++"}, "lower": {"--"}, "different": {"-+", "++"}, "seeds,": {"  "}}
 HASTY = {"readout.epochs": 1}  # for many networks, whose accuracy does not matter
 TUNED = {"quiet.network.offset": -0.05}
+ONE_STEP = {  # like the recipes for pictures
+    "network": {"steps": 1, "synapses": 5, "gain": 1.6, "offset": -1.2},
+    "learning": {"gain": 0.4, "offset": -0.2},
+    "quiet": {"network.offset": -0.5, "learning.offset": 0.5},
+    "test.trials": 4,
+}
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +89,7 @@ def test_sensor_takes_each_noise_alone_and_compares_in_pairs(out):
     settings = TUNED | HASTY | {"noise.sensor": 0.5}
     result = sffl_snn.study("sensor", DATA, out, RECIPE, settings, progress=False)
     assert_conclusions_are_in_the_table(result)
-    values, table = result.values, result.summary
+    values, table = result.values, result.summary.query("measure == 'accuracy'")
     for sentence in result.manifest["conclusions"]:
         reference = re.search("gainst (.*), accuracy", sentence)[1]
         drawn = "test in ('clean', 'changed')" if reference == "no noise" else "test == test"
@@ -105,7 +112,7 @@ def test_sensor_takes_each_noise_alone_and_compares_in_pairs(out):
         n for n, run in runs.items() if run.metrics[0].get("ed_c") == pytest.approx(1, abs=1e-3)
     }
     assert agreeing == {"no noise", "shared sensor only"}
-    blurred = runs["default"].evaluate(changed(DATA.test, "blur", 1, 0), progress=False)
+    blurred = runs["default"].evaluate(corrupted(DATA.test, "blur", 1, 0), progress=False)
     assert pick(values, "default", test="blur", seed=0) == [blurred.accuracy]
 
 
@@ -119,6 +126,10 @@ def test_noise_level_separates_the_blocks_noise_from_the_readouts(out):
     tuned = sffl_snn.train(RECIPE, DATA, settings=TUNED | {"noise.scale": 0})
     assert same_kernels(quiet, tuned)
     assert quiet.recipe.network.offset == blocks.recipe.network.offset == (-0.05,)
+    same_rates = network(out, values, "no noise, same rates")
+    assert same_kernels(same_rates, quiet)
+    rates = [firing_rates(evaluate(run, DATA.test)) for run in (noisy, same_rates, quiet)]
+    assert rates[1] == pytest.approx(rates[0], rel=0.1) and rates[2] != pytest.approx(rates[0], 0.1)
     for level in (0, 2):
         own = f"noise.scale = {level}"
         assert pick(values, own, level=level) == pick(values, own, test="1 trial")
@@ -126,7 +137,8 @@ def test_noise_level_separates_the_blocks_noise_from_the_readouts(out):
 
 def test_noise_source_matches_rates_that_would_differ(out):
     untrained = HASTY | {"learning.updates": 0}  # rates are matched before learning moves them
-    values = values_of("noise-source", out, settings=untrained)
+    values = values_of("noise-source", out, settings=untrained | {"network.steps": 1})
+    assert network(out, values, "spike delay 0.3").steps == 4
     rates = values.query("measure == 'firing_rate'").pivot(
         index="condition", columns="test", values="value"
     )
@@ -141,20 +153,42 @@ def test_noise_source_matches_rates_that_would_differ(out):
 
 def test_budget_fits_a_readout_to_each_window(out):
     values = values_of("budget", out)
-    assert pick(values, "no noise", "steps") == [2, 4, 8, 16, 32]
-    assert pick(values, "noisy, 8 steps", "steps", test="fixed trials") == [8, 16, 32]
+    assert pick(values, "no noise", "steps") == [2, 4, 8, 16]
+    assert pick(values, "noisy, 8 steps", "steps", test="fixed trials") == [8, 16]
     long = network(out, values, "noisy, 8 steps")
     assert long.recipe.network.steps == 8
     assert same_kernels(long, network(out, values, "noisy, 4 steps"))
     direct = long.evaluate(DATA.test, trials=2, progress=False)
+    assert pick(values, "noisy, 8 steps", "energy", level=16) == [direct.costs.microjoules]
     assert pick(values, "noisy, 8 steps", level=16) == [direct.accuracy]
     events = pick(values, "noisy, 8 steps", "synaptic_events", level=16)
     assert events == pytest.approx([direct.to_dict()["synaptic_events_per_image"]], rel=0.02)
 
 
-def test_early_stopping_waits_for_a_lead():
-    votes = np.array([[0, 0, 1, 1, 1], [0, 1, 1, 1, 2], [0, 1, 2, 0, 1]]).T  # [trial, image]
-    assert budget.trials_until_agreed(np.eye(3)[votes], 2).tolist() == [2, 4, 5]
+def test_budget_compares_one_step_trials_with_quiet_windows_of_about_equal_energy(out):
+    values = values_of("budget", out, settings=ONE_STEP)
+    quiet = pick(values, "no noise", "energy")
+    assert quiet == pytest.approx([steps * quiet[0] for steps in (1, 2, 4, 8)], rel=0.05)
+    noisy = pick(values, "noisy, 1 step", "energy", test="fixed trials")
+    assert noisy == pytest.approx(quiet, rel=0.2)
+
+    on_demand = {"test.on_demand": True, "test.trials": 8, "test.doubt": 2}
+    direct = evaluate(network(out, values, "noisy, 1 step").with_settings(on_demand), DATA.test)
+    labels = {"test": "on demand", "level": 2}
+    assert pick(values, "noisy, 1 step", **labels) == [direct.accuracy]
+    assert pick(values, "noisy, 1 step", "steps", **labels) == [direct.trials_used.mean()]
+    assert 1 < direct.trials_used.mean() < 8
+
+
+def test_rates_are_also_matched_under_the_drive_of_learning():
+    target = load_recipe(RECIPE, ONE_STEP | HASTY)
+    unmatched = load_recipe(target, {"noise.phase": 0})
+    matched = match_rates(unmatched, target, DATA, None, "cpu")
+    wanted, before, after = (
+        sffl_snn.train(recipe, DATA, progress=False).metrics[0]["rate"]
+        for recipe in (target, unmatched, matched)
+    )
+    assert before < wanted / 3 and after == pytest.approx(wanted, rel=0.2)  # these are pooled
 
 
 def test_robustness_gives_each_seed_its_own_chip(out):
@@ -167,14 +201,14 @@ def test_robustness_gives_each_seed_its_own_chip(out):
 
 def test_corruptions_have_their_stated_size():
     grey = Split(np.full((50, 1, 1, 9, 9), 128, np.uint8), np.zeros(50, int))
-    noisy = changed(grey, "pixel noise", 0.1, 0).images
+    noisy = corrupted(grey, "pixel noise", 0.1, 0).images
     assert noisy.std() == pytest.approx(25.5, rel=0.05)
     dot = np.zeros_like(grey.images)
     dot[0, 0, 0, 4, 4] = 255
-    blurred = changed(Split(dot, grey.labels), "blur", 1, 0).images
-    halved = changed(Split(dot // 255 * 162, grey.labels), "contrast", 0.5, 0).images[0]
+    blurred = corrupted(Split(dot, grey.labels), "blur", 1, 0).images
+    halved = corrupted(Split(dot // 255 * 162, grey.labels), "contrast", 0.5, 0).images[0]
     assert np.unique(halved).tolist() == [1, 82]  # about their mean of 2
-    rough, fine = (changed(DATA.test, "JPEG", q, 0).images.astype(int) for q in (10, 100))
+    rough, fine = (corrupted(DATA.test, "JPEG", q, 0).images.astype(int) for q in (10, 100))
     assert abs(fine - DATA.test.images).max() <= 2 < abs(rough - DATA.test.images).mean()
     assert blurred[0, 0, 0, 4, 4] == round(255 / (2 * np.pi)) and not blurred[1:].any()
 
@@ -186,7 +220,7 @@ def test_uncertainty_finds_no_disagreement_without_noise(out):
     assert pick(values, "default", "auroc_errors", test="margin")[0] > 0.6
     assert set(pick(values, "default", "auroc_foreign")) != {0.5}
     familiar = values_of("uncertainty", out, foreign=DATA)
-    assert pick(familiar, "default", "auroc_foreign") == pytest.approx([0.5] * 5)
+    assert pick(familiar, "default", "auroc_foreign") == pytest.approx([0.5] * 6)
 
 
 def test_doubts_tell_disagreement_from_a_close_call():
@@ -277,11 +311,10 @@ def test_the_recovered_share_is_of_what_was_lost(monkeypatch):
 
 
 def test_rules_trains_a_users_loss_and_notices_another_under_its_name(out):
-    first, second = (
-        values_of("rules", out, losses={"mine": loss})
-        for loss in (lambda counts: -counts.var(), lambda counts: counts.var())
-    )
-    mine, edited = (network(out, values, "mine") for values in (first, second))
+    first = values_of("rules", out, losses={"mine": lambda counts: -counts.var()})
+    mine = network(out, first, "mine")
+    second = values_of("rules", out, losses={"mine": lambda counts: counts.var()})
+    edited = network(out, second, "mine")
     assert mine.recipe.learning.rule == "custom" and not same_kernels(mine, edited)
     assert network(out, first, "the paper's loss").recipe.learning.rule == "ed"
     assert not same_kernels(mine, network(out, first, "untrained"))

@@ -7,12 +7,14 @@ from dataclasses import replace
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import sffl_snn
 from sffl_chip.errors import UserError
+from sffl_snn.data import Sound
 from sffl_snn.demo import learning_figure
 from sffl_snn.studies.measurements import UNTRAINED
-from sffl_snn.studies.run_figure import confusion_figure, first_kernels, run_figure
+from sffl_snn.studies.run_figure import confusion_figure, draw_kernels, first_kernels, run_figure
 from sffl_snn.studies.style import rendered
 from small_study import DATA, RECIPE
 
@@ -128,10 +130,28 @@ def test_the_run_figure_shows_real_spikes_and_curves():
     before, image = dict(matplotlib.rcParams), DATA.test.images[0]
     _, raster, _, diversity, _ = run_figure(run, image).axes
     assert dict(matplotlib.rcParams) == before
-    spikes = run.record(image[None], trials=6).spikes.values.reshape(6, 4, -1)
+    recording = run.with_settings(steps=16).record(image[None], trials=6)
+    spikes = recording.spikes.values.reshape(6, 16, -1)
     neurons = [int(tick.get_text()) for tick in raster.get_yticklabels()]
     drawn = [len(marks.get_segments()) for marks in raster.collections]
     assert drawn == spikes[..., neurons].sum(axis=(0, 1)).tolist() and min(drawn) > 0
     assert all(tick[0, 0] == tick[1, 0] for tick in raster.collections[0].get_segments())
     assert list(diversity.lines[0].get_ydata()) == [entry["ed_d"] for entry in run.metrics[:2]]
     assert np.linalg.matrix_rank(first_kernels(run).reshape(8, 9), tol=1e-5) == 1
+
+
+def test_a_run_on_sound_has_a_page_with_a_tile_for_each_kernel(tmp_path):
+    time = np.arange(3000) / 8000
+    labels = np.arange(30) % 2
+    pitches = np.array([400, 1500])[labels] * np.random.default_rng(0).uniform(0.9, 1.1, 30)
+    sounds = [Sound(np.hanning(3000) * np.sin(2 * np.pi * hz * time) / 2, 8000) for hz in pitches]
+    small = {"network.channels": [8], "learning.updates": 0, "readout": {"epochs": 2, "views": 1}}
+    run = sffl_snn.train("events", (sounds, labels), tmp_path, small, progress=False)
+    page = sffl_snn.report(tmp_path, data=run.test_images()).read_text(encoding="utf-8")
+    assert len(pictures(page)) == 2
+
+    axes = Figure().subplots()
+    draw_kernels(axes, run, "")
+    kernel = first_kernels(run)[0].squeeze()  # [input, frequency]
+    tile = np.asarray(axes.images[0].get_array()[::4, ::4, 0])[: len(kernel), : kernel.shape[1]]
+    assert np.corrcoef(tile.flat, kernel.flat)[0, 1] == pytest.approx(1)

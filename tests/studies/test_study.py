@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -20,7 +21,7 @@ import sffl_snn
 from sffl_chip.errors import UserError
 from sffl_snn.cli import main
 from sffl_snn.data import Split
-from sffl_snn.studies import cells, execution
+from sffl_snn.studies import execution, tasks
 from small_study import DATA, RECIPE
 from tiny import weights
 
@@ -38,7 +39,7 @@ def first(tmp_path_factory):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Counts trainings, those that kept their blocks, and measured cells. Draws nothing."""
+    """Counts trainings, those that kept their blocks, and measurements. Draws nothing."""
     counts = Counter()
 
     def counted(name, real, *arguments, **options):
@@ -46,7 +47,7 @@ def calls(monkeypatch):
         return real(*arguments, **options)
 
     for name in "train", "_measure":
-        monkeypatch.setattr(cells, name, partial(counted, name, getattr(cells, name)))
+        monkeypatch.setattr(tasks, name, partial(counted, name, getattr(tasks, name)))
     for name in "draw", "rendered":
         monkeypatch.setattr(f"sffl_snn.studies.study.{name}", lambda *_: b"")
     return counts
@@ -57,8 +58,8 @@ def test_a_value_is_what_train_and_evaluate_give(first):
     rows = result.values.query("condition == 'test.trials = 2' and seed == 1")
     row = rows.set_index("measure").loc["accuracy"]
     run = sffl_snn.train(RECIPE, DATA, settings={"seed": 1}, progress=False)
+    assert row["value"] == run.with_settings({"test.trials": 2}).evaluate(seed=1).accuracy
     expected = run.evaluate(trials=2, seed=1, progress=False)
-    assert row["value"] == expected.accuracy
     stored = sffl_snn.load(out / "networks" / row["network"])
     assert (stored.evaluate(DATA.test, trials=2, seed=1).outputs == expected.outputs).all()
 
@@ -85,14 +86,22 @@ def test_only_what_changed_is_repeated(tmp_path, calls):
     assert cost() == (0, 0, 0)
     assert cost(seeds=2) == (3, 0, 4)
     assert cost(limit=20) == (0, 0, 4)
-    assert cost(settings={"test.noise.membrane": 0.3}) == (0, 0, 4)
+    assert cost(settings={"test.noise.membrane": 0.3}) == (0, 3, 4)
     assert cost(settings={"readout.rate": 0.02}) == (0, 3, 4)
     assert cost(data=relabelled) == (3, 0, 4)
 
 
-@pytest.mark.parametrize(("rule", "learnt"), [("trial_ed", 3), ("plastic", 3), ("backprop", 4)])
-def test_readouts_share_blocks_and_are_what_train_gives(tmp_path, calls, rule, learnt):
-    settings = {"learning.rule": rule, "learning.projection": "full", "learning.batch": 32}
+@pytest.mark.parametrize(
+    ("learning", "learnt"),
+    [
+        ({"network.synapses": 5}, 3),
+        ({"learning.rule": "plastic"}, 3),
+        ({"learning.rule": "backprop"}, 4),
+        ({"tuning.updates": 2}, 4),
+    ],
+)
+def test_readouts_share_blocks_and_are_what_train_gives(tmp_path, calls, learning, learnt):
+    settings = learning | {"learning.projection": "full", "learning.batch": 32}
     settings |= {"readout.views": 2, "readout.epochs": 2}
     result = sweep(tmp_path, settings=settings, grid={"readout.grid": [2], "input.camera": [0.5]})
     assert (calls["train"], calls["frozen"]) == (learnt, 4 - learnt)
@@ -101,6 +110,66 @@ def test_readouts_share_blocks_and_are_what_train_gives(tmp_path, calls, rule, l
         direct = sffl_snn.train(RECIPE, DATA, settings=settings | own, progress=False)
         assert weights(stored) == weights(direct)
         assert (stored.recipe, stored.metrics) == (direct.recipe, direct.metrics)
+
+
+def test_a_sweep_over_test_noise_refits_the_readout(tmp_path, calls):
+    noisier = {"test.noise.membrane": 0.8}
+    result = sweep(tmp_path, grid={key: [level] for key, level in noisier.items()})
+    swept = result.values.query("measure == 'accuracy'").iloc[-1]
+    assert (calls["train"], calls["frozen"]) == (3, 1)
+    fair = sffl_snn.train(RECIPE, DATA, settings=noisier, progress=False)
+    stale = sffl_snn.train(RECIPE, DATA, progress=False).with_settings(noisier)
+    assert swept["value"] == fair.evaluate().accuracy > stale.evaluate().accuracy + 0.1
+    assert weights(sffl_snn.load(tmp_path / "networks" / swept["network"])) == weights(fair)
+
+
+def test_a_users_measure_is_made_anew_on_stored_networks(tmp_path, calls):
+    def means(factor):
+        def measure(run, data):
+            test_images = len(run.evaluate(progress=False).labels)
+            brightest = data.test.images.max()
+            data.test.images[:] = 0
+            return {"trials": factor * run.test.trials, "images": test_images, "peak": brightest}
+
+        summary = sweep(tmp_path, measure=measure, limit=20).summary
+        return summary.groupby("measure")["mean"].agg(list).to_dict()
+
+    first = means(1)
+    assert first["trials"] == [1, 1, 1, 1, 2] and first["images"] == [20] * 5
+    assert min(first["peak"]) > 200
+    assert means(10) == first | {"trials": [10, 10, 10, 10, 20]}
+    assert calls["train"] == 3
+
+
+def test_a_users_measures_get_intervals_figures_and_a_report_and_no_units(tmp_path):
+    def measure(run, data):
+        percent = 50 + 10 * run.recipe.seed + 5 * run.test.trials
+        silent = np.ma.masked if run.recipe.noise.scale == 0 else torch.tensor(2e-5)
+        return {"accuracy": percent, "$x^$ / <b>": silent}
+
+    result = sweep(tmp_path, settings={"readout.epochs": 1}, measure=measure, seeds=3)
+    page = sffl_snn.report(tmp_path).read_text(encoding="utf-8")
+    for text in (str(result), page):  # t(0.975, 2) = 4.303, so an interval reaches 2.484 σ
+        assert "70 (45.16 to 94.84)" in text and "2e-05" in text
+        assert "accuracy is clearly higher in 1 of 4 (test.trials = 2: +5)" in text
+        assert "is nan, and is left out" in text
+    assert "<b>" not in page and page.count("data:image/png") == 2
+    assert sorted(path.name for path in tmp_path.glob("*.png")) == ["sweep-2.png", "sweep.png"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (0.5, "'default', seed 0: measure must give a dictionary"),
+        ({"rates": np.ones(3)}, "one number"),
+        ({"rate": "0.5"}, "one number"),
+        (dict.fromkeys(map(str, range(33)), 1), "limit is 32"),
+        ({"snr": np.inf}, "no finite number"),
+    ],
+)
+def test_a_measure_that_gives_no_numbers_is_refused(first, given, message):
+    with pytest.raises(UserError, match=message):
+        sweep(first[0], measure=lambda run, data: given)
 
 
 def test_an_interrupted_study_goes_on_to_the_same_values(first, tmp_path, calls, monkeypatch):
@@ -126,7 +195,7 @@ def test_validation_never_looks_at_the_test_images(tmp_path, calls):
     pd.testing.assert_frame_equal(result.values, again.values)
 
 
-def test_no_network_outlives_its_cells(tmp_path, calls):
+def test_no_network_outlives_its_measurements(tmp_path, calls):
     def modules():
         gc.collect()
         return sum(issubclass(type(each), torch.nn.Module) for each in gc.get_objects())
@@ -195,8 +264,15 @@ def test_a_dask_cluster_does_the_work(first, tmp_path):
         ("sweep", {"grid": {"seed": [0, 1]}}, "use --seed"),
         ("sweep", {"grid": {"learning.updates": list(range(1001))}}, "limit is 1,000"),
         ("sweep", {"grid": {"noise.scale": [1, 100]}}, "thresholds in one step"),
+        ("sweep", {"grid": {"noise.scale": [2]}, "measure": "fano"}, "must be a function"),
+        (
+            "sweep",
+            {"grid": {"test.noise.shared": [1]}, "settings": {"noise.scale": 0}},
+            "no effect while the scale is 0: set test.noise.scale",
+        ),
+        ("sensor", {"measure": len}, "takes no measure"),
         ("noise-level", {"grid": {"learning.rate": [0.1]}}, "one noise key"),
-        ("budget", {"grid": {"noise.scale": [1]}}, "takes no --grid"),
+        ("budget", {"grid": {"noise.scale": [1]}}, "takes no grid"),
         ("budget", {"settings": {"network.blocks": "rate"}}, "needs spiking blocks"),
         ("sensor", {}, "noise.sensor above 0"),
         ("rules", {"losses": {"mine": "abs"}}, "losses cannot be"),

@@ -8,12 +8,14 @@ from sffl_snn.recipes import Recipe
 from sffl_snn.runs.run import Run
 from sffl_snn.studies.design import Chart, Condition, Design, Panel, Reading
 from sffl_snn.studies.measurements import (
-    STILL_NEURONS,
+    QUIET_NEURONS,
+    TIMING_STEPS,
     by_trials,
     controls,
     evaluate,
     firing_rates,
     noise,
+    with_room_for_timing,
 )
 
 SOURCES = {
@@ -27,14 +29,15 @@ SOURCES = {
     "input dropout": ("dropout", 0.2),
 }
 TRIALS = (1, 4)
-_FANO_IMAGES, _FANO_TRIALS = 32, 16
+_FANO_IMAGES = 32
+_FANO_TRIALS = 16
 
 
 def design(recipe: Recipe) -> Design:
     conditions = controls(measure)
     for name, (source, level) in SOURCES.items():
-        alone = STILL_NEURONS | noise(scale=1, sensor=0, **{source: level})
-        conditions.append(Condition(f"{name} {level}", measure, alone, matched=True))
+        alone = QUIET_NEURONS | noise(scale=1, sensor=0, **{source: level})
+        conditions.append(Condition(f"{name} {level}", measure, alone, rates_of={}))
     panels = [
         Panel("Accuracy", "accuracy", series="test"),
         Panel("", "accuracy", series="test", against="no noise"),
@@ -42,25 +45,26 @@ def design(recipe: Recipe) -> Design:
         Panel("How variable the counts are", "fano_factor", series="test"),
     ]
     caption = (
-        "One source at a time, in training and at test, in the units of its recipe key. Each "
-        "block's mean drive is moved until it fires, untrained, as the default's does; c shows the "
-        "rates after training."
+        "One source at a time, in training and at test, in the units of its recipe key. Windows "
+        f"have {max(recipe.network.steps, TIMING_STEPS)} steps. Each block's mean drive is moved "
+        "until it fires, untrained, as the default's does; c shows the rates after training."
     )
     return Design(
         "Which source of noise serves best, at the same firing rate?",
-        conditions,
+        with_room_for_timing(conditions, recipe),
         [Chart("", caption, panels)],
         [{"condition": "no noise"}],
     )
 
 
 def measure(run: Run, data: Data) -> Iterator[Reading]:
-    evaluation = evaluate(run, data.test, TRIALS[-1])
-    yield from by_trials(run, evaluation, TRIALS)
+    result = evaluate(run, data.test, max(TRIALS) if run.test_noise.scale else 1)
+    yield from by_trials(result, TRIALS)
     images = data.test.subset(_FANO_IMAGES).images
     counts = run.with_settings(trials=_FANO_TRIALS).counts(images, seed=run.recipe.seed)
-    for block, rate in enumerate(firing_rates(run, evaluation)):
-        values, fano = {"firing_rate": rate}, fano_factors(counts[block])
+    for block, rate in enumerate(firing_rates(result)):
+        values = {"firing_rate": rate}
+        fano = fano_factors(counts[block])
         if fano.count():
             values["fano_factor"] = fano.mean()
         yield Reading(f"block {block + 1}", None, values)

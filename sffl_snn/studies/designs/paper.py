@@ -18,19 +18,21 @@ from sffl_snn.studies.run_figure import first_kernels
 
 ALPHAS = {f"α = {alpha}": alpha for alpha in (0, 0.25, 0.5, 0.75, 1)}
 DEPTHS = {f"depth {depth}": depth for depth in range(1, 6)}
-READOUTS = ("every", "last")
+READOUTS = ("every", "last")  # which blocks the readout takes
+SAMPLING = ("grouped by label", "one trial to learn", "blocks learn without noise", "no noise")
 BACKPROP = {"learning.rule": "backprop"}
 
 
 def design(recipe: Recipe) -> Design:
     conditions = []
 
-    def add(name: str, settings: Settings, blocks: Settings | None = None, **factors: Any) -> str:
+    def add(
+        name: str, settings: Settings, blocks_from: Settings | None = None, **factors: Any
+    ) -> None:
         """A network with each of the readouts."""
-        for taps in READOUTS:
-            own = {**settings, "readout.blocks": taps}
-            conditions.append(Condition(name, measure, own, blocks, factors=factors))
-        return name
+        for read in READOUTS:
+            with_readout = {**settings, "readout.blocks": read}
+            conditions.append(Condition(name, measure, with_readout, blocks_from, factors=factors))
 
     baselines: dict[str, Settings] = {"default": {}, "untrained": UNTRAINED, "backprop": BACKPROP}
     for name, settings in baselines.items():
@@ -38,42 +40,36 @@ def design(recipe: Recipe) -> Design:
         conditions.append(Condition(name, measure_blocks, settings))
     for name, alpha in ALPHAS.items():
         add(name, {"learning.alpha": alpha}, alpha=alpha)
-    conditions += [
-        Condition(symbol, measure_score, fitted_on_trials(score) | {"readout.blocks": taps})
-        for symbol, score in SCORES.items()
-        for taps in READOUTS
-    ]
-    sampling = [
-        add("grouped by label", {"learning.group_by_label": True}),
-        add("one trial to learn", {"learning.trials": 1}),
-        add("blocks learn without noise", {}, QUIET),
-        add("no noise", QUIET),
-    ]
-    last = of_block(recipe.learning.projection, len(recipe.network.channels) - 1)
-    projections = [
-        add(name, {"learning.projection": k})
-        for name, k in (
-            (f"fixed k = {last}", last),
-            ("random k", "random"),
-            ("no projection", "none"),
-        )
-    ]
+    for symbol, score in SCORES.items():
+        for read in READOUTS:
+            settings = fitted_on_trials(score) | {"readout.blocks": read}
+            conditions.append(Condition(symbol, measure_score, settings))
+
+    add("grouped by label", {"learning.group_by_label": True})
+    add("one trial to learn", {"learning.trials": 1})
+    add("blocks learn without noise", {}, blocks_from=QUIET)
+    add("no noise", QUIET)
+
+    last_k = of_block(recipe.learning.projection, len(recipe.network.channels) - 1)
+    projections = {f"fixed k = {last_k}": last_k, "random k": "random", "no projection": "none"}
+    for name, projection in projections.items():
+        add(name, {"learning.projection": projection})
     for name, depth in DEPTHS.items():
         channels = [of_block(recipe.network.channels, block) for block in range(depth)]
         add(name, {"network.channels": channels}, depth=depth)
     return Design(
         "Do the paper's eight findings hold with spikes?",
         conditions,
-        _charts(sampling, projections),
-        [{"condition": "default"}, {"condition": "E[Y²]"}, {"test": TERMS[-1]}],
+        _charts(list(projections)),
+        [{"condition": "default"}, {"condition": "E[Y²]"}, {"test": "correlation, shuffled"}],
         headline=("accuracy", "information"),
     )
 
 
 def measure(run: Run, data: Data) -> Iterator[Reading]:
-    accuracy, taps = evaluate(run, data.test).accuracy, run.recipe.readout.blocks
-    yield Reading(f"{taps} block", None, {"accuracy": accuracy})
-    if taps == READOUTS[0]:
+    read = run.recipe.readout.blocks
+    yield Reading(f"{read} block", None, {"accuracy": evaluate(run, data.test).accuracy})
+    if read == "every":  # both readouts have the same kernels
         yield Reading("kernels", None, {"cos": kernel_orthogonality(first_kernels(run))})
 
 
@@ -82,7 +78,7 @@ def measure_score(run: Run, data: Data) -> Iterator[Reading]:
     yield Reading(test, None, {"accuracy": evaluate(run, data.test).accuracy})
 
 
-def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
+def _charts(projections: list[str]) -> list[Chart]:
     def compared(name: str, caption: str, names: list[str], against: str = "default") -> Chart:
         where = {"condition": [against, *names]}
         panel = Panel("By readout", "accuracy", series="test", where=where)
@@ -90,8 +86,10 @@ def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
 
     by_block = partial(Panel, x="level", series="condition", x_label="Block")
     by_depth = partial(Panel, measure="accuracy", x="depth", series="test", x_label="Blocks")
-    terms = [by_block(name.capitalize(), "information", where={"test": name}) for name in TERMS]
-    terms.append(replace(terms[3], against=TERMS[-1]))
+    terms = {
+        name: by_block(name.capitalize(), "information", where={"test": name}) for name in TERMS
+    }
+    excess = replace(terms["correlation"], against="correlation, shuffled")
     cos = Panel("Orthogonality", "cos", where={"condition": ["untrained", "backprop", *ALPHAS]})
     return [
         compared("baselines", "Untrained blocks, and backpropagation.", ["untrained", "backprop"]),
@@ -109,7 +107,7 @@ def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
         compared(
             "4-sampling",
             "Finding 4: grouping by label is unnecessary, and noisy sampling helps.",
-            ["untrained", *sampling],
+            ["untrained", *SAMPLING],
         ),
         compared(
             "5-projection",
@@ -128,7 +126,7 @@ def _charts(sampling: list[str], projections: list[str]) -> list[Chart]:
             "7-information",
             "Finding 7: correlations carry information about the class. The shuffled term is what "
             "the probe and the finite sample alone give.",
-            terms,
+            [*terms.values(), excess],
         ),
         Chart(
             "8-depth",

@@ -1,9 +1,11 @@
 """What each block's counts hold: their dimensionality, separability and information."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from sffl_chip.batching import batches
 from sffl_chip.graph.outputs import cell_sums
 from sffl_snn.analysis import ed_terms, information_breakdown, linear_probe
 from sffl_snn.data import Data, Split
@@ -15,39 +17,51 @@ from sffl_snn.studies.design import Reading
 
 TERMS = ("total", "linear", "signal similarity", "correlation", "correlation, shuffled")
 # These bound the cost, and leave each class enough responses for a covariance.
-_TRIALS, _CLASSES, _ED_IMAGES, _FIT_IMAGES, _TEST_IMAGES, _BATCH = 4, 10, 256, 2000, 1000, 128
-_SAMPLES = 20_000
+_TRIALS = 4
+_CLASSES = 10
+_ED_IMAGES = 256
+_FIT_IMAGES = 2000
+_TEST_IMAGES = 1000
+_BATCH = 128
+_SAMPLES = 20_000  # of the Monte Carlo integrals
 
 
 def measure_blocks(run: Run, data: Data) -> Iterator[Reading]:
     """The level is the block's number."""
-    seed, repeated = run.recipe.seed, run.with_settings(trials=_TRIALS)
-    for block, counts in enumerate(repeated.counts(data.test.subset(_ED_IMAGES).images, seed=seed)):
-        group = counts[:, :, : counts.shape[2] // run.recipe.network.groups(block)]  # the first
+    run = run.with_settings(trials=_TRIALS)
+    yield from _dimensionality(run, data.test.subset(_ED_IMAGES))
+    yield from _decoding(run, data)
+
+
+def _dimensionality(run: Run, split: Split) -> Iterator[Reading]:
+    """Of each block's first group of channels, behind its first projection."""
+    for block, counts in enumerate(run.counts(split.images, seed=run.recipe.seed)):
+        group_size = counts.shape[2] // run.recipe.network.groups(block)
         projections = block_projections(run.recipe, block)
-        terms = ed_terms(group, None if projections is None else projections[0])
+        projection = None if projections is None else projections[0]
+        terms = ed_terms(counts[:, :, :group_size], projection)
         values = {"ed_c": terms.ed_c, "ed_d": terms.ed_d, "ed_ratio": terms.ratio}
         yield Reading("dimensionality", block + 1, values)
 
+
+def _decoding(run: Run, data: Data) -> Iterator[Reading]:
+    """A probe on each block, and the information in its outputs."""
+    seed = run.recipe.seed
     classes = np.unique(data.test.labels)[:_CLASSES]
-    train, test = (
-        split.take(np.isin(split.labels, classes)).subset(images, seed)
-        for split, images in ((data.train, _FIT_IMAGES), (data.test, _TEST_IMAGES))
-    )
-    enough = np.bincount(test.labels)[classes].min() * _TRIALS > len(classes)
-    features = zip(
-        _pooled(run.with_settings(trials=1), train), _pooled(repeated, test), strict=True
-    )
-    for block, (fitted, tested) in enumerate(features, 1):
-        probe = linear_probe(fitted, train.labels, tested, test.labels)
-        yield Reading("probe", block, {"probe_accuracy": probe.accuracy})
-        if enough:
-            intact, shuffled = (
-                information_breakdown(outputs, test.labels, samples=_SAMPLES, seed=seed)
-                for outputs in (probe.outputs, decorrelated(probe.outputs, test.labels, seed))
-            )
+    train = data.train.take(np.isin(data.train.labels, classes)).subset(_FIT_IMAGES, seed)
+    test = data.test.take(np.isin(data.test.labels, classes)).subset(_TEST_IMAGES, seed)
+    fewest_responses = np.bincount(test.labels)[classes].min() * _TRIALS
+    train_counts = _on_readout_grid(run.with_settings(trials=1), train)
+    test_counts = _on_readout_grid(run, test)
+    breakdown = partial(information_breakdown, labels=test.labels, samples=_SAMPLES, seed=seed)
+    for block in range(len(test_counts)):
+        probe = linear_probe(train_counts[block], train.labels, test_counts[block], test.labels)
+        yield Reading("probe", block + 1, {"probe_accuracy": probe.accuracy})
+        if fewest_responses > len(classes):  # enough for a covariance
+            intact = breakdown(probe.outputs)
+            shuffled = breakdown(decorrelated(probe.outputs, test.labels, seed))
             for term, bits in zip(TERMS, (*intact, shuffled.correlation), strict=True):
-                yield Reading(term, block, {"information": bits})
+                yield Reading(term, block + 1, {"information": bits})
 
 
 def decorrelated(outputs: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
@@ -56,7 +70,9 @@ def decorrelated(outputs: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
     They are made to sum to a constant again, at the same variance. That tie is the probe's own,
     and it lowers the correlation term even where the neurons are independent.
     """
-    rng, shuffled, classes = generator(seed, "within class"), outputs.copy(), outputs.shape[-1]
+    rng = generator(seed, "within class")
+    shuffled = outputs.copy()
+    classes = outputs.shape[-1]
     for label in np.unique(labels):
         (images,) = np.nonzero(labels == label)
         mean = outputs[:, images].mean(axis=(0, 1))
@@ -67,10 +83,11 @@ def decorrelated(outputs: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
     return shuffled
 
 
-def _pooled(run: Run, split: Split) -> list[np.ndarray]:
-    """Each block's counts on the readout's grid."""
-    starts = range(0, len(split), _BATCH)
-    counts = (run.counts(split.images[at : at + _BATCH], seed=run.recipe.seed) for at in starts)
-    grids = [(of_block(run.recipe.readout.grid, b),) * 2 for b in range(len(run.circuit.layers))]
-    batches = [list(map(cell_sums, blocks, grids)) for blocks in counts]
-    return [np.concatenate(parts, axis=1) for parts in zip(*batches, strict=True)]
+def _on_readout_grid(run: Run, split: Split) -> list[np.ndarray]:
+    """Each block's counts, summed as the readout takes them: [trial, image, channel, y, x]."""
+    by_block: list[list[np.ndarray]] = [[] for _ in run.circuit.layers]
+    for batch in batches(len(split), _BATCH):
+        for block, counts in enumerate(run.counts(split.images[batch], seed=run.recipe.seed)):
+            side = of_block(run.recipe.readout.grid, block)
+            by_block[block].append(cell_sums(counts, (side, side)))
+    return [np.concatenate(parts, axis=1) for parts in by_block]
