@@ -36,11 +36,12 @@ def main(argv: list[str] | None = None) -> None:
 
 def _classify(options: argparse.Namespace) -> None:
     circuit = load_circuit(options.file)
-    values = circuit.encoder.values_of(options.images)
+    values = circuit.encoder.values_of(options.images)  # a converted model's own input, if it is
     if values is not None:
         with closing(Lava(options.stock)) as lava:
             outputs = call_on_batch(circuit, values, lava, options.seed)
-        return print(json.dumps({"outputs": outputs}, default=lambda array: array.tolist()))
+        print(json.dumps({"outputs": outputs}, default=lambda array: array.tolist()))
+        return
     images = read_images(options.images, circuit.encoder.format)
     result = simulate(
         circuit, images, seed=options.seed, trials=options.trials, stock=options.stock

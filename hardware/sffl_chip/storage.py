@@ -71,13 +71,7 @@ def load_arrays(
     try:
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
-            if metadata.get("format") != f"sffl-snn {kind}":
-                raise UserError(f"{path} is not an sffl-snn {kind} file.")
-            if metadata.get("version") not in [str(n) for n in range(1, version + 1)]:
-                raise UserError(
-                    f"{path} has {kind} format {metadata.get('version')}, and this release reads "
-                    f"up to format {version}. Upgrade sffl-snn."
-                )
+            _check_format(path, metadata, kind, version)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise UserError(f"{path} is truncated, or is not a {kind} file ({error}).") from error
@@ -85,6 +79,17 @@ def load_arrays(
     if metadata.get("sha256") != _checksum(text, arrays):
         raise UserError(f"{path} was altered after it was saved: its checksum does not match.")
     return json.loads(text), arrays
+
+
+def _check_format(path: Path, metadata: Mapping[str, str], kind: str, newest: int) -> None:
+    if metadata.get("format") != f"sffl-snn {kind}":
+        raise UserError(f"{path} is not an sffl-snn {kind} file.")
+    version = metadata.get("version")
+    if version not in [str(number) for number in range(1, newest + 1)]:
+        raise UserError(
+            f"{path} has {kind} format {version}, and this release reads up to format {newest}. "
+            "Upgrade sffl-snn."
+        )
 
 
 def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from sffl_chip.plasticity import PlasticLayer, Rule, Setpoints
 from sffl_chip.plasticity.chain import learn_batch, mean_activity
-from sffl_chip.plasticity.fixed import TAG, TRACE
+from sffl_chip.plasticity.fixed import TRACE_ONE, WEIGHT_ONE
 from sffl_chip.plasticity.rule import TRIALS
 from sffl_snn.learning.batches import Examples
 from sffl_snn.learning.stage import Metrics, Stage
@@ -74,14 +74,14 @@ class PlasticStage(Stage):
     def end(self) -> None:
         """The network rounds the 16-bit synapses as it does any weights, to all of 8 bits."""
         for index, plastic in enumerate(self.chain):
-            first, state = plastic.first, plastic.state
-            weight = state.synapses.reshape(first.weight.shape) / (TAG * first.threshold)
-            self.network.unfold(index, torch.tensor(weight), torch.tensor(state.inputs / TRACE))
+            first, state = plastic.initial, plastic.state
+            weight = state.synapses.reshape(first.weight.shape) / (WEIGHT_ONE * first.threshold)
+            self.network.unfold(index, torch.tensor(weight), torch.tensor(state.inputs / TRACE_ONE))
 
     def diagnose(self, history: Sequence[Mapping[str, Any]]) -> str | None:
         for number, plastic in enumerate(self.chain, 1):
             _, ed_d = plastic.interneurons.dimensionalities()
-            channels = len(plastic.first.weight)
+            channels = len(plastic.initial.weight)
             if plastic.rule.rate and ed_d < min(3, channels / 4):
                 return (
                     f"Block {number} has collapsed: its ED_d is {ed_d:.1f} of a possible "
@@ -98,7 +98,9 @@ class PlasticStage(Stage):
         for index, (layer, (rates, *_)) in enumerate(zip(layers, usual, strict=True)):
             # The kernels are still to be learnt, so no neuron has a rate of its own to keep.
             level = np.full_like(rates, rates.sum() // rates.size)
-            centre = (self.network.blocks[index].mean.double() * TRACE).round().long().cpu().numpy()
+            centre = (
+                (self.network.blocks[index].mean.double() * TRACE_ONE).round().long().cpu().numpy()
+            )
             chain.append(PlasticLayer.of(layer, Setpoints(level, centre), self._rule(index)))
         return chain
 

@@ -16,26 +16,24 @@ def to_format_3(header: Header, arrays: Arrays) -> Header:
 
     A run of rate or ReLU blocks had neither layers nor a window, and stated no format.
     """
-    chain, readout = header.get("layers", []), header["readout"]
+    chain = header.get("layers", [])
     if "format" not in header:
-        chain = [_layer_of_format_1(n, layer, arrays) for n, layer in enumerate(chain)]
-    (frames, *shape), steps = header["encoder"]["shape"], header.get("steps", 1)
+        chain = [_layer_of_format_1(index, layer, arrays) for index, layer in enumerate(chain)]
+    frames, *shape = header["encoder"]["shape"]
+    steps = header.get("steps", 1)
     layers = [_layer_of_format_2(index, layer) for index, layer in enumerate(chain)]
-    taken = _part(chain[0]["input"]) if chain else {"part": "graded", "shape": shape}
-    outputs, scores = [{"part": "output", "layer": len(layers) - 1}], {"part": "counts"}
-    if readout.get("kind") != "counts":
-        starts = list(first_steps(readout.get("bins", [0]), frames, steps))
-        outputs = [
-            {"part": "output", "layer": layer, "starts": starts}
-            | _arrays(f"readout.{index}", ["weight"], arrays)
-            for index, layer in enumerate(readout["layers"])
-        ]
-        scores = {"part": "linear", "score": readout["score"]}
-        scores |= _arrays("readout", ["scale", "bias", "usual"], arrays)
+    signal = _part(chain[0]["input"]) if chain else {"part": "graded", "shape": shape}
+    if header["readout"].get("kind") == "counts":
+        outputs = [{"part": "output", "layer": len(layers) - 1}]
+        readout = {"part": "counts"}
+    else:
+        outputs = _weighted_outputs(header["readout"], frames, steps, arrays)
+        readout = {"part": "linear", "score": header["readout"]["score"]}
+        readout |= _arrays("readout", ["scale", "bias", "usual"], arrays)
     return {
         "encoder": header["encoder"],
-        "graph": {"part": "graph", "input": taken, "layers": layers, "outputs": outputs},
-        "readout": scores,
+        "graph": {"part": "graph", "input": signal, "layers": layers, "outputs": outputs},
+        "readout": readout,
         "classes": header["classes"],
         "steps": steps,
         "trials": header.get("trials", 1),
@@ -43,7 +41,18 @@ def to_format_3(header: Header, arrays: Arrays) -> Header:
     }
 
 
+def _weighted_outputs(readout: Header, frames: int, steps: int, arrays: Arrays) -> list[Header]:
+    """One for each layer that the readout read. Its time bins began at frames, not steps."""
+    starts = list(first_steps(readout.get("bins", [0]), frames, steps))
+    return [
+        {"part": "output", "layer": layer, "starts": starts}
+        | _arrays(f"readout.{index}", ["weight"], arrays)
+        for index, layer in enumerate(readout["layers"])
+    ]
+
+
 def _layer_of_format_2(index: int, old: Header) -> Header:
+    """As format 3 has it, where max pooling belongs to the synapses."""
     synapses = _part(old["synapses"], "synapses")
     connection = {"source": index - 1, "signal": _part(old["input"]), "synapses": synapses}
     layer = {
@@ -54,16 +63,17 @@ def _layer_of_format_2(index: int, old: Header) -> Header:
     }
     if pooling := old.get("pooling"):
         kind = pooling["kind"].removesuffix("_current")
-        (synapses if kind == "max" else layer)["pooling"] = _part(pooling, "pooling") | {
-            "kind": kind
-        }
+        owner = synapses if kind == "max" else layer
+        owner["pooling"] = _part(pooling, "pooling") | {"kind": kind}
     return layer
 
 
 def _layer_of_format_1(index: int, old: Header, arrays: Arrays) -> Header:
     """As format 2 has it. These were all our blocks' layers, and the first took graded input."""
-    name, pool = f"layers.{index}", old["pool"]
-    (_, inputs, _, size), (_, *sides) = arrays[f"{name}.weight"].shape, arrays[f"{name}.bias"].shape
+    name = f"layers.{index}"
+    pool = old["pool"]
+    _, inputs, _, size = arrays[f"{name}.weight"].shape
+    _, *sides = arrays[f"{name}.bias"].shape
     neurons = {"threshold": old["threshold"], "leak": old["leak"]}
     padding = [pool_padding(side, pool) for side in sides]
     pooling = {"kind": "or", "size": [pool, pool], "stride": [2, 2], "padding": padding}
@@ -78,8 +88,10 @@ def _layer_of_format_1(index: int, old: Header, arrays: Arrays) -> Header:
 
 def _part(entry: Header, name: str = "") -> Header:
     """Format 2 named a part by its `kind`."""
-    return {"part": name or entry["kind"]} | {k: v for k, v in entry.items() if k != "kind"}
+    fields = {key: value for key, value in entry.items() if key != "kind"}
+    return {"part": name or entry["kind"]} | fields
 
 
 def _arrays(prefix: str, names: list[str], arrays: Arrays) -> Header:
+    """References to those of the named arrays that the file has."""
     return {name: {"array": f"{prefix}.{name}"} for name in names if f"{prefix}.{name}" in arrays}

@@ -21,6 +21,8 @@ from sffl_chip.graph.ranges import (
 
 Levels = float | Sequence[float]  # one for all layers, or one for each
 
+_SHRINKAGE = 0.995  # at each try: so little that the largest weight moves by less than a level
+
 
 def with_mismatch(
     circuit: Circuit,
@@ -50,16 +52,14 @@ def with_mismatch(
     for index, (layer, threshold_spread, weight_spread, dead_share) in enumerate(levels):
         for_thresholds, for_weights, for_dead = np.random.default_rng([chip_seed, index]).spawn(3)
         if (threshold_spread or dead_share) and layer.neurons.threshold is not None:
-            ideal = layer.neurons.own_threshold
-            actual = np.rint(ideal * for_thresholds.normal(1, threshold_spread, layer.shape))
-            died = (ideal == DEAD) | (for_dead.random(layer.shape) < dead_share)
-            actual = np.where(died, DEAD, actual.clip(0, DEAD - 1))
-            neurons = replace(layer.neurons, thresholds=actual.astype(np.int32))
-            layer = replace(layer, neurons=neurons)
+            factors = for_thresholds.normal(1, threshold_spread, layer.shape)
+            layer = _with_thresholds(layer, factors, for_dead.random(layer.shape) < dead_share)
         if weight_spread:
-            exact = (each.synapses.weight for each in layer.connections)
-            wanted = [each * for_weights.normal(1, weight_spread, each.shape) for each in exact]
-            layer = _store(layer, wanted, spacing=1)
+            inexact = [
+                weight * for_weights.normal(1, weight_spread, weight.shape)
+                for weight in _weights(layer)
+            ]
+            layer = _with_weights(layer, inexact, spacing=1)
         layers.append(layer)
     return circuit.with_layers(layers)
 
@@ -71,36 +71,53 @@ def with_weight_bits(circuit: Circuit, bits: int) -> Circuit:
         raise UserError(f"The number of weight bits is {bits}; the limit is 2 to 8.")
     spacing = WEIGHT_LIMIT / (2 ** (bits - 1) - 1)
     return circuit.with_layers(
-        _store(layer, [each.synapses.weight for each in layer.connections], spacing)
-        for layer in circuit.layers
+        _with_weights(layer, _weights(layer), spacing) for layer in circuit.layers
     )
 
 
-def _store(layer: Layer, weights: Sequence[np.ndarray], spacing: float) -> Layer:
-    """Round to int8 levels `spacing` apart. A kernel whose current could wrap shrinks to fit.
+def _with_thresholds(layer: Layer, factors: np.ndarray, dead: np.ndarray) -> Layer:
+    """Each neuron's threshold times its factor. Those that were dead already stay so."""
+    ideal = layer.neurons.own_threshold
+    actual = np.rint(ideal * factors).clip(0, DEAD - 1)
+    thresholds = np.where(dead | (ideal == DEAD), DEAD, actual).astype(np.int32)
+    return replace(layer, neurons=replace(layer.neurons, thresholds=thresholds))
 
-    The connections share the room that the layer has left.
-    """
-    growth = max(peak_current(layer), 1) / max(peak_input(layer), 1)
-    room = max(CURRENT_LIMIT - peak_current(layer), 0) / growth // len(weights)
 
-    def stored(connection: Connection, weight: np.ndarray) -> Connection:
-        signal, unit = connection.signal, 2.0**connection.synapses.shift
-        limit = min((np.ceil(peak_sum(connection) / unit) + room) * unit, SUM_LIMIT)
-        weight = weight.astype(float)
-        while True:
-            levels = np.rint(np.rint(weight / spacing) * spacing)
-            levels = levels.clip(-WEIGHT_LIMIT - 1, WEIGHT_LIMIT).astype(np.int8)
-            over = signal.limit * kernel_reaches(levels, signal.signed) > limit
-            if not over.any():
-                return replace(connection, synapses=replace(connection.synapses, weight=levels))
-            weight[over] *= 0.995
+def _weights(layer: Layer) -> list[np.ndarray]:
+    return [connection.synapses.weight for connection in layer.connections]
 
-    return replace(layer, connections=tuple(map(stored, layer.connections, weights)))
+
+def _with_weights(layer: Layer, weights: Sequence[np.ndarray], spacing: float) -> Layer:
+    """Each connection's weights, rounded. They share the current that the layer has to spare."""
+    accumulation = max(peak_current(layer), 1) / max(peak_input(layer), 1)  # if the current lingers
+    spare_input = max(CURRENT_LIMIT - peak_current(layer), 0) / accumulation
+    connections = [
+        _rounded(connection, weight, spacing, spare_input // len(weights))
+        for connection, weight in zip(layer.connections, weights, strict=True)
+    ]
+    return replace(layer, connections=tuple(connections))
+
+
+def _rounded(
+    connection: Connection, weight: np.ndarray, spacing: float, spare_input: float
+) -> Connection:
+    """With int8 weights `spacing` apart. A kernel whose current could wrap shrinks to fit."""
+    signal = connection.signal
+    unit = 2.0**connection.synapses.shift  # of the sums, in a unit of current
+    largest_sum = min((np.ceil(peak_sum(connection) / unit) + spare_input) * unit, SUM_LIMIT)
+    weight = weight.astype(float)
+    while True:
+        levels = np.rint(np.rint(weight / spacing) * spacing)
+        levels = levels.clip(-WEIGHT_LIMIT - 1, WEIGHT_LIMIT).astype(np.int8)
+        too_large = signal.limit * kernel_reaches(levels, signal.signed) > largest_sum
+        if not too_large.any():
+            return replace(connection, synapses=replace(connection.synapses, weight=levels))
+        weight[too_large] *= _SHRINKAGE
 
 
 def _for_each_layer(circuit: Circuit, name: str, levels: Levels) -> np.ndarray:
-    values, depth = np.asarray(levels, float), len(circuit.layers)
+    values = np.asarray(levels, float)
+    depth = len(circuit.layers)
     if values.shape not in ((), (depth,)):
         raise UserError(f"The {name} has {values.size} values; give one, or {depth}: one a layer.")
     if not ((values >= 0) & (values <= 1)).all():

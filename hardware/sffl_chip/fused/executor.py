@@ -37,7 +37,7 @@ class Fused(Executor):
             state.step if state else 0,
             graph.lockstep_groups(),
         )
-        channels = [layer.channels for layer in layers]
+        channels = {index: layer.channels for index, layer in enumerate(layers)}
         steps = range(first, first + stimulus.steps)
         gatherer = Gatherer(graph, graph.outputs, channels, windows, steps)
         probed = {each.layer for each in graph.outputs if each.quantity == "potential"}

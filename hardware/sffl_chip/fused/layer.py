@@ -44,6 +44,9 @@ class Carried(NamedTuple):
     late: np.ndarray  # uint8 [window, y, x, byte]: delayed spikes
     own: np.ndarray  # its latest spikes, as far back as its `loop` reaches
 
+    def forget_spikes(self) -> None:
+        self.late[:] = self.own[:] = 0
+
 
 class FusedLayer:
     """A single connection is fused with the neurons. Several are summed into a buffer first."""

@@ -1,6 +1,6 @@
 """A graph's outputs, gathered from the bits and potentials of each chunk of windows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -54,7 +54,7 @@ class Gatherer:
         self,
         graph: Graph,
         outputs: Sequence[Output],
-        channels: Sequence[int],
+        channels: Mapping[int, int],
         windows: int,
         steps: range,
     ) -> None:

@@ -14,21 +14,24 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from sffl_chip.lava.protocol import Call, LavaFailed, describe_exit, explain
 
 _WATCH_SECONDS = 0.1
-_DESCRIPTORS = 4096
+_LOOKS_FOR_A_CAUSE = 20  # once a worker has exited without giving one
+_DESCRIPTORS = 4096  # to ask the system for: Lava takes up to 100 for each layer
 
 
 def main() -> None:
+    """Its arguments are the descriptor for its replies, and the caller's process id."""
     watchdog = _Watchdog(Connection(int(sys.argv[1])), caller=int(sys.argv[2]))
     watchdog.start()
-    own = os.getpid()
+    watch_parent = partial(_die_with, os.getpid())
     os.register_at_fork(
-        after_in_child=lambda: threading.Thread(target=_die_with, args=[own], daemon=True).start()
+        after_in_child=lambda: threading.Thread(target=watch_parent, daemon=True).start()
     )
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
@@ -37,30 +40,38 @@ def main() -> None:
 
         for message in _messages():
             if isinstance(message, Call):
-                watchdog.reply(watchdog.host.run(*message))
-                continue
-            with watchdog.looking:
-                watchdog.kill_workers()
-                if watchdog.host:
-                    watchdog.host.release()
-                watchdog.host = None
-            gc.collect()
-            watchdog.host = Host(message)
-            watchdog.host.start()
-            watchdog.reply(None)
+                watchdog.reply(watchdog.host.run(message.stimulus, message.first))
+            else:
+                watchdog.drop_host()
+                watchdog.host = Host(message)
+                watchdog.host.start()
+                watchdog.reply(None)
     except Exception as error:
         watchdog.fail(error)
     watchdog.join()
 
 
 class _Watchdog(threading.Thread):
+    """Watches the caller and the host's workers, and ends this interpreter."""
+
     def __init__(self, replies: Connection, caller: int) -> None:
         super().__init__(daemon=True)
-        self.replies, self.caller = replies, caller
+        self.replies = replies
+        self.caller = caller
         self.host: Any = None
-        self.failure: Exception | None = None
-        self.patience = 20  # looks for a cause, once a worker has exited without giving one
-        self.replying, self.looking = threading.Lock(), threading.Lock()
+        self.failure: Exception | None = None  # of the main thread
+        self.patience = _LOOKS_FOR_A_CAUSE
+        self.replying = threading.Lock()
+        self.looking = threading.Lock()  # so that workers killed on purpose are no failure
+
+    def drop_host(self) -> None:
+        """End the present network, to make room for another."""
+        with self.looking:
+            self.kill_workers()
+            if self.host:
+                self.host.release()
+            self.host = None
+        gc.collect()
 
     def reply(self, message: object) -> None:
         with self.replying:
@@ -101,7 +112,8 @@ class _Watchdog(threading.Thread):
         for worker in workers:
             if worker.exitcode or (worker.exitcode == 0 and self.patience == 0):
                 return LavaFailed(f"Lava's worker {worker.pid} {describe_exit(worker.exitcode)}.")
-        self.patience -= any(worker.exitcode == 0 for worker in workers)
+        if any(worker.exitcode == 0 for worker in workers):
+            self.patience -= 1
         return None
 
 

@@ -18,16 +18,19 @@ from sffl_chip.lava.install import require_lava
 
 
 def _import_lava() -> None:
-    """Lava sets the start method, which fails once a DataLoader or a Pool has fixed it. And it
-    has dataclass instances as field defaults, which Python 3.11 accepts only if they are hashable.
+    """Import Lava past two obstacles.
+
+    It sets the start method, which fails once a DataLoader or a Pool has fixed it. And it has
+    dataclass instances as field defaults, which Python 3.11 accepts only if they are hashable.
     """
     if "lava.magma.runtime.message_infrastructure.multiprocessing" not in sys.modules:
         multiprocessing.set_start_method(None, force=True)
     standard = dataclasses.dataclass
 
     def hashable(cls: Any = None, /, **options: Any) -> Any:
-        in_lava = cls is not None and cls.__module__ == "lava.magma.compiler.var_model"
-        return standard(cls, **options | ({"unsafe_hash": True} if in_lava else {}))
+        if cls is not None and cls.__module__ == "lava.magma.compiler.var_model":
+            options["unsafe_hash"] = True
+        return standard(cls, **options)
 
     if sys.version_info >= (3, 11):
         dataclasses.dataclass = hashable
@@ -53,14 +56,14 @@ def _reshape(shape: tuple[int, ...], data: np.ndarray) -> np.ndarray:
 
 
 def prepare_child() -> None:
-    """The changes that only our own child process gets.
+    """The changes that only our own child process gets."""
+    _share_memory_without_names()
+    _compile_every_process()
+    _search_for_models_once()
 
-    Channels get shared memory without a name, which no crash can leave behind: the workers are
-    forked, and need none. The compiler takes every process that exists, where it would lose those
-    that only the host connects. It searches a folder for each class's models only once.
-    """
-    from lava.magma.compiler import compiler_graphs
-    from lava.magma.core.process.process import ProcessServer
+
+def _share_memory_without_names() -> None:
+    """No crash can leave such memory behind. The workers are forked, and need no name."""
     from lava.magma.runtime.message_infrastructure import multiprocessing as infrastructure
 
     infrastructure.SharedMemoryManager = lambda: SimpleNamespace(
@@ -68,13 +71,30 @@ def prepare_child() -> None:
         create_shared_memory=lambda size: SimpleNamespace(buf=memoryview(mmap.mmap(-1, size))),
         shutdown=lambda: None,
     )
-    graphs, models = compiler_graphs.ProcGroupDiGraphs, dict[type, list]()
+
+
+def _compile_every_process() -> None:
+    """The compiler follows ports, and so would lose processes that only the host connects."""
+    from lava.magma.compiler import compiler_graphs
+    from lava.magma.core.process.process import ProcessServer
+
     compiler_graphs.find_processes = lambda _: ProcessServer().processes
-    graphs.get_proc_groups = lambda _: [ProcessServer().processes]
-    search = graphs._find_proc_models
-    graphs._find_proc_models = lambda proc: (
-        models.get(type(proc)) or models.setdefault(type(proc), search(proc))
-    )
+    compiler_graphs.ProcGroupDiGraphs.get_proc_groups = lambda _: [ProcessServer().processes]
+
+
+def _search_for_models_once() -> None:
+    """For each process, the compiler would run every file in the folder of its class."""
+    from lava.magma.compiler.compiler_graphs import ProcGroupDiGraphs
+
+    search = ProcGroupDiGraphs._find_proc_models
+    models_by_class: dict[type, list] = {}
+
+    def find_models(proc: Any) -> list:
+        if type(proc) not in models_by_class:
+            models_by_class[type(proc)] = search(proc)
+        return models_by_class[type(proc)]
+
+    ProcGroupDiGraphs._find_proc_models = find_models
 
 
 require_lava()

@@ -19,6 +19,7 @@ class Tick(NamedTuple):
 
     @classmethod
     def of(cls, stimulus: Stimulus, first: int, offset: int) -> "Tick":
+        """Step `offset` of a call that begins at step `first` of its windows."""
         frame = offset * stimulus.frames.shape[1] // stimulus.steps
         return cls(first + offset, stimulus.keys, stimulus.frames[:, frame])
 
@@ -32,7 +33,10 @@ class Inlet(NamedTuple):
 
 
 class Outlet(NamedTuple):
-    """The same for OutPorts. `result` takes what they sent, [step, copy, ...], and `first`."""
+    """An OutPort in each copy. It sends what belongs to a step `lag` steps later.
+
+    `result` makes an output of what they sent, [step, copy, ...], and the first step's number.
+    """
 
     ports: list[Any]
     result: Callable[[np.ndarray, int], np.ndarray]
@@ -41,6 +45,8 @@ class Outlet(NamedTuple):
 
 @dataclass
 class Harness:
+    """A network's open ports. Each of its lanes runs one window at a time."""
+
     lanes: int = 1  # over all copies
     period: int = 1  # a window may begin only after a multiple of so many steps
     interval: int = 1  # the outlets send once in so many steps

@@ -16,6 +16,7 @@ class LavaMissing(UserError):
 
 
 def require_lava() -> None:
+    """Refuse to go on without the one version that we patch."""
     try:
         version = importlib.metadata.version("lava-nc")
     except importlib.metadata.PackageNotFoundError:
@@ -28,7 +29,9 @@ def require_lava() -> None:
 
 
 def install_command() -> str:
-    python, package = shlex.quote(sys.executable), f"lava-nc=={LAVA_VERSION}"
+    """The shell command that installs Lava for this interpreter."""
+    python = shlex.quote(sys.executable)
+    package = f"lava-nc=={LAVA_VERSION}"
     with_pip = f"{python} -m pip install --no-deps --ignore-requires-python {package}"
     if importlib.util.find_spec("pip"):
         return with_pip

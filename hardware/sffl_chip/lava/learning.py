@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from sffl_chip.graph import Graph, present
-from sffl_chip.lava.protocol import Call, Lesson
+from sffl_chip.lava.protocol import Call, LearningJob
 from sffl_chip.lava.supervisor import Child
 from sffl_chip.plasticity.layer import PlasticLayer
 from sffl_chip.plasticity.rule import TRIALS
@@ -21,11 +21,12 @@ def learn_in_lava(
 
     `batch` maps an update's number to its batch.
     """
-    graph = Graph.chain([layer.first for layer in layers])
+    graph = Graph.chain([layer.initial for layer in layers])
     with closing(Child()) as child:
-        child.ask(Lesson(tuple(layers), steps))
+        child.ask(LearningJob(tuple(layers), steps))
         for inputs, seed in map(batch, updates):
             stimulus = present(graph, inputs, steps, trials=TRIALS, seed=seed)
+            # A plastic process takes each image's trials in a row.
             by_image = np.arange(len(stimulus.keys)).reshape(TRIALS, -1).T.ravel()
             states = child.ask(Call(stimulus.part(by_image)))
-            yield [layer.with_state(own) for layer, [own] in zip(layers, states, strict=True)]
+            yield [layer.with_state(flat) for layer, (flat,) in zip(layers, states, strict=True)]

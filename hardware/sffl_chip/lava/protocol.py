@@ -1,7 +1,7 @@
 """What passes between the caller and the child that runs Lava.
 
-A `Job` or a `Lesson` replaces the child's network. Each `Call` then runs it, and gets an array for
-each of its outlets. Any reply may be an exception instead.
+A `Job` or a `LearningJob` replaces the child's network. Each `Call` then runs it, and gets an
+array for each of its outlets. Any reply may be an exception instead.
 """
 
 import errno
@@ -14,6 +14,8 @@ from sffl_chip.plasticity import PlasticLayer
 
 
 class Job(NamedTuple):
+    """Build a network that runs this graph."""
+
     graph: Graph
     steps: int  # of a window, which only stock processes must know beforehand
     stock: bool
@@ -21,12 +23,16 @@ class Job(NamedTuple):
     copies: int = 1
 
 
-class Lesson(NamedTuple):
+class LearningJob(NamedTuple):
+    """Build a chain of layers that learn, from windows of so many steps."""
+
     layers: tuple[PlasticLayer, ...]
     steps: int
 
 
 class Call(NamedTuple):
+    """Run the network on these windows."""
+
     stimulus: Stimulus
     first: int = 0  # the number of its first step; at 0 the windows begin from rest
 
@@ -52,6 +58,7 @@ def explain(error: BaseException, details: str) -> Exception:
 
 
 def describe_exit(code: int) -> str:
+    """What happened to a process, from its exit code."""
     if code < 0:
         return f"was killed by signal {-code} ({signal.strsignal(-code)})"
     return f"exited with code {code}"

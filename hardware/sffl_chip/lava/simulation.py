@@ -1,10 +1,10 @@
-"""A test on the Lava executor, which ends Lava when it is done."""
+"""A circuit on a Lava of its own, which ends when the work is done."""
 
 from contextlib import closing
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit, Result, check_ranges, classify
+from sffl_chip.circuit import Circuit, Result, Stream, check_ranges, classify
 from sffl_chip.circuit.running import Expected
 from sffl_chip.lava.executor import Lava
 
@@ -29,3 +29,10 @@ def simulate(
     check_ranges(circuit)
     with closing(Lava(stock)) as lava:
         return classify(circuit, images, lava, seed=seed, expected=expected, progress=progress)
+
+
+class LavaStream(Stream):
+    """A `Stream` whose Lava processes live until `finish` or `close`."""
+
+    def __init__(self, circuit: Circuit, *, seed: int = 0, record: bool = False) -> None:
+        super().__init__(circuit, Lava(), seed=seed, record=record)

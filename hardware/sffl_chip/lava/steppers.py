@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sffl_chip.graph import INPUT, Connection, Graph, Output
 from sffl_chip.graph.outputs import reduced
 from sffl_chip.graph.reference import LayerState, advance
+
+if TYPE_CHECKING:
+    from sffl_chip.fused.layer import Fired
 
 _WORTH_NUMBA = 2**26  # products in a round, since numba takes about a second to start
 
@@ -25,71 +29,80 @@ class Stepper:
     sent: np.ndarray
 
     def __init__(self, graph: Graph, index: int, lanes: int) -> None:
-        self.layer, self.lanes = graph.layers[index], lanes
-        self.outputs = {each: _at_each_step(each) for each in graph.outputs if each.layer == index}
-        self.connections, self.moment = self.layer.connections, LayerState()
+        self.layer = graph.layers[index]
+        self.lanes = lanes
+        # The graph's outputs of this layer, each with its value for a single step.
+        self.outputs = {
+            output: replace(output, over="each", starts=(0,), grid=None)
+            for output in graph.outputs
+            if output.layer == index
+        }
+        self.connections = self.layer.connections
+        self.latest = LayerState()
         self.spikes = np.zeros((lanes, *self.layer.shape), bool)
         self.sent = np.zeros((lanes, *self.layer.output_shape), np.uint8)
 
     def step(self, signals: Sequence[np.ndarray], keys: np.ndarray, step: int) -> None:
         """`keys` are [lane, source]. At step 0 the neurons begin from rest."""
-        self.moment = advance(
-            self.layer, self.moment if step else LayerState(), signals, keys, step
-        )
-        self.spikes, self.sent = self.moment.membrane.spikes, self.moment.sent
+        before = self.latest if step else LayerState()
+        self.latest = advance(self.layer, before, signals, keys, step)
+        self.spikes = self.latest.membrane.spikes
+        self.sent = self.latest.sent
 
     def read(self, output: Output) -> np.ndarray:
-        """[lane, channel, y, x], or weighted sums [lane, bin · row]."""
-        return reduced(self.outputs[output], self.moment.read(output.quantity)[:, None])[:, 0]
+        """The latest step's [lane, channel, y, x], or weighted sums [lane, bin · row]."""
+        values = self.latest.read(output.quantity)
+        return reduced(self.outputs[output], values[:, None])[:, 0]
 
 
 class FusedStepper(Stepper):
-    """Spikes are bits."""
+    """With the fused engine's kernels, where a signal is bits."""
 
     def __init__(self, graph: Graph, index: int, lanes: int) -> None:
         from sffl_chip.fused.layer import FusedLayer
         from sffl_chip.fused.outputs import Gatherer
 
         super().__init__(graph, index, lanes)
+        self.index = index
         self.fused = FusedLayer(self.layer, index)
         self.connections = self.fused.connections
-        self.carried, self.fired = self.fused.at_rest(lanes), self.fused.silence(lanes, 1)
-        self.spikes, self.sent = self.fired.spikes, self.fired.sent
-        self.probed = any(each.quantity == "potential" for each in self.outputs)
-        channels = [self.fused.channels] * (index + 1)
-        self.index = index
+        self.carried = self.fused.at_rest(lanes)
+        self.reads_potentials = any(output.quantity == "potential" for output in self.outputs)
         self.gatherers = {
-            output: Gatherer(graph, [each], channels, lanes, range(1))
-            for output, each in self.outputs.items()
+            output: Gatherer(graph, [one_step], {index: self.fused.channels}, lanes, range(1))
+            for output, one_step in self.outputs.items()
         }
+        self._keep(self.fused.silence(lanes, 1))
 
     def step(self, signals: Sequence[np.ndarray], keys: np.ndarray, step: int) -> None:
-        if not step:  # the neurons themselves then begin from rest
-            self.carried.late[:] = self.carried.own[:] = 0
-        pairs = zip(self.connections, signals, strict=True)
-        sources = [signal[:, None] if each.source == INPUT else signal for each, signal in pairs]
+        begins = step == 0
+        if begins:
+            self.carried.forget_spikes()
+        sources = [
+            signal[:, None] if connection.source == INPUT else signal  # as a window of one frame
+            for connection, signal in zip(self.connections, signals, strict=True)
+        ]
         keys = keys[..., None].copy()
-        self.fired = self.fused.run(sources, keys, not step, self.carried, self.probed)
-        self.spikes, self.sent = self.fired.spikes, self.fired.sent
+        self._keep(self.fused.run(sources, keys, begins, self.carried, self.reads_potentials))
 
     def read(self, output: Output) -> np.ndarray:
-        self.gatherers[output].add(slice(0, self.lanes), {self.index: self.fired})
-        return self.gatherers[output].results()[0][:, 0]
+        gatherer = self.gatherers[output]
+        gatherer.add(slice(0, self.lanes), {self.index: self.fired})
+        return gatherer.results()[0][:, 0]
+
+    def _keep(self, fired: "Fired") -> None:
+        self.fired = fired
+        self.spikes = fired.spikes
+        self.sent = fired.sent
 
 
 def steppers(graph: Graph, lanes: int, steps: int) -> list[Stepper]:
     """For all layers. They are fused if numba is installed, and the work is worth its start."""
-    products = sum(
-        each.synapses.weight.size * prod(each.sum_shape[1:])
+    products_a_step = sum(
+        connection.synapses.weight.size * prod(connection.sum_shape[1:])
         for layer in graph.layers
-        for each in layer.connections
+        for connection in layer.connections
     )
-    fused = lanes * steps * products >= _WORTH_NUMBA and find_spec("numba")
-    return [
-        (FusedStepper if fused else Stepper)(graph, index, lanes)
-        for index in range(len(graph.layers))
-    ]
-
-
-def _at_each_step(output: Output) -> Output:
-    return replace(output, over="each", starts=(0,), grid=None)
+    worthwhile = lanes * steps * products_a_step >= _WORTH_NUMBA
+    kind = FusedStepper if worthwhile and find_spec("numba") else Stepper
+    return [kind(graph, index, lanes) for index in range(len(graph.layers))]

@@ -10,17 +10,18 @@ from sffl_chip.graph.stimulus import input_keys, present
 
 def noise_keys(circuit: Circuit, images: np.ndarray, seed: int = 0, trials: int = 1) -> np.ndarray:
     """uint32 [image, trial] for uint8 images [image, frame, channel, y, x]."""
-    encoded = (_looks(circuit, image, trials) for image in images)
-    return np.array([input_keys(circuit.graph, each, seed, trials)[:, 0] for each in encoded])
+    by_image = (_looks(circuit, image, trials) for image in images)
+    return np.array([input_keys(circuit.graph, looks, seed, trials)[:, 0] for looks in by_image])
 
 
 def input_windows(circuit: Circuit, images: np.ndarray, keys: np.ndarray) -> Iterator[np.ndarray]:
     """int8 [step, x, y, channel] for each trial of each image, input noise included."""
-    for image, own in zip(images, np.asarray(keys), strict=True):
-        inputs = _looks(circuit, image, len(own))
-        stimulus = present(circuit.graph, inputs, circuit.steps, keys=own[:, None])
+    for image, trial_keys in zip(images, np.asarray(keys), strict=True):
+        inputs = _looks(circuit, image, len(trial_keys))
+        stimulus = present(circuit.graph, inputs, circuit.steps, keys=trial_keys[:, None])
         yield from stimulus.by_step().swapaxes(2, 4)
 
 
 def _looks(circuit: Circuit, image: np.ndarray, trials: int) -> np.ndarray:
+    """What each trial sees of one image."""
     return circuit.encoder.look(circuit.encoder(image[None]), range(trials))

@@ -3,20 +3,15 @@
 from sffl_chip.circuit import Circuit
 from sffl_chip.errors import UserError
 from sffl_chip.graph import INPUT, Graph
-from sffl_chip.graph.features import FORMAT_3, check_features
+from sffl_chip.graph.features import FORMAT_3, RESETS, check_features
 from sffl_chip.graph.ranges import peak_sum
 
 STOCK = "Lava's own processes"
-STOCK_FEATURES = FORMAT_3 - {
+STOCK_FEATURES = (FORMAT_3 - RESETS) - {
     "pooling.kind=max",
     "neurons.thresholds[]",
     "neurons.leak[]",
     "neurons.current_leak[]",
-    "neurons.reset=zero_delayed",
-    "neurons.reset=subtract",
-    "neurons.reset=subtract_delayed",
-    "neurons.reset=subtract_ahead",
-    "neurons.reset=none",
     "noise.threshold",
     "noise.delay",
 }
@@ -29,7 +24,8 @@ def check_stock(network: Circuit | Graph, remedy: str = _REMEDY) -> None:
     graph = network if isinstance(network, Graph) else network.graph
     check_features(graph, STOCK_FEATURES, STOCK, remedy)
     for number, layer in enumerate(graph.layers, 1):
-        if any(not each.dense and peak_sum(each) > _CONV_LIMIT for each in layer.connections):
+        convolutions = [connection for connection in layer.connections if not connection.dense]
+        if any(peak_sum(connection) > _CONV_LIMIT for connection in convolutions):
             raise UserError(
                 f"Layer {number} has a convolution whose sums can pass {_CONV_LIMIT:,}, which "
                 f"{STOCK} cannot express. {remedy}".strip()
@@ -43,11 +39,11 @@ def layer_lags(graph: Graph, remedy: str = _REMEDY) -> list[int]:
     Synapses take a step, and so does pooling. A connection's own delay pays for these steps.
     """
     lags = [0] * len(graph.layers)
-    for _ in range(len(lags) + 1):
+    for _ in range(len(lags) + 1):  # Bellman-Ford: lags that still rise after this rise for ever
         raised = []
         for index, layer in enumerate(graph.layers):
-            for each in layer.connections:
-                needed = source_lag(graph, lags, each.source, index) + 1 - each.delay
+            for connection in layer.connections:
+                needed = source_lag(graph, lags, connection.source, index) + 1 - connection.delay
                 if needed > lags[index]:
                     lags[index] = needed
                     raised.append(index)
@@ -63,4 +59,5 @@ def source_lag(graph: Graph, lags: list[int], source: int, target: int | None = 
     """Of the signal that a connection from `source` to the layer `target` takes."""
     if source == INPUT:
         return 0
-    return lags[source] + (source != target and graph.layers[source].pooling is not None)
+    pooled = source != target and graph.layers[source].pooling is not None
+    return lags[source] + 1 if pooled else lags[source]

@@ -16,11 +16,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from sffl_chip.lava.install import require_lava
-from sffl_chip.lava.protocol import Call, Job, LavaFailed, Lesson, describe_exit, explain
+from sffl_chip.lava.protocol import Call, Job, LavaFailed, LearningJob, describe_exit, explain
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from sffl_chip.lava.child import main; main()"
 _THREAD_SETTINGS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
-_GRACE_SECONDS = 2
+_GRACE_SECONDS = 2  # for the child to end by itself
 
 
 class Child:
@@ -35,25 +35,36 @@ class Child:
         except OSError as error:
             raise explain(error, f"Its interpreter did not start: {error}") from error
         self.close = weakref.finalize(self, _end, self._process, self._replies)
-        self.job: Job | Lesson | None = None  # whose network it holds
+        self.job: Job | LearningJob | None = None  # whose network it holds
 
-    def ask(self, message: Job | Lesson | Call) -> Any:
-        """Its reply. Raises what went wrong in the child."""
-        assert self._process.stdin
-        self.job = self.job if isinstance(message, Call) else message
+    @property
+    def alive(self) -> bool:
+        return self.close.alive
+
+    def ask(self, message: Job | LearningJob | Call) -> Any:
+        """Its reply. Raises what went wrong in the child, which has then ended."""
+        if not isinstance(message, Call):
+            self.job = message
         try:
-            with suppress(BrokenPipeError):  # it has ended, and its reply says why
-                pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
-                self._process.stdin.flush()
-            try:
-                reply = self._replies.recv()
-            except (EOFError, OSError):
-                reply = LavaFailed(f"Lava's interpreter {describe_exit(self._process.wait())}.")
-            if isinstance(reply, Exception):
-                raise reply
+            self._send(message)
+            return self._receive()
         except BaseException:
             self.close()
             raise
+
+    def _send(self, message: object) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # it has ended, and its reply says why
+            pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+
+    def _receive(self) -> Any:
+        try:
+            reply = self._replies.recv()
+        except (EOFError, OSError):
+            reply = LavaFailed(f"Lava's interpreter {describe_exit(self._process.wait())}.")
+        if isinstance(reply, Exception):
+            raise reply
         return reply
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sffl_chip.graph import Layer
-from sffl_chip.graph.parts import DEAD
+from sffl_chip.graph.parts import DEAD, NOISE_IN_CURRENTS
 from sffl_chip.graph.ranges import (
     BIAS_LIMIT,
     CURRENT_LIMIT,
@@ -16,11 +16,11 @@ from sffl_chip.graph.ranges import (
     peak_current,
     weight_reach,
 )
-from sffl_chip.plasticity.fixed import TAG, divide
+from sffl_chip.plasticity.fixed import WEIGHT_ONE, divide
 
 _HEADROOM = 2  # the factor by which every kernel can grow
 _SMALLEST_THRESHOLD = 32  # below this, coarser units would change what the neurons do
-_NOISE_CURRENTS = ("phase", "membrane", "gaussian", "shared", "threshold")
+_SHRINKAGE = 32  # a kernel that is too large loses one part in so many, until it fits
 
 
 def reach_limit(layer: Layer) -> int:
@@ -32,14 +32,15 @@ def reach_limit(layer: Layer) -> int:
 
 def bounded(synapses: np.ndarray, reach: int, signed: bool) -> np.ndarray:
     """A kernel with too large a weight or reach shrinks as a whole, and so keeps its shape."""
-    synapses, suspects = synapses.copy(), np.arange(len(synapses))
-    while True:
-        weight = divide(synapses[suspects], TAG)
-        over = (np.abs(weight).max(1) > WEIGHT_LIMIT) | (kernel_reaches(weight, signed) > reach)
-        suspects = suspects[over]
-        if not len(suspects):
-            return synapses
-        synapses[suspects] -= divide(synapses[suspects], 32)
+    synapses = synapses.copy()
+    unchecked = np.arange(len(synapses))
+    while len(unchecked):
+        weight = divide(synapses[unchecked], WEIGHT_ONE)
+        too_large = np.abs(weight).max(1) > WEIGHT_LIMIT
+        too_large |= kernel_reaches(weight, signed) > reach
+        unchecked = unchecked[too_large]
+        synapses[unchecked] -= divide(synapses[unchecked], _SHRINKAGE)
+    return synapses
 
 
 def headroom_threshold(layer: Layer) -> int:
@@ -61,14 +62,11 @@ def in_units_of(layer: Layer, threshold: int) -> Layer:
     def scaled(values: np.ndarray) -> np.ndarray:
         return divide(values.astype(np.int64) * threshold, layer.threshold).astype(values.dtype)
 
-    own = layer.neurons.thresholds
-    if own is not None:
-        own = np.where(own == DEAD, own, scaled(own))
-    currents = scaled(np.array([getattr(layer.noise, name) for name in _NOISE_CURRENTS])).tolist()
-    return replace(
-        layer.with_weight(scaled(layer.weight)),
-        neurons=replace(
-            layer.neurons, bias=scaled(layer.neurons.bias), threshold=threshold, thresholds=own
-        ),
-        noise=replace(layer.noise, **dict(zip(_NOISE_CURRENTS, currents, strict=True))),
-    )
+    thresholds = layer.neurons.thresholds
+    if thresholds is not None:
+        thresholds = np.where(thresholds == DEAD, thresholds, scaled(thresholds))
+    bias = scaled(layer.neurons.bias)
+    neurons = replace(layer.neurons, bias=bias, threshold=threshold, thresholds=thresholds)
+    levels = {name: int(scaled(np.array(getattr(layer.noise, name)))) for name in NOISE_IN_CURRENTS}
+    noise = replace(layer.noise, **levels)
+    return replace(layer.with_weight(scaled(layer.weight)), neurons=neurons, noise=noise)

@@ -4,22 +4,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from sffl_chip.batching import batches
 from sffl_chip.circuit import Circuit, classify
 from sffl_chip.circuit.trace import every_spike
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Executor, Graph, Layer, Reference, present
-from sffl_chip.graph.features import FORMAT_3, check_features
+from sffl_chip.graph.features import BEYOND_A_CHAIN, FORMAT_3, check_features
 from sffl_chip.graph.hashing import Source, step_keys
-from sffl_chip.plasticity.homeostasis import Setpoints, pooled
+from sffl_chip.plasticity.homeostasis import Setpoints, weighted_mean
 from sffl_chip.plasticity.layer import PlasticLayer, Windows
 from sffl_chip.plasticity.rule import TRIALS
 
-_IMAGES_AT_ONCE = 16
-_WIRING = {"connections[]", "connection.source", "connection.delay", "recurrence", "cycle"}
+_IMAGES_AT_ONCE = 16  # whose every spike is held while setpoints are measured
 
 
 def check_chain(graph: Graph) -> None:
-    check_features(graph, FORMAT_3 - _WIRING, "plasticity")
+    """Refuse a graph in which any layer takes more than the layer before it, undelayed."""
+    check_features(graph, FORMAT_3 - BEYOND_A_CHAIN, "plasticity")
 
 
 def run_batch(
@@ -30,8 +31,9 @@ def run_batch(
     graph = graph.reading(every_spike(graph))
     stimulus = present(graph, inputs, steps, trials=TRIALS, seed=seed)
     results = [stimulus.by_step(), *(executor or Reference()).read(graph, stimulus)]
-    shown, *signals = (each.reshape(TRIALS, -1, *each.shape[1:]) for each in results)
-    spikes, sent = signals[: len(layers)], signals[len(layers) :]
+    shown, *signals = (result.reshape(TRIALS, -1, *result.shape[1:]) for result in results)
+    spikes = signals[: len(layers)]
+    sent = signals[len(layers) :]
     return stimulus.keys[0], list(map(Windows, [shown, *sent], spikes, sent))
 
 
@@ -41,19 +43,20 @@ def learn_batch(
     steps: int,
     seed: int,
     executor: Executor | None = None,
-    judged: Callable[[int, Setpoints], Setpoints] = lambda layer, activity: activity,
+    corrected: Callable[[int, Setpoints], Setpoints] = lambda layer, activity: activity,
 ) -> tuple[list[PlasticLayer], list[Windows]]:
     """The chain after one update on encoded inputs, and the windows that it learnt from.
 
-    `judged` may correct each layer's activity, before homeostasis sees it.
+    `corrected` may change each layer's activity, before homeostasis sees it.
     """
     for plastic in chain:
         plastic.rule.check_window(steps)
     key, windows = run_batch([plastic.layer for plastic in chain], inputs, steps, seed, executor)
     learnt = []
-    for index, (plastic, own) in enumerate(zip(chain, windows, strict=True)):
-        rounding = step_keys(key, index, 1)[Source.ROUNDING, 0]
-        learnt.append(plastic.after(own, rounding, judged(index, own.activity())))
+    for index, plastic in enumerate(chain):
+        rounding_key = step_keys(key, index, 1)[Source.ROUNDING, 0]
+        activity = corrected(index, windows[index].activity())
+        learnt.append(plastic.after(windows[index], rounding_key, activity))
     return learnt, windows
 
 
@@ -68,12 +71,11 @@ def mean_activity(
     if not len(inputs):
         raise UserError("There are no images to measure the setpoints on.")
     means: list[Setpoints] = []
-    for start in range(0, inputs.shape[-5], _IMAGES_AT_ONCE):
-        part = inputs[..., start : start + _IMAGES_AT_ONCE, :, :, :, :]
-        now = [own.activity() for own in run_batch(layers, part, steps, seed, executor)[1]]
-        means = [
-            pooled(pair, (start, part.shape[-5])) for pair in zip(means or now, now, strict=True)
-        ]
+    for batch in batches(inputs.shape[-5], _IMAGES_AT_ONCE):
+        _, by_layer = run_batch(layers, inputs[..., batch, :, :, :, :], steps, seed, executor)
+        latest = [windows.activity() for windows in by_layer]
+        sizes = batch.start, batch.stop - batch.start  # the images so far, and these
+        means = [weighted_mean(pair, sizes) for pair in zip(means or latest, latest, strict=True)]
     return means
 
 
@@ -87,19 +89,21 @@ def measure_setpoints(
     check_chain(circuit.graph)
     if not len(images):
         raise UserError("There are no images to measure the setpoints on.")
-    inputs, taken = circuit.encoder(images), taken_for(circuit, images, seed, executor)
-    classes, sizes = (each.tolist() for each in np.unique(taken, return_counts=True))
+    inputs = circuit.encoder(images)
+    predicted = predicted_classes(circuit, images, seed, executor)
+    classes, sizes = np.unique(predicted, return_counts=True)
     by_class = [
-        mean_activity(circuit.layers, inputs[taken == each], circuit.steps, seed, executor)
-        for each in classes
+        mean_activity(circuit.layers, inputs[predicted == label], circuit.steps, seed, executor)
+        for label in classes
     ]
-    return [
-        pooled(layer, sizes)._replace(by_class=dict(zip(classes, layer, strict=True)))
-        for layer in zip(*by_class, strict=True)
-    ]
+    setpoints = []
+    for means in zip(*by_class, strict=True):  # of one layer
+        overall = weighted_mean(means, sizes.tolist())
+        setpoints.append(overall._replace(by_class=dict(zip(classes.tolist(), means, strict=True))))
+    return setpoints
 
 
-def taken_for(
+def predicted_classes(
     circuit: Circuit, images: np.ndarray, seed: int, executor: Executor | None
 ) -> np.ndarray:
     """The class that the circuit gives each image in one trial."""

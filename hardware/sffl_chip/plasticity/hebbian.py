@@ -3,8 +3,8 @@
 import numpy as np
 
 from sffl_chip.graph import Layer
-from sffl_chip.plasticity.fixed import SHARE, TAG, TRACE, divide, product
-from sffl_chip.plasticity.wiring import inside, scatter, seen_by
+from sffl_chip.plasticity.fixed import RATIO_ONE, TRACE_ONE, WEIGHT_ONE, divide, exact_product
+from sffl_chip.plasticity.wiring import scatter, seen_by, taps_on_input
 
 _LONGEST_STEP = 8  # of one weight, as a multiple of its kernel's mean step
 
@@ -12,26 +12,31 @@ _LONGEST_STEP = 8  # of one weight, as a multiple of its kernel's mean step
 def correlations(
     layer: Layer, errors: np.ndarray, fired: np.ndarray, inputs: np.ndarray, usual: np.ndarray
 ) -> np.ndarray:
-    """Each weight's sum of error × (its neuron fired) × (its input − the `usual` one), times TAG.
+    """Each weight's sum of error × (its neuron fired) × (its input − the `usual` one).
 
-    `errors` are the interneurons'. They, `fired` and `inputs` are [trial, image, y, x, channel].
+    `errors` are the interneurons'. They, `fired` and `inputs` are [trial, image, y, x, channel],
+    and `usual` is a trace [channel]. The result is in units of WEIGHT_ONE.
     """
     out, channels = layer.weight.shape[:2]
     gated = scatter(layer.pooling, errors, layer.shape[1:]) * fired
-    seen = seen_by(layer.connection.synapses, inputs).reshape(gated.size // out, -1)
-    raw = product(gated.reshape(-1, out).T, seen).reshape(out, -1, channels)
+    patches = seen_by(layer.connection.synapses, inputs).reshape(gated.size // out, -1)
+    uncentred = exact_product(gated.reshape(-1, out).T, patches).reshape(out, -1, channels)
+    # The usual input's part is the same at each position, except where a tap lies on padding.
     by_position = gated.sum((0, 1), dtype=np.int64).reshape(-1, out)
-    expected = product(by_position.T, inside(layer))[..., None] * divide(usual, TRACE // TAG)
-    return (raw * TAG - expected).swapaxes(1, 2).reshape(out, -1)
+    by_tap = exact_product(by_position.T, taps_on_input(layer))
+    usual_part = by_tap[..., None] * divide(usual, TRACE_ONE // WEIGHT_ONE)
+    return (uncentred * WEIGHT_ONE - usual_part).swapaxes(1, 2).reshape(out, -1)
 
 
-def turning(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Oja's decay: the changes without their part along the kernel, which is homeostasis's job."""
-    along = (changes * weight).sum(1) * TAG // np.maximum((weight * weight).sum(1), 1)
-    return changes - weight * along[:, None] // TAG
+def with_oja_decay(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The changes without their part along the kernel, whose length is homeostasis's job."""
+    squared_length = np.maximum((weight * weight).sum(1), 1)
+    along = (changes * weight).sum(1) * WEIGHT_ONE // squared_length
+    return changes - weight * along[:, None] // WEIGHT_ONE
 
 
 def mean_size(kernels: np.ndarray) -> np.ndarray:
+    """Each kernel's mean absolute value."""
     return np.abs(kernels).sum(1) // kernels.shape[1]
 
 
@@ -40,8 +45,10 @@ def normalised(
 ) -> np.ndarray:
     """Steps of `rate` times each kernel's mean |synapse|, for changes of their usual `sizes`.
 
-    The rate and the steps are out of SHARE. No error, however large, makes a long step.
+    The rate and the steps are out of RATIO_ONE. No error, however large, makes a long step.
     """
-    units = divide(changes * TAG, np.maximum(sizes, 1)[:, None])
-    units = units.clip(-_LONGEST_STEP * TAG, _LONGEST_STEP * TAG)
-    return units * (np.maximum(mean_size(kernels), TAG) * rate // (SHARE // TAG))[:, None]
+    relative = divide(changes * WEIGHT_ONE, np.maximum(sizes, 1)[:, None])
+    relative = relative.clip(-_LONGEST_STEP * WEIGHT_ONE, _LONGEST_STEP * WEIGHT_ONE)
+    kernel_sizes = np.maximum(mean_size(kernels), WEIGHT_ONE)
+    usual_steps = kernel_sizes * rate // (RATIO_ONE // WEIGHT_ONE)
+    return relative * usual_steps[:, None]

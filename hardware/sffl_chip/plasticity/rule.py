@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from math import isqrt
 
 from sffl_chip.errors import UserError
-from sffl_chip.plasticity.fixed import SHARE
+from sffl_chip.plasticity.fixed import RATIO_ONE
 
 TRIALS = 2  # of each image, which the rule compares
-_SLOWEST = SHARE // 32
+_SLOWEST = RATIO_ONE // 32  # the speed at which learning goes on for ever
 _MEMORY = 4  # of a trace at full speed, in updates
 _LIMITS = {
     "updates": (1, 2**31),
@@ -35,24 +35,27 @@ class Rule:
 
     def __post_init__(self) -> None:
         for name, (low, high) in _LIMITS.items():
-            if not low <= (value := getattr(self, name)) <= high:
+            value = getattr(self, name)
+            if not low <= value <= high:
                 raise UserError(f"The rule's {name} is {value}; the limit is {low} to {high}.")
 
     def check_window(self, steps: int) -> None:
+        """Refuse windows that are shorter than the compared steps."""
         if self.steps > steps:
             raise UserError(f"The rule compares {self.steps} steps, but a window has {steps}.")
 
     def annealed(self, rate: float, update: int) -> int:
-        """A rate as it is at this update, out of SHARE."""
-        return round(rate * SHARE) * self._speed(update) // SHARE
+        """A rate as it is at this update, out of RATIO_ONE."""
+        return round(rate * RATIO_ONE) * self._speed(update) // RATIO_ONE
 
     def scaling_at(self, update: int) -> int:
-        """Out of SHARE. It falls only as the root of the rest, so that it has the last word."""
-        return round(self.scaling * SHARE) * isqrt(self._speed(update) * SHARE) // SHARE
+        """`scaling` at this update. It falls only as the speed's root, so it has the last word."""
+        return round(self.scaling * RATIO_ONE) * isqrt(self._speed(update) * RATIO_ONE) // RATIO_ONE
 
     def memory(self, update: int) -> int:
         """Of the traces, in updates. It grows as the weights slow down."""
-        return _MEMORY * SHARE // self._speed(update)
+        return _MEMORY * RATIO_ONE // self._speed(update)
 
     def _speed(self, update: int) -> int:
-        return max(SHARE - update * SHARE // self.updates, _SLOWEST)
+        """A ratio that falls in a straight line from 1."""
+        return max(RATIO_ONE - update * RATIO_ONE // self.updates, _SLOWEST)

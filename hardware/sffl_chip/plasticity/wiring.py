@@ -1,4 +1,4 @@
-"""Which values meet where. Arrays here are [..., y, x, channel], so that products are fast."""
+"""Sums over kernels and pooling windows. Arrays are [..., y, x, channel], for fast products."""
 
 from functools import reduce
 
@@ -7,11 +7,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sffl_chip.graph import Layer, Pooling, Synapses
 from sffl_chip.graph.dynamics import pool
-from sffl_chip.plasticity.fixed import TRACE, divide, product
+from sffl_chip.plasticity.fixed import TRACE_ONE, divide, exact_product
 
 
-def count(values: np.ndarray) -> np.ndarray:
-    """int32 [trial, image, y, x, channel] from [trial, image, step, channel, y, x]."""
+def over_steps(values: np.ndarray) -> np.ndarray:
+    """The sums, int32 [trial, image, y, x, channel], of [trial, image, step, channel, y, x]."""
     return np.ascontiguousarray(np.moveaxis(values, 3, -1).sum(2, dtype=np.int32))
 
 
@@ -37,11 +37,9 @@ def scatter(pooling: Pooling | None, values: np.ndarray, size: tuple[int, ...]) 
     """The transpose of `gather`: each of size [y, x] places adds the windows that it lies in."""
     if pooling is None:
         return values
-    (top, left), (down, across), (rows, columns) = (
-        pooling.padding,
-        pooling.stride,
-        values.shape[-3:-1],
-    )
+    top, left = pooling.padding
+    down, across = pooling.stride
+    rows, columns = values.shape[-3:-1]
     height, width = size
     padded = (*values.shape[:-3], height + 2 * top, width + 2 * left, values.shape[-1])
     total = np.zeros(padded, values.dtype)
@@ -50,8 +48,8 @@ def scatter(pooling: Pooling | None, values: np.ndarray, size: tuple[int, ...]) 
     return total[..., top : top + height, left : left + width, :]
 
 
-def inside(layer: Layer) -> np.ndarray:
-    """[position, place in the kernel]: 1 where that place lies on the input, 0 on its padding."""
+def taps_on_input(layer: Layer) -> np.ndarray:
+    """[position, tap]: 1 where that tap of the kernel lies on the input, 0 on its padding."""
     ones = np.ones((*layer.connection.signal.shape[1:], 1), np.int8)
     return seen_by(layer.connection.synapses, ones).reshape(-1, layer.weight[0, 0].size)
 
@@ -59,7 +57,7 @@ def inside(layer: Layer) -> np.ndarray:
 def mean_current(layer: Layer, input_means: np.ndarray, unit: int) -> np.ndarray:
     """[channel, y, x] in units of 1 / `unit`, if each input channel stood at its trace."""
     shift = layer.connection.synapses.shift
-    by_place = np.einsum("oiyx,i->oyx", layer.weight, input_means).reshape(len(layer.weight), -1)
-    by_place = divide(by_place << max(-shift, 0), TRACE // unit << max(shift, 0))
-    current = product(by_place, inside(layer).T).reshape(layer.connection.sum_shape)
+    by_tap = np.einsum("oiyx,i->oyx", layer.weight, input_means).reshape(len(layer.weight), -1)
+    by_tap = divide(by_tap << max(-shift, 0), (TRACE_ONE // unit) << max(shift, 0))
+    current = exact_product(by_tap, taps_on_input(layer).T).reshape(layer.connection.sum_shape)
     return pool(layer.connection.synapses.pooling, current)

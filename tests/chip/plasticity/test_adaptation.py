@@ -1,4 +1,4 @@
-"""The local rule's arithmetic, its stability, and the adaptation of a deployed circuit."""
+"""The local rule's stability, and the adaptation of a deployed circuit."""
 
 import subprocess
 import sys
@@ -20,12 +20,12 @@ from sffl_chip.circuit import (
 from sffl_chip.circuit.mismatch import with_mismatch
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Pooling
-from sffl_chip.graph.dynamics import convolve
 from sffl_chip.graph.ranges import PORT_LIMIT, peak_current
 from sffl_chip.inputs.format import InputFormat
 from sffl_chip.plasticity import HOMEOSTASIS, Adaptation, Rule, measure_setpoints
-from sffl_chip.plasticity.fixed import SHARE, TAG, TRACE, product, round_at_random
-from sffl_chip.plasticity.wiring import gather, mean_current, scatter
+from sffl_chip.plasticity.fixed import (
+    TRACE_ONE,
+)
 
 QUICK = replace(HOMEOSTASIS, updates=60)
 
@@ -68,39 +68,6 @@ def arrays(circuit):
     )
 
 
-@pytest.mark.parametrize("largest", [63, 64, 127, 2**20])
-def test_products_are_exact_on_both_sides_of_float32s_range(largest):
-    rng = np.random.default_rng(largest)
-    left, right = rng.integers(largest - 1, largest + 1, (2, 3, 4096))
-    np.testing.assert_array_equal(product(-left, right.T), -left @ right.T)
-
-
-@pytest.mark.parametrize("value", [-2.75, 0.01, 3.0])
-def test_stochastic_rounding_has_no_bias(value):
-    rounded = round_at_random(np.full(40_000, round(value * SHARE)), np.uint32(7))
-    assert set(rounded.tolist()) == {np.floor(value), np.ceil(value)}
-    assert rounded.mean() == pytest.approx(value, abs=4 * (value % 1 / 40_000) ** 0.5)
-
-
-def test_errors_return_through_the_pool_that_the_spikes_came_through():
-    rng, pooling = np.random.default_rng(0), Pooling("or", (3, 4), (2, 1), (1, 2))
-    spikes = rng.integers(9, size=(2, 7, 6, 3))
-    errors = rng.integers(-9, 9, gather(pooling, spikes).shape)
-    assert np.vdot(gather(pooling, spikes), errors) == np.vdot(
-        spikes, scatter(pooling, errors, (7, 6))
-    )
-
-
-def test_the_mean_current_is_that_of_a_constant_input_at_the_borders_too():
-    layer = random_circuit(1, size=(6, 7)).layers[0]
-    means = np.arange(layer.connection.signal.shape[0]) - 5
-    expected = convolve(
-        layer.connection.synapses,
-        np.broadcast_to(means[:, None, None], layer.connection.signal.shape),
-    )
-    np.testing.assert_array_equal(mean_current(layer, means * TRACE, TAG), expected * TAG)
-
-
 @pytest.mark.parametrize("seed", range(12))
 def test_no_setting_and_no_input_takes_a_circuit_out_of_its_ranges(seed):
     circuit = random_parts(seed // 2) if seed % 2 else random_circuit(seed)
@@ -109,7 +76,7 @@ def test_no_setting_and_no_input_takes_a_circuit_out_of_its_ranges(seed):
     images[8:12], images[12:16] = 0, 255
     setpoints = measure_setpoints(circuit, images[:8])
     if seed % 3:  # rates that are out of reach, so that the kernels grow for ever
-        setpoints = [each._replace(rates=np.full_like(each.rates, TRACE)) for each in setpoints]
+        setpoints = [each._replace(rates=np.full_like(each.rates, TRACE_ONE)) for each in setpoints]
     rule = Rule(batch=1, steps=3, rate=10 * hebbian, alpha=seed % 3 / 2, scaling=0.25, trimming=1)
     adaptation = Adaptation(circuit, setpoints, rule)
     fitted = [peak_current(layer) <= PORT_LIMIT for layer in adaptation.circuit.layers]

@@ -29,9 +29,12 @@ class CircuitProcess(AbstractProcess):
         check_ranges(circuit)
         super().__init__()
         [self.layers] = layer_processes(circuit.graph, Clock(circuit.steps, keys))
-        self.readings = [self.layers[each.layer].readings[each] for each in circuit.graph.outputs]
+        self.readings = [
+            self.layers[output.layer].readings[output] for output in circuit.graph.outputs
+        ]
         self.outputs = [OutPort((prod(port.shape),)) for port in self.readings]
-        self.__dict__.update({f"output_{index}": port for index, port in enumerate(self.outputs)})
+        for index, port in enumerate(self.outputs):  # Lava finds only ports that are attributes
+            setattr(self, f"output_{index}", port)
         self.s_in = InPort(circuit.graph.input.shape[::-1])
         self.a_out = OutPort(self.outputs[0].shape)
 
@@ -40,8 +43,9 @@ class CircuitProcess(AbstractProcess):
 class CircuitProcessModel(AbstractSubProcessModel):
     def __init__(self, proc: CircuitProcess) -> None:
         self.layers = proc.layers
-        for port in (each.sources[INPUT] for each in proc.layers if INPUT in each.sources):
-            proc.s_in.transpose((2, 1, 0)).reshape(port.shape).connect(port)
+        for layer in proc.layers:
+            if port := layer.sources.get(INPUT):
+                proc.s_in.transpose((2, 1, 0)).reshape(port.shape).connect(port)
         for reading, output in zip(proc.readings, proc.outputs, strict=True):
             reading.flatten().connect(output)
             if output.shape == proc.a_out.shape:

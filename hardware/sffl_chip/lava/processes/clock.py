@@ -18,7 +18,7 @@ from lava.magma.core.resources import CPU
 from sffl_chip.graph.hashing import Source, step_keys
 
 Keys = np.ndarray | Sequence[int]  # [window], or [round, lane] to run windows side by side
-FRESH_KEYS = range(2**32)
+FRESH_KEYS = range(2**32)  # each window gets other noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,7 @@ class Clock:
 
     @property
     def lanes(self) -> tuple[int, ...]:
+        """The shape of the windows that run side by side: () or (lanes,)."""
         return np.shape(self.keys[:1])[1:]
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
@@ -47,6 +48,8 @@ class Clock:
 
 
 class Clocked(AbstractProcess):
+    """A process with a `Clock`. `tick_in` is used only if that has no keys of its own."""
+
     def __init__(self, clock: Clock, **settings: Any) -> None:
         super().__init__(clock=clock, **settings)
         self.tick_in = InPort((prod(clock.lanes), 2))

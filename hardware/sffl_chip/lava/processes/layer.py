@@ -4,6 +4,7 @@ from abc import ABCMeta
 from collections import deque
 from dataclasses import replace
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from lava.magma.core.model.py.type import LavaPyType
 from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from sffl_chip.graph import INPUT, Graph, Noise
+from sffl_chip.graph import INPUT, Connection, Graph, Noise
 from sffl_chip.graph.hashing import Source
 from sffl_chip.lava.processes.clock import Clock, Clocked, ClockedModel
 from sffl_chip.lava.steppers import Stepper, steppers
@@ -27,25 +28,32 @@ class LayerProcess(Clocked):
 
     def __init__(self, stepper: Stepper, silence: dict[int, np.ndarray], clock: Clock) -> None:
         """`silence` is what each source sends at rest. Its own is its neurons' spikes."""
-        silence = {each.source: silence[each.source] for each in stepper.connections}
+        sources = [connection.source for connection in stepper.connections]
+        silence = {source: silence[source] for source in sources}
         super().__init__(clock, stepper=stepper, silence=silence)
         # A step before Lava forks shows the outputs' shapes, and loads any compiled kernels.
         keys = np.zeros((stepper.lanes, len(Source)), np.uint32)
-        stepper.step([silence[each.source] for each in stepper.connections], keys, 0)
+        stepper.step([silence[source] for source in sources], keys, 0)
         self.s_out = OutPort(stepper.sent.shape)
-        others = [source for source in silence if source != clock.layer]
-        self.sources = {source: self._port(InPort, silence[source]) for source in others}
-        self.readings = {each: self._port(OutPort, stepper.read(each)) for each in stepper.outputs}
+        other_layers = [source for source in silence if source != clock.layer]
+        self.sources = {source: self._port(InPort, silence[source]) for source in other_layers}
+        self.readings = {
+            output: self._port(OutPort, stepper.read(output)) for output in stepper.outputs
+        }
         self.proc_params["ports"] = self.sources | self.readings
 
     def _port(self, kind: type, example: np.ndarray) -> Any:
+        """A new port for arrays like this one, under a name that `_PortsByName` can read."""
         port = kind(example.shape)
         setattr(self, f"{kind.__name__}_{example.dtype}_{len(vars(self))}", port)
         return port
 
 
 class _PortsByName(ABCMeta):
-    """Lava looks up each port's type in the model's class, but layers differ in their ports."""
+    """Lava looks up each port's type in the model's class, but layers differ in their ports.
+
+    So the class answers from the name, such as "InPort_uint8_7".
+    """
 
     def __getattr__(cls, name: str) -> LavaPyType:
         kind, *details = name.split("_")
@@ -65,28 +73,34 @@ class LayerModel(ClockedModel, metaclass=_PortsByName):
         self.silence: dict[int, np.ndarray] = proc_params["silence"]
         self.names = {key: port.name for key, port in proc_params["ports"].items()}
         self.past: dict[int, deque] = {}  # each source's latest signals, the newest first
-        for each in sorted(self.stepper.connections, key=lambda each: each.delay):
-            self.past[each.source] = deque(maxlen=each.delay + 1)
+        for connection in sorted(self.stepper.connections, key=attrgetter("delay")):
+            self.past[connection.source] = deque(maxlen=connection.delay + 1)  # the longest wins
 
     def run_spk(self) -> None:
-        stepper, index = self.stepper, self.clock.layer
+        stepper = self.stepper
+        index = self.clock.layer
         step, keys = self.tick(noisy=stepper.layer.noise != Noise())
         for source, past in self.past.items():
             if source < index:
                 past.appendleft(self._port(source).recv().astype(self.silence[source].dtype))
-        signals = [
-            self.past[each.source][each.delay - (each.source >= index)]
-            if each.delay <= step
-            else self.silence[each.source]
-            for each in stepper.connections
-        ]
+        signals = [self._arriving(connection, step) for connection in stepper.connections]
         stepper.step(signals, keys.reshape(stepper.lanes, -1), step)
         self.s_out.send(stepper.sent)
         for output in stepper.outputs:
             self._port(output).send(stepper.read(output))
         for source, past in self.past.items():
-            if source >= index:
-                past.appendleft(stepper.spikes if source == index else self._port(source).recv())
+            if source == index:
+                past.appendleft(stepper.spikes)
+            elif source > index:
+                past.appendleft(self._port(source).recv())
+
+    def _arriving(self, connection: Connection, step: int) -> np.ndarray:
+        source = connection.source
+        if connection.delay > step:
+            return self.silence[source]
+        # This layer and later ones have not taken this step yet, so their newest is a step old.
+        newest = 1 if source >= self.clock.layer else 0
+        return self.past[source][connection.delay - newest]
 
     def _port(self, key: object) -> Any:
         return getattr(self, self.names[key])
@@ -98,9 +112,9 @@ def layer_processes(graph: Graph, clock: Clock, copies: int = 1) -> list[list[La
     layers = steppers(graph, lanes, clock.steps)  # each process gets its own when Lava forks
     silence = {index: stepper.sent for index, stepper in enumerate(layers)}
     silence[INPUT] = np.zeros((lanes, *graph.input.shape), np.int8)
-    seen = [silence | {index: stepper.spikes} for index, stepper in enumerate(layers)]
+    silences = [silence | {index: stepper.spikes} for index, stepper in enumerate(layers)]
     clocks = [replace(clock, layer=index) for index in range(len(layers))]
-    wired = [list(map(LayerProcess, layers, seen, clocks)) for _ in range(copies)]
+    wired = [list(map(LayerProcess, layers, silences, clocks)) for _ in range(copies)]
     for processes in wired:
         for process in processes:
             for source in process.sources.keys() - {INPUT}:

@@ -54,10 +54,12 @@ class NoisyLIFModel(ClockedModel):
     membrane = Membrane()
 
     def run_spk(self) -> None:
-        (step, keys), noise = self.tick(), self.proc_params["noise"]
+        step, keys = self.tick()
+        noise = self.proc_params["noise"]
         before = self.membrane._replace(potential=self.v) if step else Membrane()
-        neurons = Neurons(self.bias, 0, self.dv, self.proc_params["reset"], self.vth)
-        table = neuron_table(self.bias.shape[::-1]).T
+        reset = self.proc_params["reset"]
+        neurons = Neurons(self.bias, threshold=0, leak=self.dv, reset=reset, thresholds=self.vth)
+        table = neuron_table(self.bias.shape[::-1]).T  # ports are [x, y, channel]
         current = noise_current(noise, table, keys, step) + self.a_in.recv()
         self.membrane = fire(neurons, before, current, threshold_jitter(noise, table, keys))
         self.v = self.membrane.potential

@@ -28,12 +28,13 @@ class PlasticBlock(Clocked):
 
     def __init__(self, plastic: PlasticLayer, clock: Clock, *, reports: bool = False) -> None:
         plastic.rule.check_window(clock.steps)
-        if (windows := TRIALS * plastic.rule.batch) % prod(clock.lanes):
+        windows = TRIALS * plastic.rule.batch
+        if windows % prod(clock.lanes):
             raise UserError(f"{prod(clock.lanes)} lanes do not divide a batch's {windows} windows.")
         super().__init__(clock, plastic=plastic, reports=reports)
         flat = plastic.state.flat()
-        self.s_in = InPort(clock.lanes + plastic.first.connection.signal.shape[::-1])
-        self.s_out = OutPort(clock.lanes + plastic.first.output_shape[::-1])
+        self.s_in = InPort(clock.lanes + plastic.initial.connection.signal.shape[::-1])
+        self.s_out = OutPort(clock.lanes + plastic.initial.output_shape[::-1])
         self.state_out = OutPort(flat.shape)
         self.state = Var(flat.shape, init=flat)
 
@@ -52,18 +53,21 @@ class PlasticBlockModel(ClockedModel):
     def __init__(self, proc_params: Any) -> None:
         super().__init__(proc_params)
         self.plastic: PlasticLayer = proc_params["plastic"]
-        self.waiting, self.moment = self.clock.delay, LayerState()
-        self.history: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # the batch so far
+        self.waiting = self.clock.delay  # steps until the first window arrives
+        self.latest = LayerState()
+        # The inputs, spikes and noise keys of each step of the batch so far.
+        self.history: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def run_spk(self) -> None:
-        (step, keys), inputs = self.tick(), self.s_in.recv().swapaxes(-1, -3)
-        before = self.moment if step else LayerState()
-        self.moment = advance(self.plastic.layer, before, [inputs], keys, step)
-        self.s_out.send(self.moment.sent.swapaxes(-1, -3))
+        step, keys = self.tick()
+        inputs = self.s_in.recv().swapaxes(-1, -3)
+        before = self.latest if step else LayerState()
+        self.latest = advance(self.plastic.layer, before, [inputs], keys, step)
+        self.s_out.send(self.latest.sent.swapaxes(-1, -3))
         if self.waiting:
             self.waiting -= 1
             return
-        self.history.append((inputs, self.moment.membrane.spikes, keys))
+        self.history.append((inputs, self.latest.membrane.spikes, keys))
         batch_steps = TRIALS * self.plastic.rule.batch * self.clock.steps
         if len(self.history) * prod(self.clock.lanes) == batch_steps:
             self._learn()
@@ -75,12 +79,14 @@ class PlasticBlockModel(ClockedModel):
         inputs, spikes, keys = zip(*self.history, strict=True)
         windows = Windows(self._by_trial(inputs), self._by_trial(spikes))
         self.plastic = self.plastic.after(windows, keys[0].ravel()[Source.ROUNDING])
-        self.state, self.history = self.plastic.state.flat(), []
+        self.state = self.plastic.state.flat()
+        self.history = []
         if self.proc_params["reports"]:
             self.state_out.send(self.state)
 
     def _by_trial(self, by_step: tuple[np.ndarray, ...]) -> np.ndarray:
         """[trial, image, step, channel, y, x] from each step's [*lanes, channel, y, x]."""
-        steps, shape = self.clock.steps, by_step[0].shape[-3:]
+        steps = self.clock.steps
+        shape = by_step[0].shape[-3:]
         rounds = np.reshape(by_step, (-1, steps, prod(self.clock.lanes), *shape))
         return rounds.swapaxes(1, 2).reshape(-1, TRIALS, steps, *shape).swapaxes(0, 1)

@@ -12,28 +12,31 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 
 class PotentialProbe(AbstractProcess):
-    """Sends the potential before any reset, from a `twin` with the same input that never fires.
+    """Sends the `neurons`' potential before any reset.
 
-    After each step, the twin takes on the neurons' `own` potential.
+    It reads that from a `shadow` of them, which has the same input but never fires. After each
+    step, the shadow takes on their potential.
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.own, self.twin, self.v_out = RefPort(shape), RefPort(shape), OutPort(shape)
+        self.neurons = RefPort(shape)
+        self.shadow = RefPort(shape)
+        self.v_out = OutPort(shape)
 
 
 @implements(proc=PotentialProbe, protocol=LoihiProtocol)
 @requires(CPU)
 @tag("fixed_pt")
 class PotentialProbeModel(PyLoihiProcessModel):
-    own: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
-    twin: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+    neurons: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+    shadow: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
     v_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
 
     def post_guard(self) -> bool:
         return True
 
     def run_post_mgmt(self) -> None:
-        self.v_out.send(self.twin.read())
-        self.twin.write(self.own.read())
-        self.twin.wait()
+        self.v_out.send(self.shadow.read())
+        self.shadow.write(self.neurons.read())
+        self.shadow.wait()
