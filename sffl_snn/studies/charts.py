@@ -1,6 +1,5 @@
 """Draws a summary as curves or as dots: means, 95% intervals, and each seed."""
 
-import math
 import re
 import textwrap
 from collections import defaultdict
@@ -14,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator
 
+from sffl_chip.batching import batches
 from sffl_snn.studies.design import Chart, Panel
 from sffl_snn.studies.panels import panel_points
 from sffl_snn.studies.style import drawable, label, series_style
@@ -33,6 +33,7 @@ _LEGEND: dict[str, Any] = {
 _PANEL_WIDTH = 5.4  # inches
 _LEGEND_DROP = 0.7  # inches below the axes
 _CURVE_GAP = 0.018  # of the range of x: curves stand side by side, so that no bar hides another
+_TICK_GAP = 0.08  # of that range: levels that are so far apart each get a tick
 _ROW_SHARE = 0.7  # of a dot plot's row, which its series fill
 
 
@@ -46,25 +47,26 @@ def draw(chart: Chart, summary: pd.DataFrame, quantities: Quantities = BUNDLED) 
     """The chart's panels, in two columns."""
     tables = [panel_points(panel, summary, quantities) for panel in chart.panels]
     columns = min(2, len(tables))
-    rows = math.ceil(len(tables) / columns)
-    height = max(map(_height_for, tables))
-    figure = Figure(figsize=(_PANEL_WIDTH * columns, height * rows), layout="constrained")
+    heights = [max(map(_height_for, tables[row])) for row in batches(len(tables), columns)]
+    figure = Figure(figsize=(_PANEL_WIDTH * columns, sum(heights)), layout="constrained")
+    places = figure.add_gridspec(len(heights), columns, height_ratios=heights)
     key = "Large marks are means, and small rings are single seeds."
     if summary["low"].notna().any():
         key += " Bars are 95% intervals."
     figure.supxlabel(key, x=0.01, ha="left", fontsize=8, color="0.35")
 
     shared_legend = len({tuple(points["series"].unique()) for points in tables}) == 1
-    bottom_left = (rows - 1) * columns
+    bottom_left = (len(heights) - 1) * columns
     styles: dict[str | None, dict[str, int]] = defaultdict(dict)  # by the series' column
     for index, (panel, points) in enumerate(zip(chart.panels, tables, strict=True)):
-        axes = figure.add_subplot(rows, columns, index + 1)
+        axes = figure.add_subplot(places[index])
         series = _series_of(points, styles[panel.series])
         letter = f"{ascii_lowercase[index]}  " if len(tables) > 1 else ""
         _draw_panel(axes, letter + panel.heading, panel, points, series, quantities)
         if len(series) > 1 and (not shared_legend or index == bottom_left):
             title = None if panel.series in ("condition", "test") else panel.series
-            axes.legend(title=title, bbox_to_anchor=(0.5, -_LEGEND_DROP / height), **_LEGEND)
+            drop = _LEGEND_DROP / heights[index // columns]
+            axes.legend(title=title, bbox_to_anchor=(0.5, -drop), **_LEGEND)
     return figure
 
 
@@ -117,7 +119,7 @@ def _draw_curves(
         doubling = panel.x == "steps"
         axes.xaxis.set_major_locator(LogLocator(2) if doubling else LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    elif len(places) <= 6 and not x_is_measured:
+    elif not x_is_measured and (np.diff(places) >= _TICK_GAP * np.ptp(places)).all():
         axes.set_xticks(places, [f"{place:g}" for place in places])
     if panel.against:
         axes.axhline(0, **_GUIDE)
