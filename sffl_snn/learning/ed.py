@@ -21,8 +21,6 @@ def effective_dimensionality(matrix: Tensor) -> Tensor:
     return ~silent / (unit.square().sum((-2, -1)) + silent)
 
 
-@torch.autocast("cpu", enabled=False)  # the moments would overflow 16 bits
-@torch.autocast("cuda", enabled=False)
 def trial_ed_terms(
     counts: Tensor, projection: Tensor | None = None, *, total: Total = alone
 ) -> tuple[Tensor, Tensor]:
@@ -37,24 +35,35 @@ def trial_ed_terms(
     share, which is the covariance of one trial with another: from 1 to k. With a single trial it
     is the ED of the covariance. `total` sums over the processes that share the batch.
     """
-    ed_c, shared = _consistency_and_covariance(counts, projection, total)
-    return ed_c, effective_dimensionality(shared).clamp(min=1)
+    projections = None if projection is None else torch.as_tensor(projection)[None]
+    ed_c, ed_d = grouped_ed_terms(counts, 1, projections, total=total)
+    return ed_c[0], ed_d[0]
 
 
-@torch.autocast("cpu", enabled=False)
+@torch.autocast("cpu", enabled=False)  # the moments would overflow 16 bits
 @torch.autocast("cuda", enabled=False)
-def covered_ed_terms(
-    counts: Tensor, projections: Tensor, *, total: Total = alone
+def grouped_ed_terms(
+    counts: Tensor, groups: int, projections: Tensor | None, *, total: Total = alone
 ) -> tuple[Tensor, Tensor]:
-    """`trial_ed_terms` behind each of several `projections` [projection, k, channel], averaged.
+    """`trial_ed_terms` for each of so many equal groups of the channels: both are [group].
 
-    They must cover all directions equally. ED_c is then the mean of theirs, weighted by their
-    variances, and ED_d the geometric mean. Projecting the covariance costs far less than
-    projecting the counts, and gives the same.
+    Several `projections` [projection, k, channel of a group] must cover all directions equally.
+    ED_c is then the mean of theirs, weighted by their variances, and ED_d the geometric mean.
+    Projecting the covariance costs far less than projecting the counts, and gives the same.
     """
-    ed_c, shared = _consistency_and_covariance(counts, None, total)
-    ed_d = effective_dimensionality(projections @ shared @ projections.mT).clamp(min=1)
-    return ed_c, ed_d.log().mean().exp()
+    vectors = _vectors(counts, None, short=True).flatten(1, 2).unflatten(-1, (groups, -1))
+    if projections is not None and len(projections) == 1:
+        vectors = vectors @ projections[0].to(vectors).T
+        projections = None
+    trials, places, _, _ = vectors.shape
+    sums = vectors.detach().sum(1).sum(0, dtype=torch.promote_types(vectors.dtype, torch.float32))
+    mean = total(sums) / total(sums.new_tensor(trials * places))
+    shared, variance = map(total, trial_moments(vectors, mean))
+    ed_c = 2 - shared.diagonal(dim1=1, dim2=2).sum(1) / variance.clamp(min=_TINY)
+    if projections is None:
+        return ed_c, effective_dimensionality(shared).clamp(min=1)
+    ed_d = effective_dimensionality(projections @ shared[:, None] @ projections.mT).clamp(min=1)
+    return ed_c, ed_d.log().mean(1).exp()
 
 
 @torch.autocast("cpu", enabled=False)
@@ -96,18 +105,6 @@ def ed_terms(
         ed_c = ed(total(torch.tensordot(members, moments, 1))) @ sizes / sizes.sum()
     means = vectors.mean(0).flatten(0, 1)
     return ed_c, ed(total(means.T @ means))
-
-
-def _consistency_and_covariance(
-    counts: Tensor, projection: Tensor | None, total: Total
-) -> tuple[Tensor, Tensor]:
-    """ED_c, and the covariance [k, k] of one trial with another."""
-    vectors = _vectors(counts, projection, short=True).flatten(1, 2)  # [trial, place, k]
-    trials, places, _ = vectors.shape
-    sums = vectors.detach().sum(1).sum(0, dtype=torch.promote_types(vectors.dtype, torch.float32))
-    mean = total(sums) / total(sums.new_tensor(trials * places))
-    shared, variance = map(total, trial_moments(vectors, mean))
-    return 2 - shared.trace() / variance.clamp(min=_TINY), shared
 
 
 def _vectors(counts: Tensor, projection: Tensor | None, short: bool = False) -> Tensor:

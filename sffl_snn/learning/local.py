@@ -1,6 +1,7 @@
 """Phase 1: one block learns alone, by shaping the ED of its counts."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 from sffl_chip.errors import UserError
 from sffl_snn.learning import ranks
 from sffl_snn.learning.batches import Examples
-from sffl_snn.learning.ed import covered_ed_terms, ed_terms, trial_ed_terms
+from sffl_snn.learning.ed import ed_terms, grouped_ed_terms
 from sffl_snn.learning.projection import block_projections
 from sffl_snn.learning.stage import Stage, remaining_surplus
 from sffl_snn.model.network import Network
@@ -85,10 +86,7 @@ class BlockStage(Stage):
         batch = self.own_share(batch)
         seed = derive(self.recipe.seed, self.name, "noise", number)
         counts = self.block_counts(batch, self.index, learning.trials, self.steps, seed)
-        # Channels are last in memory, and so their gradients are when they are joined again.
-        groups = counts.movedim(2, -1).chunk(self.groups, -1)
-        terms = [self._terms(group.movedim(-1, 2), batch.indices) for group in groups]
-        ed_c, ed_d = torch.stack(terms).T
+        ed_c, ed_d = self._terms(counts, batch.indices)
         loss = _checked(self.custom(counts.float())) if self.custom else self._loss_of(ed_c, ed_d)
         rate = counts.detach().sum().float() / (counts.numel() * self.steps)
         return loss, {"loss": loss.detach(), "ed_c": ed_c.mean(), "ed_d": ed_d.sum(), "rate": rate}
@@ -112,20 +110,22 @@ class BlockStage(Stage):
         samples_rate = self.learning.per_trial and self.network.phased(self.index)
         return 1 if samples_rate or self.network.takes_events else self.network.steps
 
-    def _terms(self, counts: Tensor, indices: np.ndarray) -> Tensor:
-        """ED_c and ED_d of one group's counts, for the examples at these indices."""
+    def _terms(self, counts: Tensor, indices: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Each group's ED_c and ED_d, for the examples at these indices."""
         learning = self.learning
+        if learning.rule != "ed":
+            return grouped_ed_terms(counts, self.groups, self.projections, total=ranks.total)
+        labels = None
+        if learning.group_by_label:
+            labels = F.one_hot(self.labels[indices], self.examples.classes)
+        terms_of = partial(ed_terms, labels=labels, centred=learning.centred, total=ranks.total)
         projections = [None] if self.projections is None else list(self.projections)
-        if learning.rule == "ed":
-            labels = None
-            if learning.group_by_label:
-                labels = F.one_hot(self.labels[indices], self.examples.classes)
-            options: dict[str, Any] = {"centred": learning.centred, "total": ranks.total}
-            terms = [torch.stack(ed_terms(counts, rows, labels, **options)) for rows in projections]
-            return torch.stack(terms).mean(0)
-        if self.projections is not None and len(projections) > 1:
-            return torch.stack(covered_ed_terms(counts, self.projections, total=ranks.total))
-        return torch.stack(trial_ed_terms(counts, projections[0], total=ranks.total))
+        terms = [
+            torch.stack([torch.stack(terms_of(group, rows)) for rows in projections]).mean(0)
+            for group in counts.chunk(self.groups, 2)
+        ]
+        ed_c, ed_d = torch.stack(terms).T
+        return ed_c, ed_d
 
     def _loss_of(self, ed_c: Tensor, ed_d: Tensor) -> Tensor:
         """The mean over the groups."""

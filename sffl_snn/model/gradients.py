@@ -21,9 +21,10 @@ def sum_of_squares(values: Tensor) -> Tensor:
 
 
 def trial_moments(vectors: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """Sums over places, for vectors [trial, place, k] less their `mean`, whose type they get.
+    """Sums over places, for vectors [trial, place, group, k] less their `mean` [group, k].
 
-    They are the symmetric products [k, k] of each trial with the next, and one trial's squares.
+    They are the symmetric products [group, k, k] of each trial with the next, and one trial's
+    squares [group]. Both have the type of the mean.
     """
     return _TrialMoments.apply(vectors, mean)
 
@@ -61,21 +62,25 @@ class _SumOfSquares(torch.autograd.Function):
 class _TrialMoments(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, vectors: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-        centred, trials = vectors - mean.to(vectors.dtype), len(vectors)
-        context.save_for_backward(centred)
-        firsts = range(trials if trials > 2 else 1)
-        products = torch.stack([centred[a].T @ centred[(a + 1) % trials] for a in firsts])
-        shared = products.to(mean.dtype).mean(0)
-        power = sum_of_squares(centred.flatten(0, 1)).sum() / trials
-        return (shared + shared.T) / 2, power
+        trials, _, groups, _ = vectors.shape
+        centred = vectors - mean.to(vectors.dtype)
+        squares = sum_of_squares(centred.flatten(0, 1).flatten(1))
+        power = squares.view(groups, -1).sum(1) / trials
+        by_group = centred.transpose(1, 2).contiguous()  # [trial, group, place, k]
+        context.save_for_backward(by_group)
+        firsts = range(trials if trials > 2 else 1)  # two trials are one pair
+        products = [by_group[first].mT @ by_group[(first + 1) % trials] for first in firsts]
+        shared = torch.stack(products).to(mean.dtype).mean(0)
+        return (shared + shared.mT) / 2, power
 
     @staticmethod
     def backward(context: Any, of_shared: Tensor, of_power: Tensor) -> Any:  # type: ignore[override]
-        (centred,) = context.saved_tensors
-        trials = len(centred)
-        result = centred * (2 * of_power / trials)
-        pull = ((of_shared + of_shared.T) / trials).to(centred.dtype)
-        for a, own in enumerate(result):
-            before, after = centred[a - 1], centred[(a + 1) % trials]
-            own.addmm_((before + after) / 2 if trials > 2 else after, pull)
-        return result, None
+        (by_group,) = context.saved_tensors
+        trials = len(by_group)
+        result = by_group * (2 * of_power / trials).to(by_group.dtype)[:, None, None]
+        pull = ((of_shared + of_shared.mT) / trials).to(by_group.dtype)
+        for trial, gradient in enumerate(result):
+            before = by_group[trial - 1]
+            after = by_group[(trial + 1) % trials]
+            gradient.baddbmm_((before + after) / 2 if trials > 2 else after, pull)
+        return result.transpose(1, 2), None
