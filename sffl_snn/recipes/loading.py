@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli
 import tomli_w
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -54,7 +55,10 @@ def load_recipe(
         alike = case.colour in (None, colour) and case.axes in (None, axes)
         if alike and classes >= case.min_classes:
             values.update(flatten(case.set))
-    for key, value in flatten(settings or {}):
+    asked = dict(flatten(settings or {}))
+    if asked.get("learning.rule") == "plastic" or np.any(asked.get("network.separable")):
+        values["network.synapses"] = "all"  # neither can prune, so the recipe's sparsity gives way
+    for key, value in asked.items():
         values[key] = value
         for table in ("quiet", "noisy"):  # what is asked for holds with and without noise
             values.pop(f"{table}.{key}", None)
