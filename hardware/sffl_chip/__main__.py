@@ -4,7 +4,7 @@ import argparse
 import json
 from contextlib import closing
 
-from sffl_chip.circuit import load_circuit
+from sffl_chip.circuit import Detector, load_circuit
 from sffl_chip.circuit.calling import call_on_batch
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
@@ -23,15 +23,36 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the noise (default: 0)")
     parser.add_argument("--trials", type=int, help="for each image (default: the circuit's)")
     parser.add_argument("--stock", action="store_true", help="only Lava's own processes: slow")
+    parser.add_argument(
+        "--detect", action="store_true", help="find each word or movement in one long recording"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     try:
-        _classify(parser.parse_args(argv))
+        options = parser.parse_args(argv)
+        if options.detect:
+            _detect(options)
+        else:
+            _classify(options)
     except UserError as error:
         parser.exit(2, f"Error: {error}\n")
     except LavaFailed as error:
         parser.exit(1, f"{error}\n")
     except KeyboardInterrupt:
         parser.exit(130, "Interrupted.\n")
+
+
+def _detect(options: argparse.Namespace) -> None:
+    if len(options.images) > 1:
+        raise UserError("--detect takes one recording.")
+    circuit = load_circuit(options.file).with_trials(options.trials)
+    with closing(Lava(options.stock)) as lava:
+        detector = Detector(circuit, lava, seed=options.seed)
+        found = detector.feed(options.images[0]) + detector.finish()
+    if options.json:
+        print(json.dumps({"detections": [detection._asdict() for detection in found]}))
+    else:
+        for detection in found:
+            print(*map(printable, detection.row()), sep="\t")
 
 
 def _classify(options: argparse.Namespace) -> None:

@@ -24,6 +24,7 @@ for command in (
     runs.train,
     runs.evaluate,
     runs.predict,
+    runs.detect,
     deployment.export,
     deployment.simulate,
     deployment.inspect,

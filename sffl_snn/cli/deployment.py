@@ -1,6 +1,7 @@
 """Commands that take a network to Lava, or to a chip's budget."""
 
 import logging
+import textwrap
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -61,6 +62,9 @@ def inspect(
     network: options.Network,
     data: options.OptionalData = None,
     chip: Annotated[Path | None, Option(help="Your own chip's profile, as TOML.")] = None,
+    background: Annotated[
+        Path | None, Option(help="Sound or events with none of the classes, to cost a detector on.")
+    ] = None,
     limit: options.Limit = 200,
     seed: options.Seed = 0,
     data_dir: options.DataDir = DEFAULT_DATA_DIR,
@@ -68,6 +72,9 @@ def inspect(
 ) -> None:
     """Show each layer's size and activity, and estimate whether the network fits a chip."""
     from sffl_chip.budget import LOIHI_1, LOIHI_2, estimate, load_chip
+    from sffl_chip.budget.background import background_cost
+    from sffl_chip.budget.summary import TEXT_WIDTH
+    from sffl_chip.circuit.detection import can_detect
 
     chips = [LOIHI_1, LOIHI_2, *([load_chip(chip)] if chip else [])]
     loaded, meter = sffl_snn.load(network), None
@@ -81,4 +88,10 @@ def inspect(
         if network.is_dir():
             logging.getLogger("sffl_snn").warning("Spikes are not counted. %s", error)
     budget = estimate(loaded.circuit, chips, meter.activity if meter else None)
-    emit(as_json, budget.to_dict(), *str(budget).split("\n"))
+    figures = budget.to_dict()
+    lines = str(budget).split("\n")
+    if background or can_detect(loaded.circuit):
+        cost = background_cost(loaded.circuit, loaded.executor, background, seed)
+        figures["background"] = cost.to_dict()
+        lines += ["", *textwrap.wrap(str(cost), TEXT_WIDTH)]
+    emit(as_json, figures, *lines)

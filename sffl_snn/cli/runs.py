@@ -143,3 +143,26 @@ def predict(
     }
     rows = zip(images, predictions, strict=True)
     emit(as_json, figures, *((path, name, f"{sure:.3f}") for path, (name, sure) in rows))
+
+
+def detect(
+    run: options.Network,
+    recording: Annotated[Path, Argument(metavar="RECORDING", help="A file of sound or events.")],
+    least_confidence: Annotated[
+        float, Option(min=0, max=1, help="More gives fewer false alarms, and more misses.")
+    ] = 0.5,
+    engine: Annotated[
+        Literal["fused", "numpy", "lava"], Option(help="All give the same detections.")
+    ] = "fused",
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Find each word or movement in a recording of any length, with its class and its times."""
+    loaded = sffl_snn.load(run, engine=engine)
+    found = loaded.detect(recording, seed=seed, least_confidence=least_confidence)
+    figures = {
+        "detections": [detection._asdict() for detection in found],
+        "noise_warning": loaded.noise_warning,
+    }
+    if found or as_json:
+        emit(as_json, figures, *(detection.row() for detection in found))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from sffl_chip.inputs import events, frames
 from sffl_chip.inputs.files import check_format_is_read, is_recording_file, load_recording
 from sffl_chip.inputs.format import InputFormat, Sensor, Span, TimeUnit
 from sffl_chip.inputs.pictures import Picture
-from sffl_chip.inputs.recordings import Recordings, window_counts
+from sffl_chip.inputs.recordings import Recordings, window_of
 from sffl_chip.inputs.sound import Cochlea, RateTooLow, Sound
+from sffl_chip.inputs.tracks import from_content
 from sffl_snn.data.conforming import MISTIMED_SHARE, conform_recordings, sampled_values
 from sffl_snn.data.layout import Size, median_by_proportions
 from sffl_snn.data.limits import MAX_CHANNELS, check_shape, working_size
@@ -25,6 +26,8 @@ from sffl_snn.recipes.schema import InputSettings
 _CAMERA_FRAMES = 8  # of a median recording, unless a time window is given
 _ROW_FRAMES = 16  # likewise, for a row of inputs such as frequency bands
 _MOST_FRAMES = 256  # likewise, of the whole window
+_STRETCH = 1.25  # frames grow by up to so much, if a power of two of them then suffices
+_SPARE = 0.05  # of a frame, which such a window has left
 _COVERED = 0.995  # the share of the recordings that end within the window
 _RECORDINGS_TIMED = 2000  # enough to find that share
 _OUTLYING = 4  # times as large as nine tenths of the recordings, one no longer sets their shape
@@ -217,32 +220,61 @@ def _time_axis(splits: list[Recordings]) -> int:
 def _of_raw_events(
     splits: list[Recordings], settings: InputSettings, size: tuple[int, int, int] | None
 ) -> InputFormat:
-    train, cochlea = splits[0], splits[0].cochlea
+    """For sound and raw events. `size` is the sensor's (width, height, polarities), if known."""
+    train = splits[0]
     unit: TimeUnit = "us"
-    if cochlea:
-        size = cochlea.bands, 1, 1
+    if train.cochlea:
+        size = train.cochlea.bands, 1, 1
     else:
         unit = settings.time_unit or events.named_unit(train.preview(0)) or unit
-    sensor = (size[2], size[1], size[0]) if size else _extent(splits, settings.ordered is not False)
-    durations, counts = [], []
-    for number in spread(range(len(train)), _RECORDINGS_TIMED):
-        name = train.name(number)
-        if len(each := train.preview(number)):
-            times = events.in_unit(events.field(each, "t", name), events.named_unit(each), unit)
-            durations.append(np.ptp(times))
-            counts.append(len(times))
-    if not durations:
-        raise UserError(f"{train.source} has no events.")
-    time_window, length = _timing(
-        _without_outliers(durations), settings.time_window, sensor, train.source
+    sensor = size[::-1] if size else _smallest_sensor(splits, settings.ordered is not False)
+    untimed = InputFormat(
+        shape=(1, *sensor),
+        kind="events",
+        sensor=sensor,
+        time_unit=unit,
+        time_axis=1 if settings.time_axis is None else settings.time_axis,
+        cochlea=train.cochlea,
+        finds_content=True,
     )
-    typical = None if cochlea else (float(np.median(durations)), float(np.median(counts)))
-    taken = InputFormat((length, *sensor), "events", sensor=sensor, time_window=time_window)
-    axis = 1 if settings.time_axis is None else settings.time_axis
-    return replace(taken, time_unit=unit, typical=typical, time_axis=axis, cochlea=cochlea)
+    extents = {}
+    for number in spread(range(len(train)), _RECORDINGS_TIMED):
+        if len(recording := train.preview(number)):
+            extents[number] = _extent_in_time(recording, unit, train.name(number))
+    if not extents:
+        raise UserError(f"{train.source} has no events.")
+    if not train.cochlea:  # which leaves out what comes before the content by itself
+        as_given = _timed(untimed, list(extents.values()), None, train.source)
+        for number in extents:
+            with suppress(UserError):  # it is named when all are read
+                timed = events.in_order(train.preview(number), as_given, train.source)
+                times = from_content(timed, as_given).times
+                extents[number] = _Extent(times[-1] - times[0], len(times))
+    return _timed(untimed, list(extents.values()), settings.time_window, train.source)
 
 
-def _extent(splits: list[Recordings], ordered: bool) -> Sensor:
+class _Extent(NamedTuple):
+    duration: float
+    events: int
+
+
+def _extent_in_time(recording: np.ndarray, unit: TimeUnit, name: str) -> _Extent:
+    times = events.in_unit(events.field(recording, "t", name), events.named_unit(recording), unit)
+    return _Extent(times.max() - times.min(), len(times))
+
+
+def _timed(
+    untimed: InputFormat, extents: list[_Extent], time_window: float | None, name: str
+) -> InputFormat:
+    """With the frames, the window and the typical recording that these extents call for."""
+    durations, counts = map(np.array, zip(*extents, strict=True))
+    sensor = untimed.shape[1:]
+    time_window, length = _timing(_without_outliers(durations), time_window, sensor, name)
+    typical = None if untimed.cochlea else (float(np.median(durations)), float(np.median(counts)))
+    return replace(untimed, shape=(length, *sensor), time_window=time_window, typical=typical)
+
+
+def _smallest_sensor(splits: list[Recordings], ordered: bool) -> Sensor:
     """The smallest sensor that holds every event, but for strays, which are then refused."""
     lowest_polarity = math.inf
     extents = [[1, 1, 1]]
@@ -271,10 +303,7 @@ def _timing(
     """The length of a frame, and the frames in a window."""
     covered = float(np.quantile(durations, _COVERED, method="higher"))
     if time_window is None:
-        typical = _CAMERA_FRAMES if sensor[1] > 1 else _ROW_FRAMES
-        time_window = max(np.median(durations) / typical, covered / (_MOST_FRAMES - 1)) or 1
-        if durations.dtype.kind == "i":  # or frames would hold unequal numbers of ticks
-            time_window = math.ceil(time_window)
+        time_window = _frame_length(durations, covered, sensor)
     length = int(covered / time_window) + 1
     if length > MAX_STEPS:
         raise UserError(
@@ -285,13 +314,26 @@ def _timing(
     return float(time_window), length
 
 
+def _frame_length(durations: np.ndarray, covered: float, sensor: Sensor) -> float:
+    """For a window that covers so long a time."""
+    # Between whole timestamps, frames of a fractional length would hold unequal numbers of ticks.
+    rounded = math.ceil if durations.dtype.kind == "i" else float
+    typical = _CAMERA_FRAMES if sensor[1] > 1 else _ROW_FRAMES
+    length = rounded(max(np.median(durations) / typical, covered / (_MOST_FRAMES - 1)) or 1)
+    needed = int(covered / length) + 1
+    power_of_two = 2 ** (needed.bit_length() - 1)
+    if power_of_two < needed <= _STRETCH * power_of_two:  # or the window would be twice as long
+        return rounded(covered / (power_of_two - _SPARE))
+    return length
+
+
 def _count_span(recordings: Recordings, input_format: InputFormat) -> Span | None:
     """The span by which counts are scaled down. None if all but a few hot pixels fit in a byte."""
     sample_size = min(_COUNTS_SAMPLED // math.prod(input_format.shape), _RECORDINGS_SAMPLED)
     sample = [np.zeros(1)]
     for number in spread(range(len(recordings)), max(sample_size, 1)):
         with suppress(UserError):  # it is named when all are read
-            window, _ = window_counts(recordings.preview(number), input_format, recordings.source)
+            window, _ = window_of(recordings.preview(number), input_format, recordings.source)
             sample.append(window)
     counts = np.concatenate(sample, axis=None)
     if np.mean(counts > frames.MAX_COUNT) <= 0.01:

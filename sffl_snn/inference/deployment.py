@@ -12,6 +12,7 @@ import numpy as np
 from sffl_chip.circuit import Circuit, Prediction, Result, Stream, classify, respond, save_circuit
 from sffl_chip.circuit.calling import call, call_on_batch
 from sffl_chip.circuit.circuit import first_steps
+from sffl_chip.circuit.detection import LEAST_CONFIDENCE, Detection, Detector
 from sffl_chip.circuit.running import Expected
 from sffl_chip.circuit.values import is_array
 from sffl_chip.errors import UserError
@@ -198,6 +199,33 @@ class Deployment:
         self.warn_of_noise()
         executor = make_executor(engine) if engine else self.executor
         return Stream(self.circuit, executor, seed=seed, record=record)
+
+    def detect(
+        self,
+        recording: Any,
+        *,
+        engine: ExecutorName | None = None,
+        seed: int = 0,
+        least_confidence: float = LEAST_CONFIDENCE,
+    ) -> list[Detection]:
+        """Each occurrence of a class in a file, a `Sound` or raw events of any length.
+
+        A detection has a `label`, a `confidence`, and its `start` and `end` in seconds.
+        """
+        with self.detector(engine=engine, seed=seed, least_confidence=least_confidence) as detector:
+            return detector.feed(recording) + detector.finish()
+
+    def detector(
+        self,
+        *,
+        engine: ExecutorName | None = None,
+        seed: int = 0,
+        least_confidence: float = LEAST_CONFIDENCE,
+    ) -> Detector:
+        """Open a `Detector`, which finds the same in a recording that comes in chunks."""
+        self.warn_of_noise()
+        executor = make_executor(engine) if engine else self.executor
+        return Detector(self.circuit, executor, seed=seed, least_confidence=least_confidence)
 
     def features(self, images: Any, *, seed: int = 0) -> np.ndarray:
         """What the readout sees, averaged over all trials: float32 [image, feature].

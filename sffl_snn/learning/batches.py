@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sffl_chip.circuit import Encoder
 from sffl_snn.learning.encoding import pixel_spread
-from sffl_snn.learning.event_sensor import with_event_changes, with_event_noise
+from sffl_snn.learning.event_sensor import with_event_changes, with_event_noise, with_voice_changes
 from sffl_snn.learning.sensor import with_camera_changes, with_pixel_noise
 from sffl_snn.recipes.schema import InputSettings, Recipe
 from sffl_snn.seeds import generator
@@ -46,6 +46,8 @@ class Examples:
         rng = generator(self.recipe.seed, purpose, "sensor", number)
         if share and self._are_pictures:
             images = with_camera_changes(images, share, self._spread, rng)
+        elif share and self.encoder.format.cochlea:
+            images = with_voice_changes(images, share, rng)
         elif share:
             images = with_event_changes(images, share, rng)
         return Batch(self._augmented(images, flips, purpose, number), indices)

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
 from sffl_chip.circuit import Encoder, EventEncoder, PixelEncoder
-from sffl_chip.circuit.encoders import KNEE, Look
+from sffl_chip.circuit.encoders import KNEE, Look, held_to_neighbours
 from sffl_chip.graph import Events
 from sffl_chip.graph.parts import INPUT_LIMIT
 from sffl_chip.graph.ranges import EVENT_LIMIT
@@ -21,6 +21,9 @@ _KERNEL_PEAK = 2**12  # of that filter in integers, so that rounding it changes 
 _BACKGROUND_SHARE = 1 / 3  # of the pixels: one value that is as common is a plain background
 _LOST_POWER = 0.1  # the share of the input's power that clipping may take
 _SHIFTS = (0, 0), (1, 1), (-1, 1), (0, -1), (1, 0), (-1, 0), (0, 1), (-1, -1)
+_TOGETHER = 0.85  # the share of a camera's events that neighbours must back, for others to be noise
+_SILENT = 0.05  # a frame with at most this share of the busiest one's events
+_PAUSES_COVERED = 0.95  # a share of the recordings; the others may hold a stray sound
 _DELAYS_IN_A_RECORDING = 16  # so many span one of the median length, unless its frames are fewer
 
 
@@ -60,10 +63,35 @@ def pixel_spread(images: np.ndarray) -> float:
     return float(_sample(images).var((0, 1, 3, 4), "f4").mean() ** 0.5)
 
 
+def window_frames(frames: int, steps: int) -> int:
+    """What recordings of so many `frames` are padded to, if a window of `steps` is asked for.
+
+    Loihi 2 needs a window that is a power of two, so such a one stays one.
+    """
+    return 2 ** (frames - 1).bit_length() if steps.bit_count() == 1 else frames
+
+
 def _fit_event_encoder(sample: np.ndarray, reading: InputFormat) -> EventEncoder:
     counts = _without_hot_pixels(sample)
     large = int(np.quantile(counts[counts > 0], 0.99, method="higher")) if counts.any() else 1
-    return EventEncoder(reading, min(EVENT_LIMIT / large, 1.0), min(large, EVENT_LIMIT))
+    is_camera = min(sample.shape[3:]) > 1
+    moves_together = is_camera and held_to_neighbours(counts).sum() > _TOGETHER * counts.sum()
+    return EventEncoder(
+        reading,
+        scale=min(EVENT_LIMIT / large, 1.0),
+        limit=min(large, EVENT_LIMIT),
+        lone_pixels=not moves_together,
+        pause=_longest_pause(counts.sum((2, 3, 4))),
+    )
+
+
+def _longest_pause(events: np.ndarray) -> int:
+    """The most silent frames in a row in nearly all recordings, from counts [recording, frame]."""
+    pauses = []
+    for by_frame in events:
+        busy = np.flatnonzero(by_frame > _SILENT * by_frame.max())
+        pauses.append(np.diff(busy).max(initial=1) - 1)
+    return int(np.quantile(pauses, _PAUSES_COVERED, method="higher"))
 
 
 def _fit_pixel_encoder(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.extmath import randomized_svd
 
 from sffl_chip.batching import batches_within
@@ -11,6 +12,8 @@ from sffl_chip.circuit import Circuit
 from sffl_chip.circuit.familiarity import Familiarity, spike_counts
 from sffl_chip.graph import Executor, Output
 from sffl_snn.learning.batches import Examples
+from sffl_snn.learning.made_up import other_sounds, stray_events
+from sffl_snn.seeds import generator
 
 _WINDOWS = 3000  # of training inputs, at most
 _FEWEST_EXAMPLES = 12  # from fewer, nothing can be said about what is usual
@@ -18,6 +21,12 @@ _LIMIT_SHARE = 1 / 3  # of the examples: they set the limit, and the others the 
 _AXES = 32
 _VARIANCE_FLOOR = 0.1  # of the features' mean variance, so that silent channels do not dominate
 _FAMILIAR_SHARE = 0.995  # of inputs like the training inputs
+_BAND_CELLS = 8  # along a cochlea's bands, where other sounds differ from the classes
+_INVERSE_PENALTY = 5  # of the logistic regression, on features of mean length 1
+_STRAY_WINDOWS = 200
+_CAUTION = 0.15  # its boundary moves by this share of the way to the median example,
+_ACCEPTED_SHARE = 0.99  # but it accepts so many of the examples
+_USUAL_LOGIT = 10  # of the median example, so that its confidence is left as it is
 
 
 def familiar_views(examples: Examples) -> list[np.ndarray]:
@@ -33,12 +42,36 @@ def fit_familiarity(
     size = len(views[0])
     if size < _FEWEST_EXAMPLES:
         return None
-    outputs = (Output(len(circuit.layers) - 1, grid=(1, 1)),)
+    outputs = _counted(circuit)
     rates = np.stack([_rates(circuit, outputs, inputs, executor) for inputs in views], 1)
     held_out, fitted = np.split(rates, [round(_LIMIT_SHARE * size)])
     familiarity = _mahalanobis(outputs, np.sqrt(np.concatenate(fitted)))
     distances = familiarity.distances(np.concatenate(held_out))
-    return replace(familiarity, limit=_upper_limit(distances))
+    familiarity = replace(familiarity, limit=_upper_limit(distances))
+    if circuit.encoder.format.kind == "images":
+        return familiarity
+
+    others = _rates(circuit, outputs, _made_up(circuit, views[0]), executor)
+    weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others)
+    return replace(familiarity, weights=weights, bias=bias)
+
+
+def _made_up(circuit: Circuit, encoded: np.ndarray) -> np.ndarray:
+    """Sounds differ in many ways, so more of them are needed than of stray events."""
+    rng = generator(0, "made up")
+    if circuit.encoder.format.cochlea:
+        return other_sounds(encoded[rng.integers(len(encoded), size=_WINDOWS)], rng)
+    return stray_events(encoded[:_STRAY_WINDOWS], rng)
+
+
+def _counted(circuit: Circuit) -> tuple[Output, ...]:
+    """Each channel of the last layer. For sound, those of all layers in a few ranges of bands."""
+    if not circuit.encoder.format.cochlea:
+        return (Output(len(circuit.layers) - 1, grid=(1, 1)),)
+    return tuple(
+        Output(index, grid=(1, min(layer.output_shape[2], _BAND_CELLS)))
+        for index, layer in enumerate(circuit.layers)
+    )
 
 
 def _rates(
@@ -70,3 +103,25 @@ def _upper_limit(distances: np.ndarray) -> float:
     """A few distances say little about their tail, so the limit then lies further out."""
     margin = 1 + 2 / np.sqrt(len(distances))
     return float(np.quantile(distances, _FAMILIAR_SHARE) * margin) or 1.0
+
+
+def _boundary(
+    fitted: np.ndarray, held_out: np.ndarray, others: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The weights and the bias that tell examples from others. All are rates, [input, feature]."""
+    features = np.sqrt(np.concatenate([fitted, others]), dtype=np.float32)
+    is_example = np.arange(len(features)) < len(fitted)
+    mean = features.mean(axis=0)
+    variances = features.var(axis=0)
+    scale = 1 / np.sqrt((variances + variances.mean() + 1e-9) * len(mean) / 2)
+    regression = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", tol=1e-3)
+    regression.fit((features - mean) * scale, is_example)
+    weights = (regression.coef_[0] * scale).astype(np.float64)
+
+    scores = np.sqrt(held_out) @ weights
+    usual = np.median(scores)
+    even_odds = mean @ weights - regression.intercept_[0]
+    boundary = even_odds + _CAUTION * (usual - even_odds)
+    boundary = min(boundary, np.quantile(scores, 1 - _ACCEPTED_SHARE))
+    steepness = _USUAL_LOGIT / max(usual - boundary, 1e-9)
+    return steepness * weights, float(-steepness * boundary)

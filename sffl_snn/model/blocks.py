@@ -256,12 +256,16 @@ class NeuronBlock(Block):
             self.neuron.register_buffer(name, constant, persistent=False)
         self.steps = steps
         self.gain_gradient = True  # whether the gradient knows that a larger current is scaled back
+        self.least_power = 0.0  # that gain control assumes, as a share of the channels' mean
         self.register_buffer("power", torch.ones(channels))
         for weight in self.parameters():
             nn.init.normal_(weight, std=_FIRST_WEIGHTS)
 
     def gains(self, power: Tensor | None = None) -> Tensor:
-        return self.gain * ((self.power if power is None else power) + _TINY).rsqrt()
+        power = self.power if power is None else power
+        if self.least_power:
+            power = power.maximum(self.least_power * power.mean())
+        return self.gain * (power + _TINY).rsqrt()
 
     def drive(self, inputs: Tensor, pooled: bool = False) -> Tensor:
         """In thresholds a step, for inputs [image, channel, y, x].

@@ -44,6 +44,9 @@ class Network(nn.Module, ABC):
         if self.takes_events:
             # With a lower floor, one event of a quiet input would outweigh many of a busy one.
             self.blocks[0].floor = 1.0  # type: ignore[assignment]
+            if of_block(recipe.network.synapses, 0) != "all":
+                # If a neuron's few inputs are silent, its gain must not round other weights to 0.
+                self.blocks[0].least_power = 0.05  # type: ignore[assignment]
         self._rounded: dict[int, dict[NoiseLevels, Layer]] = {}  # a frozen block is rounded once
         self.to(engine.device).eval()
 

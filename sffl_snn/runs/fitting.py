@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sffl_chip.circuit import Circuit, Encoder
+from sffl_chip.circuit import Circuit, Encoder, EventEncoder
 from sffl_chip.circuit.stopping import Stopping
 from sffl_chip.graph import Graded
 from sffl_chip.graph.parts import Signal
@@ -14,7 +14,7 @@ from sffl_snn.data.splits import stratified_sample
 from sffl_snn.engine import Engine
 from sffl_snn.learning.batches import Examples
 from sffl_snn.learning.calibration import calibrated
-from sffl_snn.learning.encoding import fit_delays, fit_encoder, fit_time_bins
+from sffl_snn.learning.encoding import fit_delays, fit_encoder, fit_time_bins, window_frames
 from sffl_snn.learning.familiarity import familiar_views, fit_familiarity
 from sffl_snn.learning.local import LocalLoss
 from sffl_snn.learning.readout import ReadoutStage
@@ -50,10 +50,11 @@ class Fitting:
         self.data = data
         self.method = method
         if method.start and method.frozen:
-            self.encoder = kept_encoder(method.start, recipe, data)
+            self.encoder = _with_window(kept_encoder(method.start, recipe, data), recipe, data)
             signal = method.start.trained.graph.input
         else:
-            self.encoder = fit_encoder(data.train.images, recipe.input, data.format)
+            encoder = fit_encoder(data.train.images, recipe.input, data.format)
+            self.encoder = _with_window(encoder, recipe, data)
             signal = _input_signal(recipe, data, self.encoder)
         self.network = make_network(recipe, signal, method.engine)
         if method.start:
@@ -117,6 +118,13 @@ class Fitting:
             familiarity = fit_familiarity(blind, familiar_views(everything), executor)
             circuit = replace(circuit, familiarity=familiarity)
         return replace(circuit, seen=self.data.seen())
+
+
+def _with_window(encoder: Encoder, recipe: Recipe, data: Data) -> Encoder:
+    """For events, one that pads recordings so that each frame lasts the same number of steps."""
+    if not isinstance(encoder, EventEncoder):
+        return encoder
+    return replace(encoder, frames=window_frames(data.shape[0], recipe.network.steps))
 
 
 def _input_signal(recipe: Recipe, data: Data, encoder: Encoder) -> Signal:

@@ -13,6 +13,7 @@ from sffl_chip.inputs.format import Kind
 from sffl_snn.data import DATA_DIR, Data, load_data
 from sffl_snn.engine import EngineName, make_engine
 from sffl_snn.learning import ranks
+from sffl_snn.learning.encoding import window_frames
 from sffl_snn.learning.local import LocalLoss
 from sffl_snn.recipes import Recipe, RecipeSource, Settings, load_recipe
 from sffl_snn.runs import budget, folder
@@ -94,7 +95,7 @@ def resolve(
     data = load_data(source, data_dir=data_dir, **load_recipe(recipe, settings).input.reading(kind))
     recipe = load_recipe(recipe, settings, **data.traits())
     if data.format.kind == "events":  # each frame lasts the same number of steps
-        frames = data.shape[0]
+        frames = window_frames(data.shape[0], recipe.network.steps)
         asked = recipe.to_settings()
         keys = asked.keys() & {"network.steps", "test.steps"}
         rounded = {key: -(-asked[key] // frames) * frames for key in keys}

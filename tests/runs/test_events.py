@@ -49,12 +49,12 @@ def saved(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("shape", "kernel"), [((2, 6, 6), (5, 5)), ((1, 24), (1, 9)), ((24,), (1, 1))]
+    ("shape", "kernel"), [((2, 6, 6), (5, 5)), ((1, 24), (1, 7)), ((24,), (1, 1))]
 )
 def test_pairs_of_equal_exposure_are_told_apart(shape, kernel):
     run = trained(pairs(shape))
     assert run.circuit.layers[0].connection.synapses.size == kernel
-    assert run.steps == 12  # two for each frame
+    assert run.steps == 8  # the six frames, padded to a power of two
     assert run.evaluate(progress=False).accuracy >= 0.95
 
 
@@ -96,7 +96,7 @@ def test_a_saved_run_streams_to_its_predictions_and_lava_agrees(saved):
             running.append([int(stream.feed(frame[None]).label) for frame in recording])
             assert stream.finish()[:2] == pytest.approx(expected)
     curve = run.accuracy_over_time()
-    np.testing.assert_array_equal(curve, np.mean(running == test.labels[:, None], axis=0))
+    np.testing.assert_array_equal(curve[:6], np.mean(running == test.labels[:, None], axis=0))
     assert curve[1] == 0.5 and curve[-1] >= 0.95  # twins have the same past until frame 2
     result = sffl_snn.simulate(run.circuit, test, limit=6, verify=True, progress=False)
     assert result.spikes_differing == result.scores_differing == 0 < result.spikes_compared
@@ -117,13 +117,13 @@ def test_the_commands_take_recordings(saved, tmp_path, capsys):
 
 
 def test_a_window_that_would_weigh_frames_unequally_is_refused(saved):
-    with pytest.raises(UserError, match="Make it a multiple of 6"):
-        sffl_snn.load(saved).evaluate(steps=8)
+    with pytest.raises(UserError, match="Make it a multiple of 8"):
+        sffl_snn.load(saved).evaluate(steps=12)
 
 
 def test_a_study_lengthens_the_window_as_training_does(tmp_path):
     data, grid = pairs((24,), 30), {"network.leak": [0.5]}
-    settings = SMALL | {"network.steps": 4, "learning.updates": 0, "readout.epochs": 1}
+    settings = SMALL | {"network.steps": 3, "learning.updates": 0, "readout.epochs": 1}
     values = sffl_snn.study("sweep", data, tmp_path, "events", settings, seeds=1, grid=grid).values
     assert sffl_snn.load(tmp_path / "networks" / values["network"][0]).steps == 6
 
@@ -143,7 +143,7 @@ def test_the_example_learns_and_streams(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["event_camera.py", "120"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "event_camera.py"))
     lines = capsys.readouterr().out.splitlines()
-    assert float(lines[-6].split()[-1].strip("%")) > 35 and "frames=9" in lines[-1]
+    assert float(lines[-6].split()[-1].strip("%")) > 35 and "frames=8" in lines[-1]
 
 
 def test_learning_steps_lengthen_the_counts_that_a_loss_gets():

@@ -22,7 +22,7 @@ ASSUMPTIONS = (
     "and noise. Both leave out the host's work: reading and filtering the input, sending it, and "
     "turning the readout's sums into scores."
 )
-_TEXT_WIDTH = 96
+TEXT_WIDTH = 96
 
 
 class _Row(NamedTuple):
@@ -171,4 +171,4 @@ def _verdict(fit: Fit) -> str:
 
 def _wrap(text: str, bullet: str = "") -> str:
     indent = " " * len(bullet)
-    return textwrap.fill(text, _TEXT_WIDTH, initial_indent=bullet, subsequent_indent=indent)
+    return textwrap.fill(text, TEXT_WIDTH, initial_indent=bullet, subsequent_indent=indent)

@@ -2,6 +2,7 @@
 
 from sffl_chip.circuit.circuit import Circuit, check_ranges
 from sffl_chip.circuit.decoders import Decoder, Prediction, Readout
+from sffl_chip.circuit.detection import Detection, Detector
 from sffl_chip.circuit.encoders import Encoder, EventEncoder, PixelEncoder
 from sffl_chip.circuit.file import load_circuit, save_circuit
 from sffl_chip.circuit.result import Result
@@ -13,6 +14,8 @@ from sffl_chip.graph import Noise, block_layer
 __all__ = [
     "Circuit",
     "Decoder",
+    "Detection",
+    "Detector",
     "Encoder",
     "EventEncoder",
     "Noise",

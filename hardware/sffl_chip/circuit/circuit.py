@@ -7,7 +7,7 @@ from weakref import WeakSet
 import numpy as np
 
 from sffl_chip.circuit.decoders import Decoder
-from sffl_chip.circuit.encoders import Encoder
+from sffl_chip.circuit.encoders import Encoder, EventEncoder
 from sffl_chip.circuit.familiarity import Familiarity
 from sffl_chip.circuit.stopping import Stopping, mean_of_first
 from sffl_chip.errors import UserError
@@ -67,7 +67,7 @@ class Circuit:
     def steps_for(self, inputs: np.ndarray) -> int:
         """The window of a batch. A converted model's inputs may be longer or shorter than usual."""
         frames = inputs.shape[1]
-        if frames == self.encoder.shape[0]:
+        if frames == self.encoder.shape[0] or isinstance(self.encoder, EventEncoder):
             return self.steps
         if frames > MAX_STEPS:
             raise UserError(

@@ -16,10 +16,9 @@ from sffl_chip.batching import IN_CACHE, batches_within
 from sffl_chip.errors import UserError
 from sffl_chip.graph.parts import INPUT_LIMIT, Shape
 from sffl_chip.inputs.format import ImageShape, InputFormat
-from sffl_chip.inputs.recordings import Framer
+from sffl_chip.inputs.framing import Framer, Frames
 
 KNEE = 16  # levels past this grow by `PixelEncoder.tail` times as much
-FRAMES_AT_ONCE = 256  # of a stream, however long a silence in it is
 
 Look = tuple[int, int, bool]  # a shift in y and in x, and then whether to mirror left and right
 
@@ -27,9 +26,9 @@ Look = tuple[int, int, bool]  # a shift in y and in x, and then whether to mirro
 class Feeder(Protocol):
     """Encodes a stream: from chunks to int8 frames [input, frame, channel, y, x]."""
 
-    def feed(self, chunk: Any, until: float | None) -> Iterator[np.ndarray]: ...
+    def feed(self, chunk: Any, until: float | None) -> Iterator[Frames]: ...
 
-    def finish(self) -> Iterator[np.ndarray]: ...
+    def finish(self) -> Iterator[Frames]: ...
 
 
 class Encoder(ABC):
@@ -169,11 +168,26 @@ class PixelEncoder(Encoder):
 
 @dataclass(frozen=True, eq=False)
 class EventEncoder(Encoder):
-    """min(⌈count · scale⌉, limit), so that events stay sparse and none vanishes."""
+    """min(⌈count · scale⌉, limit), so that events stay sparse and none vanishes.
+
+    With `lone_pixels` off, a pixel's count is first held to what its neighbours have in that
+    frame. A movement excites neighbours alike, and a hot pixel or a stray event does not.
+    """
 
     format: InputFormat
     scale: float
     limit: int
+    frames: int | None = None  # of the network's window, if recordings are padded to it
+    lone_pixels: bool = True
+    pause: int = 0  # frames: the longest silence that one training recording may have within it
+
+    @property
+    def shape(self) -> ImageShape:
+        return self.frames or self.format.shape[0], *self.signal_shape
+
+    @property
+    def signal_shape(self) -> Shape:
+        return self.format.shape[1:]
 
     @property
     def time_window(self) -> float | None:
@@ -182,12 +196,17 @@ class EventEncoder(Encoder):
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         self._check_bytes(inputs)
-        return self._encode(inputs)
+        encoded = self._encode(inputs)
+        if missing := self.shape[0] - encoded.shape[1]:
+            return np.pad(encoded, [(0, 0), (0, missing), (0, 0), (0, 0), (0, 0)])
+        return encoded
 
     def feeder(self) -> Feeder:
-        return RecordingFeeder(Framer(self.format, FRAMES_AT_ONCE), self._encode)
+        return RecordingFeeder(Framer(self.format, self.shape[0]), self._encode)
 
     def _encode(self, counts: np.ndarray) -> np.ndarray:
+        if not self.lone_pixels:
+            counts = held_to_neighbours(counts)
         if self.scale == 1:
             return np.minimum(counts, self.limit).view(np.int8)
         by_count = np.minimum(np.ceil(np.arange(256) * self.scale), self.limit)
@@ -201,11 +220,28 @@ class RecordingFeeder:
     framer: Framer
     encode: Callable[[np.ndarray], np.ndarray]  # from uint8 counts [1, frame, channel, y, x]
 
-    def feed(self, chunk: Any, until: float | None) -> Iterator[np.ndarray]:
-        return (self.encode(counts[None]) for counts in self.framer.feed(chunk, until))
+    def feed(self, chunk: Any, until: float | None) -> Iterator[Frames]:
+        return map(self._encoded, self.framer.feed(chunk, until))
 
-    def finish(self) -> Iterator[np.ndarray]:
-        return (self.encode(counts[None]) for counts in self.framer.finish())
+    def finish(self) -> Iterator[Frames]:
+        return map(self._encoded, self.framer.finish())
+
+    def _encoded(self, counts: Frames) -> Frames:
+        return counts._replace(values=self.encode(counts.values))
+
+
+def held_to_neighbours(counts: np.ndarray) -> np.ndarray:
+    """Counts [..., polarity, y, x], each at most what two of the eight pixels around it reach."""
+    height, width = counts.shape[-2:]
+    pixels = counts.max(axis=-3, keepdims=True)
+    padded = np.pad(pixels, [(0, 0)] * (counts.ndim - 2) + [(1, 1), (1, 1)])
+    largest = second = np.zeros_like(pixels)
+    for y, x in np.ndindex(3, 3):
+        if (y, x) != (1, 1):
+            neighbour = padded[..., y : y + height, x : x + width]
+            second = np.maximum(second, np.minimum(largest, neighbour))
+            largest = np.maximum(largest, neighbour)
+    return np.minimum(counts, second)
 
 
 def _mirrored_at_borders(places: np.ndarray, size: int) -> np.ndarray:

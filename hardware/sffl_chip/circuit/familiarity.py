@@ -17,6 +17,9 @@ class Familiarity:
     A feature is the square root of one channel's spikes a step, in one cell of a coarse grid. An
     input's distance is the Mahalanobis distance of its features from the training inputs'. Only
     their strongest `axes` are told apart, and all other directions share the variance 1.
+
+    With `weights`, it is also multiplied by a logistic function of the features, which has learnt
+    to tell the training inputs from made-up ones.
     """
 
     outputs: tuple[Output, ...]  # the spike counts that it reads
@@ -25,6 +28,8 @@ class Familiarity:
     axes: np.ndarray  # float64 [feature, axis], orthonormal
     variances: np.ndarray  # float64 [axis]
     limit: float  # the distance at which the familiarity is a half
+    weights: np.ndarray | None = None  # float64 [feature]
+    bias: float = 0.0
 
     def __call__(
         self, results: Sequence[np.ndarray], steps: int, missing_steps: int = 0
@@ -34,8 +39,12 @@ class Familiarity:
         The steps that a stream's window still lacks count as usual ones.
         """
         counts = spike_counts(results) + self.mean**2 * missing_steps
-        distances = self.distances(counts / (steps + missing_steps))
-        return 1 / (1 + (distances / self.limit) ** _STEEPNESS)
+        rates = counts / (steps + missing_steps)
+        nearness = 1 / (1 + (self.distances(rates) / self.limit) ** _STEEPNESS)
+        if self.weights is None:
+            return nearness
+        logits = np.sqrt(rates) @ self.weights + self.bias
+        return nearness * (1 + np.tanh(logits / 2)) / 2
 
     def distances(self, rates: np.ndarray) -> np.ndarray:
         """[window] from the spikes a step, [window, feature]."""

@@ -47,6 +47,7 @@ _PARTS: dict[str, type] = {
     "term": Term,
 }
 _ENCODER_KEYS = "scale", "limit", "tail", "damping", "looks"
+_EVENT_KEYS = "frames", "lone_pixels", "pause"
 _NAMES = {kind: name for name, kind in _PARTS.items()}
 
 
@@ -80,18 +81,23 @@ def unpack(header: Header, arrays: Arrays) -> Circuit:
 
 def pack_encoder(encoder: PixelEncoder | EventEncoder, arrays: Arrays) -> Header:
     """Its numbers stand beside the keys of its input format. For events, the arrays are empty."""
+    for_events = {}
     if isinstance(encoder, EventEncoder):
+        for_events = {key: getattr(encoder, key) for key in _EVENT_KEYS}
         no_filter = np.zeros(0, np.uint8), np.zeros((0, 0, 1, 1), np.int16)
         encoder = PixelEncoder(encoder.format, *no_filter, encoder.scale, encoder.limit)
     arrays["encoder.mean"] = encoder.mean
     arrays["encoder.kernel"] = encoder.kernel
-    return encoder.format.pack() | {key: getattr(encoder, key) for key in _ENCODER_KEYS}
+    numbers = {key: getattr(encoder, key) for key in _ENCODER_KEYS}
+    return encoder.format.pack() | numbers | for_events
 
 
 def unpack_encoder(entry: Header, arrays: Arrays) -> PixelEncoder | EventEncoder:
-    reading = InputFormat.unpack({key: entry[key] for key in entry.keys() - _ENCODER_KEYS})
+    format_keys = entry.keys() - {*_ENCODER_KEYS, *_EVENT_KEYS}
+    reading = InputFormat.unpack({key: entry[key] for key in format_keys})
     if not arrays["encoder.kernel"].size:
-        return EventEncoder(reading, entry["scale"], entry["limit"])
+        for_events = {key: entry[key] for key in _EVENT_KEYS if key in entry}
+        return EventEncoder(reading, entry["scale"], entry["limit"], **for_events)
     numbers = {key: _unpacked(entry[key], key, arrays) for key in _ENCODER_KEYS if key in entry}
     return PixelEncoder(reading, arrays["encoder.mean"], arrays["encoder.kernel"], **numbers)
 

@@ -14,6 +14,7 @@ from sffl_chip.graph import Executor, Reference, State, present
 from sffl_chip.graph.outputs import OutputGroups
 from sffl_chip.graph.ranges import MAX_STEPS
 from sffl_chip.graph.stimulus import input_keys, latest_frames
+from sffl_chip.inputs.framing import Frames
 
 
 class RunningPrediction(NamedTuple):
@@ -29,6 +30,9 @@ class Stream:
     `prediction` or, for a converted model, what that model returns: a tensor with a step axis has
     the chunk's steps, and one that is reduced over time has all steps so far.
 
+    Of sound or raw events it runs one window from where their content starts, and then rests.
+    When other content begins, it starts anew, and all that follows here is of that content.
+
     `sums` are the readout's, [trial, input, class], over the `steps` so far. With `record`,
     `traces` gains the spikes of all those steps, until the caller clears it.
     """
@@ -43,14 +47,11 @@ class Stream:
     ) -> None:
         check_ranges(circuit)
         self.circuit = circuit
-        self.steps = 0
-        self.traces: list[Trace] = []
         self._executor = executor or Reference()
         self._seed = seed
         self._trials = 1 if circuit.readout.returns_tensors else circuit.trials
         self._steps_a_frame = circuit.encoder.steps_a_frame(circuit.steps)
         self._feeder = circuit.encoder.feeder()
-        self.tally = circuit.readout.tally(self._trials, len(circuit.classes))
         self._groups = OutputGroups(
             circuit.graph,
             readout=circuit.graph.outputs,
@@ -59,6 +60,13 @@ class Stream:
         )
         self._state: State | None = State()
         self._closed = False
+        self._begin()
+
+    def _begin(self) -> None:
+        """Start a window from rest."""
+        self.steps = 0
+        self.traces: list[Trace] = []
+        self.tally = self.circuit.readout.tally(self._trials, len(self.circuit.classes))
         self._past: np.ndarray | None = None  # the latest frames, for the input's delays
         self._counts: list[np.ndarray] = []  # for the familiarity
 
@@ -92,14 +100,14 @@ class Stream:
         if self._closed:
             raise UserError("The stream is closed. Open a new one for the next recording.")
         for frames in self._feeder.feed(chunk, until):
-            self.advance(frames)
+            self._take(frames)
         return self.answer(like=chunk)
 
     def finish(self) -> Any:
         """End the input, and close. Silence fills the rest of a recording's window."""
         if not self._closed:
             for frames in self._feeder.finish():
-                self.advance(frames)
+                self._take(frames)
             self.close()
         return self.answer()
 
@@ -130,6 +138,12 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _take(self, frames: Frames) -> None:
+        if frames.anew and self.steps:
+            self._state = self._executor.rewound(self._state)
+            self._begin()
+        self.advance(frames.values)
 
     def _run(self, frames: np.ndarray) -> None:
         graph = self._groups.graph

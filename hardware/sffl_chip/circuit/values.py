@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from sffl_chip.batching import IN_CACHE, batches_within
-from sffl_chip.circuit.encoders import FRAMES_AT_ONCE, Encoder, Feeder
+from sffl_chip.circuit.encoders import Encoder, Feeder
 from sffl_chip.errors import UserError
 from sffl_chip.graph.parts import Shape, Signal
 from sffl_chip.inputs.format import ImageShape, InputFormat
-from sffl_chip.inputs.recordings import Framer
+from sffl_chip.inputs.framing import Framer, Frames
 
 MOST_CLIPPED = 0.1
 
@@ -214,22 +214,24 @@ class _ValueFeeder:
         self._inputs = 0
         self._steps = 0
 
-    def feed(self, chunk: Any, until: float | None) -> Iterator[np.ndarray]:
+    def feed(self, chunk: Any, until: float | None) -> Iterator[Frames]:
         encoder = self._encoder
         if encoder.time_axis is None:
             raise UserError("The model took still inputs, so its circuit cannot stream. Call it.")
         if encoder.recordings and not encoder._is_values(chunk):
-            self._framer = self._framer or Framer(encoder.recordings, FRAMES_AT_ONCE)
+            self._framer = self._framer or Framer(encoder.recordings, encoder.recordings.shape[0])
             yield from map(self._encode_counts, self._framer.feed(chunk, until))
         else:
-            yield self._encode(encoder.arranged(chunk, whole=False))
+            yield Frames(self._encode(encoder.arranged(chunk, whole=False)))
 
-    def finish(self) -> Iterator[np.ndarray]:
+    def finish(self) -> Iterator[Frames]:
         if self._framer:
             yield from map(self._encode_counts, self._framer.finish())
 
-    def _encode_counts(self, counts: np.ndarray) -> np.ndarray:
-        return self._encode(self._encoder.from_bytes(counts[None]))
+    def _encode_counts(self, counts: Frames) -> Frames:
+        if counts.anew:
+            self._steps = 0
+        return counts._replace(values=self._encode(self._encoder.from_bytes(counts.values)))
 
     def _encode(self, values: np.ndarray) -> np.ndarray:
         encoder = self._encoder

@@ -49,6 +49,10 @@ class Executor(ABC):
         """The outputs of whole windows."""
         return self.run(graph, stimulus)[1]
 
+    def rewound(self, state: State | None) -> State:
+        """A state at rest in place of this one, which is used up."""
+        return State()
+
     def check(self, graph: Graph) -> None:
         """Refuse a graph that uses a feature which this executor does not compute."""
         if graph not in self._accepted:

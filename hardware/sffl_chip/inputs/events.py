@@ -3,7 +3,7 @@
 import math
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,24 @@ _SPELLINGS = {  # of each field's name, in lower case
 }
 _ANOTHER_UNIT = 100  # units differ by 1,000 times, and recordings by far less than this
 _FEWEST_FOR_A_PACE = 10  # events
+
+
+class Timed(NamedTuple):
+    """Events, checked and in the order of their times."""
+
+    times: np.ndarray  # [event], in the network's unit
+    places: np.ndarray  # [event]: the index of each in the network's flattened frame
+
+    def part(self, chosen: slice) -> "Timed":
+        return Timed(self.times[chosen], self.places[chosen])
+
+    def joined(self, later: "Timed") -> "Timed":
+        if len(self.times) == 0:  # then their type may differ
+            return later
+        return Timed(np.append(self.times, later.times), np.append(self.places, later.places))
+
+
+NO_EVENTS = Timed(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
 def is_raw(recording: Any) -> bool:
@@ -95,19 +113,25 @@ def in_unit(times: Any, given: str | None, wanted: str) -> Any:
     return np.rint(times * float(NANOSECONDS[given])) / NANOSECONDS[wanted]
 
 
-def timestamps(events: np.ndarray, input_format: InputFormat, name: str) -> np.ndarray:
-    """The events' times in the network's unit."""
+def frame_length(input_format: InputFormat, name: str) -> float:
+    """The time of one frame, which raw events need."""
     if input_format.time_window is None:
         raise UserError(
             f"{name} has raw events, but the network was trained on frames, whose length in time "
             "it does not know. Make frames as for training, with Tonic's ToFrame."
         )
+    return input_format.time_window
+
+
+def timestamps(events: np.ndarray, input_format: InputFormat, name: str) -> np.ndarray:
+    """The events' times in the network's unit."""
+    coarsest = frame_length(input_format, name) / 10
     times = field(events, "t", name)
     unit = named_unit(events)
     stored = events[_spelling_of("t", events)]
     if stored.dtype.kind == "f":
         resolution = float(np.spacing(abs(stored).max(initial=0)))
-        if in_unit(resolution, unit, input_format.time_unit) > input_format.time_window / 10:
+        if in_unit(resolution, unit, input_format.time_unit) > coarsest:
             raise UserError(
                 f"{name} has timestamps as {stored.dtype}, which near {stored.max():g} are rounded "
                 f"to steps of {resolution:g}. Keep them as int64 or float64."
@@ -115,21 +139,27 @@ def timestamps(events: np.ndarray, input_format: InputFormat, name: str) -> np.n
     return in_unit(times, unit, input_format.time_unit)
 
 
-def check_pace(
-    count: int, duration: float, input_format: InputFormat, name: str, *, over: bool
-) -> None:
-    """Refuse `count` events whose `duration` is far too short or long for the network's unit.
+def in_order(recording: np.ndarray, input_format: InputFormat, name: str) -> Timed:
+    times = timestamps(recording, input_format, name)
+    given = Timed(times, places(recording, input_format, name))
+    if (times[1:] >= times[:-1]).all():
+        return given
+    order = times.argsort(kind="stable")
+    return Timed(times[order], given.places[order])
 
-    Unless the recording is `over`, they may be its first burst, which takes more events to refuse.
-    """
+
+def check_pace(
+    count: int, duration: float, input_format: InputFormat, name: str, may_be_slow: bool = False
+) -> None:
+    """Refuse `count` events whose `duration` is far too short or long for the network's unit."""
     if input_format.typical is None:
         return
     usual_duration, usual_count = input_format.typical
-    fewest = min(_FEWEST_FOR_A_PACE, usual_count) if over else usual_count
-    too_fast = count >= max(fewest, 2) and duration < usual_duration / _ANOTHER_UNIT
+    fewest = max(min(_FEWEST_FOR_A_PACE, usual_count), 2)
+    too_fast = count >= fewest and duration < usual_duration / _ANOTHER_UNIT
     recordings_worth = max(count / usual_count, 0.1)  # even a few events may be far apart
     too_slow = duration > usual_duration * _ANOTHER_UNIT * recordings_worth
-    if usual_duration and (too_fast or too_slow):
+    if usual_duration and (too_fast or (too_slow and not may_be_slow)):
         unit = input_format.time_unit
         raise Mistimed(
             f"{name} has {count:,} events within {duration:,g} {unit}, where a training recording "
@@ -216,15 +246,15 @@ def count(
     return np.bincount(indices, minlength=frames * frame_size).reshape(frames, *frame_shape)
 
 
-def from_counts(counts: np.ndarray, fields: str, tick: int, first: int = 0) -> np.ndarray:
+def from_counts(counts: np.ndarray, fields: str, tick: int) -> np.ndarray:
     """The raw events that `counts` count.
 
-    `fields`, such as "tx", name its axes. Time comes first, in steps of `tick` from step `first`.
+    `fields`, such as "tx", name its axes. Time comes first, in steps of `tick`.
     """
     cells = np.flatnonzero(counts > 0)
     indices = np.unravel_index(cells.repeat(counts.ravel()[cells]), counts.shape)
     events = np.empty(len(indices[0]), [("t", "i8"), *((key, "i2") for key in fields[1:])])
-    events["t"] = (first + indices[0]) * tick
+    events["t"] = indices[0] * tick
     for key, values in zip(fields[1:], indices[1:], strict=True):
         events[key] = values
     return events

@@ -1,6 +1,7 @@
 """Which files hold recordings, and their readers. A library is imported when a file needs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -113,15 +114,33 @@ def _read_file(given: Picture) -> np.ndarray | Sound:
             f"The network takes events or sound, and {given} has none. Give it arrays, or files "
             f"that end in {', '.join(_READERS)}."
         )
-    with reading(given):
+    with _explained(given):
+        return reader(Path(given).expanduser())
+
+
+def load_in_chunks(given: Any) -> Iterator[np.ndarray | Sound]:
+    """As `load_recording`, but a sound file is read a part at a time."""
+    if _READERS.get(_suffix(given)) is not _read_sound:
+        yield load_recording(given)
+        return
+    with _explained(given):
+        from sffl_chip.inputs.sound_files import sound_blocks
+
+        yield from sound_blocks(Path(given).expanduser())
+
+
+@contextmanager
+def _explained(path: str | Path) -> Iterator[None]:
+    """Turns a reader's errors into messages that name the file."""
+    with reading(path):
         try:
-            return reader(Path(given).expanduser())
+            yield
         except ModuleNotFoundError as error:
-            raise UserError(f"Reading {given} needs `pip install {error.name}`.") from error
+            raise UserError(f"Reading {path} needs `pip install {error.name}`.") from error
         except (OSError, UserError):
             raise
         except Exception as error:  # each library has errors of its own
-            raise UserError(f"{given} is not a whole {_suffix(given)} file ({error}).") from error
+            raise UserError(f"{path} is not a whole {_suffix(path)} file ({error}).") from error
 
 
 def as_array(value: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from sffl_chip.errors import UserError
 from sffl_chip.inputs.bars import Framing
 from sffl_chip.inputs.sound import Cochlea
+from sffl_chip.inputs.steady_start import SteadyStartCochlea
 
 ImageShape = tuple[int, int, int, int]  # frames, channels, height, width
 Kind = Literal["images", "events"]
@@ -56,6 +57,7 @@ class InputFormat:
     time_axis: int | None = None  # in a batch of frames; None in files of formats 1 and 2
     merged: int = 1  # given frames that are added up to one of the network's
     cochlea: Cochlea | None = None  # if the network takes sound
+    finds_content: bool = False  # else frames count from the first event, as in formats 1 to 3
 
     framing: Framing | None = None  # for pictures; without it, their bars stay
 
@@ -78,7 +80,8 @@ class InputFormat:
         for key in header.keys() - {"format_1"}:
             entries[key] = tuple(header[key]) if isinstance(header[key], list) else header[key]
         if entries.get("cochlea"):
-            entries["cochlea"] = Cochlea(*entries["cochlea"])
+            kind = Cochlea if entries.get("finds_content") else SteadyStartCochlea
+            entries["cochlea"] = kind(*entries["cochlea"])
         if entries.get("framing"):
             entries["framing"] = Framing(*entries["framing"])
         return cls(**entries)

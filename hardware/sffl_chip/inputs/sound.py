@@ -1,26 +1,27 @@
 """A causal cochlea: sound to the spikes of frequency bands, in any chunks and at any rate."""
 
-from collections import deque
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from sffl_chip.batching import batches
 from sffl_chip.errors import UserError
+from sffl_chip.inputs.content import CLIP_REACH, ContentFinder, main_content, trailing_max
 
 TICK = 5_000  # µs between spectra
 _SPECTRUM = 0.025  # s of sound in each
 _LOWEST = 100  # Hz
 _SILENCE = 1e-20  # a band's energy, far below that of any recording's rounding
-_FORGETTING = 0.025  # dB a tick, by which the loudest level fades
-_AHEAD = 20  # ticks that gain control waits for, so that a soft start stays soft
-_CHANGE = 10  # dB, up or down, that end a steady start
-_PAUSE = 40  # ticks after that, in which a louder sound shows that it was background
-_LEAD_INS = (28, 0.2), (10, 0.01)  # its least ticks, and its most energy as a share of that
+FORGETTING = 0.025  # dB a tick, by which the loudest level fades
+AHEAD = 20  # ticks that gain control waits for, so that a soft start stays soft
+PAUSE = 30  # ticks: longer than the silence before a stop consonant
+_DROP = 6  # dB, by which a word must stand out from even the steadiest background
+_LEAD = 2  # ticks, by which a rise shows late
+_BROAD_BANDS = 4  # in which content is sought, since noise hardly varies in them
 _THRESHOLD = 10**6  # the charge of one spike: a rate in Hz times a time in µs
-_SAMPLES_AT_ONCE = 2**18
+_SAMPLES_AT_ONCE = 2**15
 _MOST_CHANNELS = 8  # more are taken for samples along the wrong axis
 _SUSPECT = -0.2  # a correlation of two channels, above which their spectra need no comparing
 _OPPOSED = -0.55  # one over their bands, which speech does not reach by a delay between microphones
@@ -55,16 +56,68 @@ class Cochlea(NamedTuple):
     peak: float = 320  # spikes a second at the loudest level
 
     def spikes(self, sound: Sound, name: str = "The sound") -> np.ndarray:
-        """Counts [tick, band] of a whole sound."""
-        return Listener(self, sound.rate, name).hear(sound, last=True)
+        """Counts [tick, band] of a whole sound, from the start of its content."""
+        energies = Spectrometer(self, sound.rate, name).energies(sound)
+        finder = sound_finder(PAUSE, CLIP_REACH)
+        content = main_content(finder.add(broad_bands(energies)) + finder.finish())
+        start = content.start if content else 0
+        return self.fire(energies[start:], before=energies[:start], last=True)
+
+    def fire(self, energies: np.ndarray, before: np.ndarray, last: bool) -> np.ndarray:
+        """Counts [tick, band] for the energies [tick, band] of one content.
+
+        Those `before` it give the background, which is subtracted. Unless they are its `last`,
+        the latest ticks are left out, since gain control looks ahead.
+        """
+        if len(before):
+            energies = energies - before[-PAUSE:].mean(axis=0)
+        levels = in_decibels(energies)
+        spikes, _ = self.integrate(levels, loudest_ahead(levels), np.zeros(levels.shape[1], int))
+        return spikes if last else spikes[:-AHEAD]
+
+    def integrate(
+        self, levels: np.ndarray, loudest: np.ndarray, charge: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Counts [tick, band] for levels [tick, band] under the `loudest` [tick], both in dB.
+
+        The neurons begin with a `charge` [band], and the one that is left is returned too.
+        """
+        faintest = 10 * np.log10(_SILENCE) + self.decibels  # so that silence stays silent
+        below_loudest = levels - np.maximum(loudest, faintest)[:, None]
+        shares = np.maximum(1 + below_loudest / self.decibels, 0)  # of the peak rate
+        drive = np.rint(shares * self.peak * TICK).astype(np.int64)
+        charges = np.concatenate([charge[None], drive]).cumsum(axis=0)
+        spikes_so_far = charges // _THRESHOLD
+        return spikes_so_far[1:] - spikes_so_far[:-1], charges[-1] % _THRESHOLD
 
 
-class Listener:
-    """Runs a cochlea on one sound, chunk by chunk.
+def in_decibels(energies: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(np.maximum(energies, _SILENCE))
 
-    Samples become energies of bands, lose any steady background, become levels under the loudest
-    one, and charge the neurons. Each of those steps keeps what the next chunk needs.
+
+def loudest_ahead(levels: np.ndarray, earlier: float = -np.inf) -> np.ndarray:
+    """[tick]: the loudest of the levels [tick, band] up to a little ahead, as it fades.
+
+    `earlier` is what is left, at the first tick, of the levels before it.
     """
+    ahead = trailing_max(levels.max(axis=1)[::-1], AHEAD + 1)[::-1]
+    fading = FORGETTING * np.arange(len(levels))
+    return np.maximum(np.maximum.accumulate(ahead + fading), earlier) - fading
+
+
+def sound_finder(pause: int, reach: int) -> ContentFinder:
+    """One that takes the `broad_bands` of a sound."""
+    return ContentFinder(pause, _DROP, _LEAD, reach)
+
+
+def broad_bands(energies: np.ndarray) -> np.ndarray:
+    """The power [tick, broad band] in which content is sought, from energies [tick, band]."""
+    firsts = np.arange(_BROAD_BANDS) * energies.shape[1] // _BROAD_BANDS
+    return np.add.reduceat(energies, firsts, axis=1) + _SILENCE
+
+
+class Spectrometer:
+    """Turns one sound into the energies of a cochlea's bands, chunk by chunk."""
 
     def __init__(self, cochlea: Cochlea, rate: float, name: str) -> None:
         if not rate >= 2 * cochlea.highest:
@@ -74,35 +127,21 @@ class Listener:
                 rate,
             )
         self.rate = rate
-        self.ticks = 0  # that have come out
-        self._cochlea = cochlea
         self._name = name
         self._taper, self._filters = _filter_bank(cochlea, float(rate))
-        bands = int(cochlea.bands)
         self._samples = np.zeros((0, 1))  # [sample, channel], which later spectra still need
         self._spectra = 0  # that were taken
-        self._steady = deque[np.ndarray](maxlen=2000)  # the start, until it changes
-        self._usual, self._undecided = np.zeros(bands), np.zeros((0, bands))  # its mean; the next
-        self._background: np.ndarray | float | None = None  # known from then on
-        self._levels, self._loudest = np.zeros((0, bands)), -np.inf  # awaiting gain control
-        self._charge = np.zeros(bands, np.int64)
 
-    def hear(self, sound: Sound, *, last: bool = False) -> np.ndarray:
-        """Counts [tick, band] of the next ticks. With the `last` chunk come all that remain."""
+    def energies(self, sound: Sound) -> np.ndarray:
+        """[tick, band] of the spectra that this chunk completes."""
         samples = self._checked_samples(sound)
-        starts = range(0, max(len(samples), 1), _SAMPLES_AT_ONCE)
-        parts = [self._energies(samples[start : start + _SAMPLES_AT_ONCE]) for start in starts]
-        energies = self._over_background(np.concatenate(parts), last)
-        return self._fire(self._under_loudest(energies, last))
+        parts = batches(max(len(samples), 1), _SAMPLES_AT_ONCE)
+        return np.concatenate([self._energies(samples[part]) for part in parts])
 
-    def _fire(self, levels: np.ndarray) -> np.ndarray:
-        """Counts [tick, band] from levels in dB. Integer charges make any chunking exact."""
-        shares = 1 + levels / self._cochlea.decibels  # of the peak rate
-        drive = np.rint(shares.clip(min=0) * self._cochlea.peak * TICK).astype(np.int64)
-        charges = np.concatenate([self._charge[None], drive]).cumsum(0)
-        self._charge = charges[-1] % _THRESHOLD
-        self.ticks += len(drive)
-        return np.diff(charges // _THRESHOLD, axis=0)
+    @staticmethod
+    def seconds(tick: int) -> float:
+        """The time of a tick, which is the middle of its spectrum's sound."""
+        return tick * TICK / 1e6 + _SPECTRUM / 2
 
     def _checked_samples(self, sound: Sound) -> np.ndarray:
         """[sample, channel], with as many channels as the earlier chunks had."""
@@ -140,48 +179,20 @@ class Listener:
         self._spectra += len(whole)
         if len(whole) == 0:
             return np.zeros((0, self._filters.shape[1]))
-        by_channel = np.ascontiguousarray(samples.T)
-        windows = sliding_window_view(by_channel, length, axis=1).swapaxes(0, 1)[whole]
+        windows = _windows(samples, length)[whole]
         windows *= self._taper
         return _band_energies(np.fft.rfft(_mixed(windows, self._filters)), self._filters)
 
-    def _over_background(self, energies: np.ndarray, last: bool) -> np.ndarray:
-        """A steady start before a louder sound is left out, and taken from the rest."""
-        if self._background is not None:
-            return energies - self._background
-        steady, rest = self._steady, np.vstack([self._undecided, energies])
-        while len(rest) and (not steady or abs(self._change(rest[0])).max() < _CHANGE):
-            steady.append(rest[0])
-            self._usual += (rest[0] - self._usual) / len(steady)
-            rest = rest[1:]
-        self._undecided = rest
-        if len(rest) < _PAUSE and not last:
-            return energies[:0]
-        usual, loudest = self._usual.max(), rest[:_PAUSE].max(initial=0)
-        if any(len(steady) >= ticks and usual < share * loudest for ticks, share in _LEAD_INS):
-            goes_on = self._change(rest[:_PAUSE]).min() > -_CHANGE / 2
-            self._background = self._usual * goes_on
-            return rest - self._background
-        self._background = 0.0
-        return np.vstack([*steady, rest])
 
-    def _change(self, energies: np.ndarray) -> np.ndarray:
-        """In dB from the steady start, over four broad bands, in which noise hardly varies."""
-        starts = np.arange(4) * len(self._usual) // 4
-        now, usual = (np.add.reduceat(each, starts, -1) for each in (energies, self._usual))
-        return 10 * np.log10((now + _SILENCE) / (usual + _SILENCE))
+def _windows(samples: np.ndarray, length: int) -> np.ndarray:
+    """A view [start, channel, sample] of samples [sample, channel].
 
-    def _under_loudest(self, energies: np.ndarray, last: bool) -> np.ndarray:
-        """In dB, for the ticks whose near future is known."""
-        levels = np.vstack([self._levels, 10 * np.log10(energies.clip(min=_SILENCE))])
-        ready = len(levels) if last else max(len(levels) - _AHEAD, 0)
-        loudest = np.zeros((ready, 1))
-        peaks = np.append(levels.max(1), np.full(_AHEAD, -np.inf))
-        peaks_ahead = peaks[np.arange(_AHEAD + 1)[:, None] + np.arange(ready)].max(0)
-        for tick, ahead in enumerate(peaks_ahead.tolist()):
-            loudest[tick] = self._loudest = max(self._loudest - _FORGETTING, ahead)
-        self._levels = levels[ready:]
-        return levels[:ready] - loudest.clip(min=10 * np.log10(_SILENCE) + self._cochlea.decibels)
+    NumPy's `sliding_window_view` does the same, but takes a tenth of the time to hear a short word.
+    """
+    by_channel = np.ascontiguousarray(samples.T)
+    shape = len(samples) - length + 1, len(by_channel), length
+    step = by_channel.itemsize
+    return np.ndarray(shape, float, by_channel, strides=(step, len(samples) * step, step))
 
 
 @lru_cache(maxsize=8)

@@ -44,6 +44,10 @@ class Lava(Executor):
             check_stock(graph)
         super().check(graph)
 
+    def rewound(self, state: State | None) -> State:
+        """It keeps the child process, whose neurons reset at step 0."""
+        return State(held=state and state.held)
+
     def close(self) -> None:
         for child in self._children:
             child.close()

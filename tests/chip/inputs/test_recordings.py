@@ -8,10 +8,11 @@ import pytest
 from numpy.lib.recfunctions import rename_fields
 from PIL import Image
 
+from recordings import latest_window
 from sffl_chip.errors import UserError
 from sffl_chip.images import read_images
 from sffl_chip.inputs.format import InputFormat
-from sffl_chip.inputs.recordings import Framer
+from sffl_chip.inputs.framing import Framer
 from sffl_snn.data import as_images, load_data, load_test
 
 RNG = np.random.default_rng(0)
@@ -35,9 +36,9 @@ def loaded(recordings, **options):
 
 
 def streamed(chunks, taken):
-    framer = Framer(taken, 4)
+    framer = Framer(taken, taken.shape[0])
     parts = [part for chunk in chunks for part in framer.feed(chunk)]
-    return np.concatenate([*parts, *framer.finish()])
+    return latest_window([*parts, *framer.finish()])
 
 
 RECORDINGS = [recording() for _ in LABELS]
@@ -53,7 +54,6 @@ FRAMES = RNG.poisson(0.3, (20, 12, 2, 5, 7))
         (changed(ONE, t=TIMES // 1000), "naming the field t_s, t_ms"),
         (changed(ONE, t=TIMES // 1000)[::20], "naming the field t_s, t_ms"),
         (changed(ONE, t=TIMES * 1000), "naming the field t_s, t_ms"),
-        (changed(ONE, t=np.r_[0, TIMES[1:] + 10**9]), "stray timestamp"),
         (changed(ONE, t=(TIMES - 50_000).astype(np.uint32)), "wrap"),
         (changed(ONE, t=(TIMES + 1.7e15).astype(np.float32)), "int64 or float64"),
         (changed(ONE, x=ONE["x"] / 7, y=ONE["y"] / 5), "in pixels"),
@@ -61,7 +61,7 @@ FRAMES = RNG.poisson(0.3, (20, 12, 2, 5, 7))
         (ONE[["x", "y", "t"]], "no field p"),
         (changed(ONE, p=np.where(ONE["p"], "ON", "OFF")), "p is no number, such as 'O"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_events_that_contradict_the_training_data_are_refused(given, message):
     stored = InputFormat.unpack(DATA.format.pack())
@@ -89,27 +89,44 @@ def test_the_unit_of_training_is_stored():
     named = rename_fields(ONE, {"t": "t_us"})
     assert np.array_equal(as_images(named, data.format)[0], data.train.images[0])
     with pytest.raises(UserError, match="within 99,999 s"):
-        next(Framer(data.format, 4).feed(ONE))
+        streamed([ONE], data.format)
 
 
-def test_a_stream_may_fall_silent_once_its_pace_is_shown_or_its_unit_named():
+def test_a_stream_without_content_may_fall_silent_once_its_pace_is_shown_or_its_unit_named():
+    from_first_event = replace(DATA.format, finds_content=False)
     later = changed(ONE, t=TIMES + 10**8)
-    assert streamed([ONE, later], DATA.format).sum() == 800
+    assert streamed([ONE, later], from_first_event).sum() == 800
     sparse = rename_fields(changed(ONE, t=TIMES * 1000), {"t": "t_us"})
-    assert streamed([sparse], DATA.format).sum() == 400
+    assert streamed([sparse], from_first_event).sum() == 400
+
+
+@pytest.mark.parametrize("early", [10**5, 10**6, 10**9])
+def test_an_early_stray_event_changes_no_frame(early):
+    with_stray = np.concatenate([changed(ONE[:1], t=[-early]), ONE])
+    assert np.array_equal(as_images(with_stray, DATA.format)[0], DATA.train.images[0])
+    frames = streamed(np.array_split(with_stray, 7), DATA.format)
+    assert np.array_equal(frames, DATA.train.images[0])
+
+
+def test_a_stream_shows_one_window_of_each_content():
+    framer = Framer(DATA.format, 8)
+    chunks = [changed(RECORDINGS[n], t=RECORDINGS[n]["t"] + n * 10**8) for n in range(3)]
+    parts = [part for chunk in chunks for part in framer.feed(chunk, until=chunk["t"][-1] + 10**6)]
+    assert sum(part.anew for part in parts) == 3
+    assert np.array_equal(
+        np.concatenate([p.values[0] for p in parts]), np.vstack(DATA.train.images[:3])
+    )
 
 
 @pytest.mark.parametrize(
     "times",
     [
-        np.r_[0, TIMES[1:] + 10**9],
-        np.r_[0, TIMES[1:] + 10**6],
         np.r_[TIMES[:-1], 10**9],
         (TIMES - 50_000).astype(np.uint32),
         TIMES * 600,
         TIMES * 5,
     ],
-    ids=["early stray", "near stray", "late stray", "wraps", "very long", "long"],
+    ids=["late stray", "wraps", "very long", "long"],
 )
 def test_one_mistimed_recording_is_named_and_changes_no_other(times, caplog):
     data = loaded([changed(ONE, t=times), *RECORDINGS[1:]])
@@ -264,6 +281,6 @@ def test_new_data_is_resized_with_lanczos_and_older_files_keep_their_filter():
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16), np.uint8))
     taken = loaded([picture] * 20, size=(8, 8)).format
     older = InputFormat.unpack({"shape": [1, 1, 8, 8], "kind": "images", "format_1": False})
-    assert older == replace(taken, resampling="bilinear")
+    assert older == replace(taken, resampling="bilinear", framing=None)
     for each, resampling in (taken, Image.Resampling.LANCZOS), (older, Image.Resampling.BILINEAR):
         assert np.array_equal(as_images(picture, each)[0, 0, 0], picture.resize((8, 8), resampling))

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import soundfile
 
+from recordings import latest_window
 from sffl_chip.errors import UserError
 from sffl_chip.inputs import recordings
 from sffl_chip.inputs.format import InputFormat
-from sffl_chip.inputs.recordings import Framer
-from sffl_chip.inputs.sound import Cochlea, Listener
+from sffl_chip.inputs.framing import Framer
+from sffl_chip.inputs.sound import Cochlea, Spectrometer
 from sffl_snn.data import Sound, as_images, load_data
 
 
@@ -40,7 +41,7 @@ def test_rate_level_and_channels_change_little():
 
 @pytest.mark.parametrize("seconds", [0.3, 12])
 @pytest.mark.parametrize(("level", "goes_on"), [(0, False), (0.005, False), (0.005, True)])
-def test_a_steady_start_is_left_out(seconds, level, goes_on):
+def test_what_comes_before_the_word_is_left_out(seconds, level, goes_on):
     lead = round(8000 * seconds)
     hiss = np.random.default_rng(0).normal(0, level, lead + 3200)
     hiss[lead:] *= goes_on
@@ -55,11 +56,11 @@ def test_any_chunks_give_the_frames_of_the_whole_sound_while_it_lasts(rate):
     rng = np.random.default_rng(0)
     samples = np.r_[rng.normal(0, 0.005, rate // 3), word(rate)]
     cuts = np.sort(rng.integers(len(samples), size=40))
-    framer = Framer(DATA.format, 4)
+    framer = Framer(DATA.format, DATA.shape[0])
     early = [part for each in np.split(samples, cuts) for part in framer.feed(Sound(each, rate))]
-    frames = np.concatenate([*early, *framer.finish()])
-    assert np.array_equal(frames[: DATA.shape[0]], as_images(Sound(samples, rate), DATA.format)[0])
-    assert sum(map(len, early)) > DATA.shape[0] / 2
+    frames = latest_window([*early, *framer.finish()])
+    assert np.array_equal(frames, as_images(Sound(samples, rate), DATA.format)[0])
+    assert len(latest_window(early)) > DATA.shape[0] / 2
 
 
 def test_a_steady_start_that_is_as_loud_as_the_rest_is_kept():
@@ -68,10 +69,12 @@ def test_a_steady_start_that_is_as_loud_as_the_rest_is_kept():
     assert len(Cochlea().spikes(Sound(tones, 8000))) == (4800 - 200) // 40 + 1
 
 
-def test_spikes_do_not_depend_on_sound_still_to_come():
-    soft = Sound(word(8000) / 100, 8000)
-    so_far = Listener(Cochlea(), 8000, "").hear(soft)
-    whole = Cochlea().spikes(Sound(np.r_[soft.samples, word(8000)], 8000))
+def test_the_spikes_so_far_do_not_depend_on_sound_still_to_come():
+    cochlea = Cochlea()
+    soft_then_loud = Sound(np.r_[word(8000) / 100, word(8000)], 8000)
+    energies = Spectrometer(cochlea, 8000, "").energies(soft_then_loud)
+    so_far = cochlea.fire(energies[:76], before=energies[:0], last=False)
+    whole = cochlea.fire(energies, before=energies[:0], last=True)
     assert so_far.sum() > 100 and np.array_equal(whole[: len(so_far)], so_far)
 
 
@@ -86,11 +89,11 @@ def test_opposed_channels_with_their_own_noise_sound_alike_in_any_chunks():
     wired_rightly = word(8000)[:, None] + rng.normal(0, 0.002, (3200, 2))
     opposed = wired_rightly * (1, -1)
     assert difference(Sound(opposed, 8000)) < 0.02
-    listener = Listener(Cochlea(), 8000, "")
+    spectrometer = Spectrometer(Cochlea(), 8000, "")
     chunks = np.split(opposed, [1, 1, 7, 150, *np.sort(rng.integers(150, 3200, 30))])
-    heard = [listener.hear(Sound(chunk, 8000)) for chunk in chunks]
-    heard.append(listener.hear(Sound([], 8000), last=True))
-    assert np.array_equal(np.concatenate(heard), Cochlea().spikes(Sound(opposed, 8000)))
+    heard = np.concatenate([spectrometer.energies(Sound(chunk, 8000)) for chunk in chunks])
+    whole = Spectrometer(Cochlea(), 8000, "").energies(Sound(opposed, 8000))
+    np.testing.assert_allclose(heard, whole, rtol=1e-12)
 
 
 @pytest.mark.parametrize("delay", [0, 1, 4, 8, 2000])
@@ -104,10 +107,10 @@ def test_ordinary_stereo_sounds_like_the_mean_of_its_channels(delay):
 
 
 def test_a_stream_keeps_its_number_of_channels():
-    listener = Listener(Cochlea(), 8000, "The chunk")
-    listener.hear(Sound(np.ones((300, 2)), 8000))
+    spectrometer = Spectrometer(Cochlea(), 8000, "The chunk")
+    spectrometer.energies(Sound(np.ones((300, 2)), 8000))
     with pytest.raises(UserError, match=r"1 channel\(s\), but the sound before it had 2"):
-        listener.hear(Sound(np.ones(300), 8000))
+        spectrometer.energies(Sound(np.ones(300), 8000))
 
 
 def test_the_cochlea_hears_as_high_as_the_lowest_rate_reaches():
