@@ -78,6 +78,17 @@ def sparse_chain(seed, delays=True):
     return graph.reading(graph.of_each_layer("spikes", "each"))
 
 
+def with_any_neurons(graph, seed):
+    """A chain with other neurons and noise, whose potentials are read too."""
+    rng = np.random.default_rng([seed, 6])
+    layers = [
+        replace(_layer(rng, layer.connection, False, index == 0), pooling=layer.pooling)
+        for index, layer in enumerate(graph.layers)
+    ]
+    graph = replace(graph, layers=tuple(layers))
+    return graph.reading([*graph.outputs, *graph.of_each_layer("potential", "each")])
+
+
 def random_stimulus(graph, seed, *, inputs=2, trials=2, steps=9, frames=None):
     """The first input is as strong as can be, the worst case for ranges."""
     rng, taken = np.random.default_rng([seed, 5]), graph.input

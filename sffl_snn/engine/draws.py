@@ -12,7 +12,7 @@ from sffl_chip.graph.hashing import (
     GOLDEN,
     MULTIPLIERS,
     Source,
-    step_keys,
+    layer_keys,
 )
 from sffl_chip.graph.parts import CERTAIN
 
@@ -24,10 +24,9 @@ def as_bits(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array).view(np.int32))
 
 
-def layer_keys(stimulus: Stimulus, layers: int, first: int, device: torch.device) -> Tensor:
+def device_keys(stimulus: Stimulus, layers: int, first: int, device: torch.device) -> Tensor:
     """The noise keys of so many layers from step `first` on: [layer, window, source, step]."""
-    keys = [step_keys(stimulus.keys, index, stimulus.steps, first) for index in range(layers)]
-    return as_bits(np.stack(keys)).to(device)
+    return as_bits(layer_keys(stimulus.keys, layers, stimulus.steps, first)).to(device)
 
 
 def draw(table: Tensor, key: Tensor, span: int) -> Tensor:

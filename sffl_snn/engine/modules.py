@@ -20,7 +20,7 @@ from sffl_chip.graph.hashing import Source, neuron_table
 from sffl_chip.graph.layers import Quantity
 from sffl_chip.graph.parts import FULL_LEAK, STATE_LIMIT, STATE_SHIFT
 from sffl_chip.graph.stimulus import frame_of_step
-from sffl_snn.engine.draws import as_bits, draw, draw_bell, draw_centred, layer_keys, transmit
+from sffl_snn.engine.draws import as_bits, device_keys, draw, draw_bell, draw_centred, transmit
 from sffl_snn.engine.tensors import Signals, TensorEngine
 
 Step = dict[tuple[int, Quantity], Tensor]  # by layer: [window, channel, y, x]
@@ -182,7 +182,7 @@ class GraphModule(nn.Module):
     def forward(self, stimulus: Stimulus, first: int = 0) -> Iterator[Step]:
         """Each step's signals. From step 0, the windows begin at rest."""
         frames = torch.tensor(stimulus.frames, device=self.device)
-        keys = layer_keys(stimulus, len(self.layers), first, self.device)
+        keys = device_keys(stimulus, len(self.layers), first, self.device)
         if first == 0:
             for module in self.layers:
                 module.rest()

@@ -3,6 +3,9 @@
 numba's own vectoriser keeps accumulators in memory and gives up on bit masks. These map straight
 to LLVM's vector types, which compile for any processor. Offsets count elements from the start of
 a contiguous array and are not checked. A scalar operand is converted to the vector's type.
+
+Each `@intrinsic` gets the types of its arguments, after a `typer` that callers do not pass. It
+returns its signature, and a function that emits its LLVM instructions.
 """
 
 import operator
@@ -13,33 +16,32 @@ from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
 from numba import njit
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features()
-HAS_AVX512 = bool(_FEATURES.get("avx512bw"))
-_MULTIPLY_PAIRS = (  # x86's instruction and its lanes: LLVM does not always find it by itself
-    ("llvm.x86.avx512.pmaddw.d.512", 16)
-    if HAS_AVX512
-    else _FEATURES.get("avx2") and ("llvm.x86.avx2.pmadd.wd", 8)
-)
+# What numba compiles for: this processor's instructions, unless NUMBA_CPU_FEATURES says otherwise.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+HAS_AVX512 = "+avx512bw" in _FEATURES.split(",")
+_HAS_AVX2 = "+avx2" in _FEATURES.split(",")
+_REGISTER_BITS = 512 if HAS_AVX512 else 256
+# Two instructions that LLVM does not always find by itself.
+_X86_MULTIPLY_PAIRS = "llvm.x86.avx512.pmaddw.d.512" if HAS_AVX512 else "llvm.x86.avx2.pmadd.wd"
+_X86_MULTIPLY_HIGH = "llvm.x86.avx512.pmulhu.w.512" if HAS_AVX512 else "llvm.x86.avx2.pmulhu.w"
 
 _PACKAGE = Path(__file__).parents[1]
-_SOURCES = zlib.crc32(
-    b"".join(
-        map(Path.read_bytes, sorted([*_PACKAGE.glob("fused/*.py"), *_PACKAGE.glob("graph/*.py")]))
-    )
-)
+_SOURCES = sorted([*_PACKAGE.glob("fused/*.py"), *_PACKAGE.glob("graph/*.py")])
+_SOURCES_CHECKSUM = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)))
 
 # The kernels allocate nothing, so they need no reference counting.
 inlined = njit(_nrt=False, error_model="numpy", forceinline=True)
 
 
 def kernel(function: Callable) -> Any:
+    """Compiled at its first call, cached on disk, and run without Python's lock."""
     # numba's cache watches only the kernel's own file, and is named after the function.
-    function.__qualname__ += f"_{_SOURCES:08x}"
+    function.__qualname__ += f"_{_SOURCES_CHECKSUM:08x}"
     compiled = njit(_nrt=False, error_model="numpy", nogil=True)(function)
     with suppress(RuntimeError):  # numba finds no writable folder, so each start compiles
         compiled.enable_caching()
@@ -47,8 +49,11 @@ def kernel(function: Callable) -> Any:
 
 
 class Lanes(types.Type):
+    """The numba type of a vector of so many integers or booleans."""
+
     def __init__(self, dtype: types.Type, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         self.bits = 1 if dtype == types.boolean else dtype.bitwidth
         self.signed = getattr(dtype, "signed", False)
         self.llvm = ir.VectorType(ir.IntType(self.bits), count)
@@ -62,6 +67,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _spread(context: Any, builder: Any, value: Any, given: types.Type, lanes: Lanes) -> Any:
+    """A scalar in every lane. A vector stays as it is."""
     if isinstance(given, Lanes):
         return value
     scalar = context.cast(builder, value, given, lanes.dtype)
@@ -83,7 +89,15 @@ def _pick(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, order)
 
 
+def _call(builder: Any, name: str, result: ir.Type, arguments: Sequence[Any]) -> Any:
+    """One of LLVM's own intrinsics."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
 def _define(function: Callable, emit: Callable, compares: bool = False) -> None:
+    """Teach numba a function of a vector and either another or a scalar."""
+
     @type_callable(function)
     def _(context: Any) -> Callable:
         def typer(a: types.Type, b: types.Type) -> Lanes | None:
@@ -124,6 +138,7 @@ _define(at_most, lambda ir, signed, a, b: ir.select(_compare("<")(ir, signed, a,
 
 @intrinsic
 def width_of(typer: Any, lanes: Any) -> Any:
+    """The number of lanes."""
     return types.intp(lanes), lambda *_: cgutils.intp_t(lanes.count)
 
 
@@ -181,48 +196,9 @@ def store(typer: Any, array: Any, offset: Any, lanes: Any) -> Any:
     return types.none(array, offset, lanes), emit
 
 
-@intrinsic
-def store_transposed(
-    typer: Any, target: Any, at: Any, pitch: Any, source: Any, start: Any, span: Any
-) -> Any:
-    """Turns 8 rows of 16 int16, which are `span` apart, into 16 rows of 8, `pitch` apart."""
-    row_type = ir.VectorType(ir.IntType(16), 16)
-
-    def interleaved(builder: Any, first: Any, second: Any, size: int, upper: bool) -> Any:
-        """Runs of `size` in turn, within each half of the rows, as x86's unpack takes them."""
-        order = [
-            row + half + 4 * upper + run + lane
-            for half in (0, 8)
-            for run in range(0, 4, size)
-            for row in (0, 16)
-            for lane in range(size)
-        ]
-        return _pick(builder, first, second, order)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def row_pointer(array: int, row: int, to: ir.Type) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, args[array]).data
-            offset = builder.add(args[array + 1], builder.mul(args[array + 2], cgutils.intp_t(row)))
-            return builder.bitcast(builder.gep(data, [offset], inbounds=True), to.as_pointer())
-
-        rows = [builder.load(row_pointer(3, row, row_type), align=2) for row in range(8)]
-        for size in (1, 2, 4):
-            rows = [
-                interleaved(builder, rows[block + row], rows[block + row + size], size, upper)
-                for block in range(0, 8, 2 * size)
-                for row in range(size)
-                for upper in (False, True)
-            ]
-        for column in range(16):
-            half, row = divmod(column, 8)
-            piece = _pick(builder, rows[row], rows[row], range(8 * half, 8 * half + 8))
-            builder.store(piece, row_pointer(0, column, piece.type), align=2)
-
-    return types.none(target, types.intp, types.intp, source, types.intp, types.intp), emit
-
-
 @intrinsic(prefer_literal=True)
 def load_bits(typer: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Booleans from a byte array, the first lane from the lowest bit."""
     lanes = Lanes(types.boolean, _count(count))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -238,8 +214,10 @@ def convert(typer: Any, lanes: Any, dtype: Any) -> Any:
     other = Lanes(dtype.dtype, lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if other.bits <= lanes.bits:
+            return builder.trunc(args[0], other.llvm)
         widen = builder.sext if lanes.signed else builder.zext
-        return (widen if other.bits > lanes.bits else builder.trunc)(args[0], other.llvm)
+        return widen(args[0], other.llvm)
 
     return other(lanes, dtype), emit
 
@@ -256,49 +234,76 @@ def as_integer(typer: Any, mask: Any) -> Any:
 
 @intrinsic
 def join(typer: Any, first: Any, second: Any) -> Any:
+    """The lanes of one vector, and then those of the other."""
     joined = Lanes(first.dtype, 2 * first.count)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        order = ir.Constant(ir.VectorType(ir.IntType(32), joined.count), list(range(joined.count)))
-        return builder.shuffle_vector(*args, order)
+        return _pick(builder, args[0], args[1], range(joined.count))
 
     return joined(first, second), emit
 
 
 @intrinsic
-def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
-    """Of 32-bit words that each hold two int16: the lows' product plus the highs'."""
-    count, (instruction, size) = words.count, _MULTIPLY_PAIRS or ("", words.count)
-    halves, wide = (ir.VectorType(ir.IntType(bits), 2 * size) for bits in (16, 32))
-
-    def multiply(builder: Any, both: list) -> Any:
-        if instruction:
-            kind = ir.FunctionType(ir.VectorType(ir.IntType(32), size), [halves] * 2)
-            return builder.call(
-                cgutils.get_or_insert_function(builder.module, kind, instruction), both
-            )
-        products = builder.mul(*(builder.sext(one, wide) for one in both))
-        return builder.add(
-            *(_pick(builder, products, products, range(n, 2 * size, 2)) for n in (0, 1))
-        )
+def high_halves(typer: Any, words: Any) -> Any:
+    """The upper 16 bits of each 32-bit word, as uint16."""
+    halves = Lanes(types.uint16, words.count)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        both = args[0], _spread(context, builder, args[1], signature.args[1], words)
-        pieces = (range(start, start + size) for start in range(0, count, size))
-        parts = [
-            multiply(
-                builder, [builder.bitcast(_pick(builder, one, one, piece), halves) for one in both]
-            )
-            for piece in pieces
-        ]
-        while len(parts) > 1:
-            places = range(2 * parts[0].type.count)
-            parts = [
-                _pick(builder, parts[n], parts[n + 1], places) for n in range(0, len(parts), 2)
-            ]
-        return parts[0]
+        both = builder.bitcast(args[0], ir.VectorType(ir.IntType(16), 2 * words.count))
+        return _pick(builder, both, both, range(1, 2 * words.count, 2))
+
+    return halves(words), emit
+
+
+@intrinsic
+def multiply_pairs(typer: Any, words: Any, word: Any) -> Any:
+    """Of 32-bit words that each hold two int16: the lows' product plus the highs'."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = args[0], _spread(context, builder, args[1], signature.args[1], words)
+        halves = ir.VectorType(ir.IntType(16), 2 * words.count)
+        left, right = (builder.bitcast(operand, halves) for operand in operands)
+        if _HAS_AVX2:
+            return _in_registers(builder, _X86_MULTIPLY_PAIRS, 32, left, right)
+        wide = ir.VectorType(ir.IntType(32), halves.count)
+        products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
+        lows = _pick(builder, products, products, range(0, halves.count, 2))
+        highs = _pick(builder, products, products, range(1, halves.count, 2))
+        return builder.add(lows, highs)
 
     return words(words, word), emit
+
+
+@intrinsic
+def multiply_high(typer: Any, lanes: Any, factor: Any) -> Any:
+    """The upper 16 bits of each product of two uint16."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factors = _spread(context, builder, args[1], signature.args[1], lanes)
+        if _HAS_AVX2:
+            return _in_registers(builder, _X86_MULTIPLY_HIGH, 16, args[0], factors)
+        wide = ir.VectorType(ir.IntType(32), lanes.count)
+        products = builder.mul(builder.zext(args[0], wide), builder.zext(factors, wide))
+        upper = builder.lshr(products, ir.Constant(wide, [16] * lanes.count))
+        return builder.trunc(upper, lanes.llvm)
+
+    return lanes(lanes, factor), emit
+
+
+def _in_registers(builder: Any, instruction: str, result_bits: int, left: Any, right: Any) -> Any:
+    """An x86 instruction on two vectors of 16-bit lanes, one register after another."""
+    register = _REGISTER_BITS // 16
+    result = ir.VectorType(ir.IntType(result_bits), _REGISTER_BITS // result_bits)
+    parts = []
+    for start in range(0, left.type.count, register):
+        places = range(start, start + register)
+        operands = _pick(builder, left, left, places), _pick(builder, right, right, places)
+        parts.append(_call(builder, instruction, result, operands))
+    while len(parts) > 1:
+        places = range(2 * parts[0].type.count)
+        neighbours = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_pick(builder, first, second, places) for first, second in neighbours]
+    return parts[0]
 
 
 @intrinsic
@@ -314,8 +319,7 @@ def where(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 def sum_of_lanes(typer: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"llvm.vector.reduce.add.v{lanes.count}i{lanes.bits}"
-        kind = ir.FunctionType(lanes.llvm.element, [lanes.llvm])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        return _call(builder, name, lanes.llvm.element, args)
 
     return lanes.dtype(lanes), emit
 
@@ -330,8 +334,7 @@ def rolled(typer: Any) -> Any:
     """Keeps LLVM from unrolling the short loop around it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True).attributes.add(
-            "convergent"
-        )
+        nothing = builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        nothing.attributes.add("convergent")
 
     return types.none(), emit

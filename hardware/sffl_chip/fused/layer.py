@@ -6,25 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from sffl_chip.fused import kernels
-from sffl_chip.fused.neurons import Chunk
-from sffl_chip.fused.plan import (
-    LANES,
+from sffl_chip.fused.arrays import LANES, aligned, aligned_empty, rounded_up
+from sffl_chip.fused.neurons import (
+    Chunk,
     Detail,
-    Mode,
-    Summing,
-    aligned,
-    aligned_empty,
+    detail_needed,
+    neuron_arrays,
     noise_table,
-    plan_cells,
-    plan_summing,
+    suits_one_step,
 )
-from sffl_chip.fused.sparse import SparseSumming, is_sparse
-from sffl_chip.graph import INPUT, Layer, dynamics
+from sffl_chip.fused.plan import Bundles, ConnectionPlan, Mode, flat_input_shape, plan_connection
+from sffl_chip.fused.sparse import SparseConnection, Tiles, is_sparse
+from sffl_chip.fused.synapses import Listing
+from sffl_chip.graph import INPUT, Connection, Layer, dynamics
 from sffl_chip.graph.hashing import Source
 from sffl_chip.graph.noise import shared_current
 from sffl_chip.graph.stimulus import frame_of_step
 
-_NO_STATE = np.empty((0, 0), np.int32)
+_UNUSED = np.empty((0, 0), np.int32)
+_NO_POTENTIALS = np.empty((0, 0, 0, 0, 0), np.int32)
 _SHORT_WINDOWS = range(3, 17)  # in which many inputs fire at every step, and are summed only once
 
 
@@ -42,45 +42,66 @@ class Carried(NamedTuple):
 
     neurons: np.ndarray  # `Chunk.carried`
     late: np.ndarray  # uint8 [window, y, x, byte]: delayed spikes
-    own: np.ndarray  # its latest spikes, as far back as its `loop` reaches
+    recent: np.ndarray  # its latest spikes, as far back as its connection to itself reaches
 
     def forget_spikes(self) -> None:
-        self.late[:] = self.own[:] = 0
+        """For a new window. The neurons need nothing: they begin each at rest."""
+        self.late[:] = self.recent[:] = 0
 
 
 class FusedLayer:
-    """A single connection is fused with the neurons. Several are summed into a buffer first."""
+    """A layer's arrays, and the way in which it runs. That is the first of these that applies:
+
+    - `sparse`: its one connection has few synapses, and a kernel of its own.
+    - `recurrence`: one kernel alternates between its connection to itself and its neurons.
+    - `fused`: its neurons fire on each row of its one connection's sums as soon as that is ready.
+    - Otherwise all connections are summed into a buffer first.
+    """
 
     def __init__(self, layer: Layer, index: int) -> None:
-        own = [each for each in layer.connections if each.source == index]
-        looped = len(own) == 1 and not own[0].synapses.pooling
-        self.shape, self.noise, self.pooling = layer.shape, layer.noise, layer.pooling
+        # It must not refer to the `Layer` itself: the executor drops it when that is garbage.
+        self.shape = layer.shape
         self.transmitted_shape = layer.transmitted_shape
-        self.loop = plan_summing(own[0], recurrent=True) if looped else None  # within one kernel
-        others = (each for each in layer.connections if not (looped and each is own[0]))
-        self.connections = list(others)  # whose signals `run` takes
-        sparse = len(layer.connections) == 1 and not own and is_sparse(layer.connection)
-        self.sparse = SparseSumming(layer.connection) if sparse else None
-        self.summings = [] if sparse else [plan_summing(each) for each in self.connections]
-        self.fused = len(self.summings) == 1 and not looped and self.summings[0].fuses
-        if lead := self.summings[0] if self.fused else self.sparse or self.loop:
-            self.lanes, self.channels = lead.lanes, lead.channels
+        self.noise = layer.noise
+        self.or_pooling = layer.pools("or")
+        self.sum_pooling = layer.pools("sum")
+        self.detail = detail_needed(layer)
+        self.suits_one_step = suits_one_step(layer)
+
+        recurrent = _recurrent_connection(layer, index)
+        self.recurrence = recurrent and plan_connection(recurrent, recurrent=True)
+        if recurrent:  # fewer kernels to compile
+            self.detail = max(self.detail, Detail.SYNAPTIC)
+        self.connections = list(layer.connections)  # whose signals `run` takes
+        if recurrent:
+            self.connections.remove(recurrent)
+        self.sparse = None
+        self.plans = []
+        alone = len(layer.connections) == 1 and layer.connection.source != index
+        if alone and is_sparse(layer.connection):
+            self.sparse = SparseConnection(layer.connection)
         else:
-            self.lanes = self.channels = -(-layer.shape[0] // LANES) * LANES
-        self.cells, self.detail = plan_cells(layer, self.lanes, self.channels)
+            shifts = self.detail >= Detail.SYNAPTIC
+            self.plans = [plan_connection(each, always_shifts=shifts) for each in self.connections]
+        self.fused = not recurrent and len(self.plans) == 1 and self.plans[0].fuses
+
+        layout = self._layout()
+        self.channels = layout.channels  # with padding
+        self.neurons = neuron_arrays(layer, layout)
 
     def at_rest(self, windows: int) -> Carried:
-        size, delay = self.channels // 8, self.loop.connection.delay if self.loop else 0
+        bytes_a_step = self.channels // 8
+        delay = self.recurrence.connection.delay if self.recurrence else 0
         return Carried(
-            np.zeros((windows, 3 * self.cells.bias.size), np.int32),
-            np.zeros((windows, *self.transmitted_shape[1:], size), np.uint8),
-            np.zeros((windows, *self.shape[1:], delay, size), np.uint8),
+            neurons=aligned(np.zeros((windows, 3 * self.neurons.bias.size), np.int32), np.int32),
+            late=np.zeros((windows, *self.transmitted_shape[1:], bytes_a_step), np.uint8),
+            recent=np.zeros((windows, *self.shape[1:], delay, bytes_a_step), np.uint8),
         )
 
     def silence(self, windows: int, steps: int) -> Fired:
         spikes = np.zeros((windows, *self.shape[1:], steps, self.channels // 8), np.uint8)
-        transmitted = self._pooled(spikes)
-        return Fired(spikes, transmitted, self._apart(transmitted), _NO_STATE)
+        transmitted = self._or_pooled(spikes)
+        return Fired(spikes, transmitted, self._as_sent(transmitted), _NO_POTENTIALS)
 
     def run(
         self,
@@ -90,147 +111,219 @@ class FusedLayer:
         carried: Carried | None,
         potentials: bool,
     ) -> Fired:
-        """`sources` are bits, or the host's frames, for each of `summings`."""
-        (windows, _, steps), (_, height, width), noise = keys.shape, self.shape, self.noise
-        if not carried and (self.loop or noise.failure or noise.delay):
+        """`sources` are bits, or the host's frames, for each of the `connections`.
+
+        `keys` are [window, source of noise, step], and `begins` says whether their first step is
+        the windows'. `potentials` asks for `Fired.reached`.
+        """
+        windows, _, steps = keys.shape
+        noisy_transmission = self.noise.failure or self.noise.delay
+        if not carried and (self.recurrence or noisy_transmission):
             carried = self.at_rest(windows)
-        delay, places = carried.own.shape[3] if carried else 0, (windows, height, width)
-        chunk = Chunk(
-            keys,
-            shared_current(noise, keys[:, Source.SHARED]) if noise.shared else _NO_STATE,
-            aligned_empty((*places, delay + steps, self.channels // 8), np.uint8),
-            carried.neurons if carried else _NO_STATE,
-            np.empty((windows * potentials, height, width, steps, self.channels), np.int32),
-            begins,
-        )
-        detail, spikes = int(Detail.FULL if potentials else self.detail), chunk.spikes
-        if detail == Detail.PLAIN and steps == 1 and not carried:
-            detail = int(Detail.ONE_STEP)
+        chunk = self._chunk(keys, begins, carried, potentials)
+        detail = self.detail
+        if potentials:
+            detail = Detail.FULL
+        elif steps == 1 and self.suits_one_step and not carried:
+            detail = Detail.ONE_STEP
+        spikes = self._fire(sources, chunk, carried, int(detail))
+        transmitted = self._or_pooled(spikes)
+        if carried and noisy_transmission:
+            transmitted = self._transmitted(transmitted, keys, carried.late)
+        return Fired(spikes, transmitted, self._as_sent(transmitted), chunk.reached)
+
+    def _layout(self) -> Bundles | Tiles:
         if self.sparse:
-            self.sparse.fire(sources[0], self.cells, chunk, detail)
+            return self.sparse.layout
+        plan = self.plans[0] if self.fused else self.recurrence
+        return Bundles(plan.lanes if plan else rounded_up(self.shape[0], LANES), self.shape[0])
+
+    def _chunk(
+        self, keys: np.ndarray, begins: bool, carried: Carried | None, potentials: bool
+    ) -> Chunk:
+        windows, _, steps = keys.shape
+        places = windows, *self.shape[1:]
+        earlier_steps = carried.recent.shape[3] if carried else 0
+        shared = _UNUSED
+        if self.noise.shared:
+            shared = shared_current(self.noise, keys[:, Source.SHARED])
+        reached = _NO_POTENTIALS
+        if potentials:
+            reached = np.empty((*places, steps, self.channels), np.int32)
+        spikes = aligned_empty((*places, earlier_steps + steps, self.channels // 8), np.uint8)
+        return Chunk(keys, shared, spikes, carried.neurons if carried else _UNUSED, reached, begins)
+
+    def _fire(
+        self, sources: Sequence[np.ndarray], chunk: Chunk, carried: Carried | None, detail: int
+    ) -> np.ndarray:
+        """The neurons' spikes in the chunk's steps."""
+        if self.sparse:
+            self.sparse.fire(sources[0], self.neurons, chunk, detail)
+        elif self.recurrence and carried:
+            return self._recur(self.recurrence, sources, chunk, carried.recent, detail)
         elif self.fused:
-            self._connect(self.summings[0], sources[0], chunk, detail)
-        elif self.loop and carried:
-            spikes[:, :, :, :delay] = carried.own
-            sums = aligned_empty((1, 1, 1, width, self.lanes), np.int32)
-            arguments = *self._currents(sources, chunk), *_lists(self.loop, spikes, 1), sums
-            kernels.recurrent_kernel(self.lanes)(self.loop.wiring, *arguments, self.cells, chunk)
-            carried.own[:], spikes = (
-                spikes[:, :, :, steps:],
-                aligned(spikes[:, :, :, delay:], np.uint8),
-            )
+            self._connect(self.plans[0], sources[0], chunk, detail)
         else:
-            kernels.neuron_kernel(detail)(self.cells, chunk, *self._currents(sources, chunk))
-        transmitted = self._pooled(spikes)
-        if carried and (noise.failure or noise.delay):
-            transmitted = transmitted.copy()
-            table = noise_table(self.transmitted_shape, self.channels, self.channels)
-            kernels.transmit(table, keys, noise.failure, noise.delay, transmitted, carried.late)
-        return Fired(spikes, transmitted, self._apart(transmitted), chunk.reached)
+            kernels.neuron_kernel(detail)(self.neurons, chunk, *self._currents(sources, chunk))
+        return chunk.spikes
+
+    def _recur(
+        self,
+        plan: ConnectionPlan,
+        sources: Sequence[np.ndarray],
+        chunk: Chunk,
+        recent: np.ndarray,
+        detail: int,
+    ) -> np.ndarray:
+        delay = plan.connection.delay
+        chunk.spikes[:, :, :, :delay] = recent
+        currents, shift = self._currents(sources, chunk)
+        listing = _listing(plan, chunk.spikes, lists=1)
+        sums = aligned_empty((1, 1, 1, self.shape[2], plan.lanes), np.int32)
+        recur = kernels.recurrent_kernel(plan.lanes, detail)
+        recur(plan.wiring, currents, shift, listing, sums, self.neurons, chunk)
+        recent[:] = chunk.spikes[:, :, :, -delay:]
+        return aligned(chunk.spikes[:, :, :, delay:], np.uint8)
 
     def _connect(
-        self, summing: Summing, source: np.ndarray, chunk: Chunk, detail: int | None = None
+        self, plan: ConnectionPlan, source: np.ndarray, chunk: Chunk, detail: int | None = None
     ) -> np.ndarray:
         """Its sums, [window, y, frame, x, channel]. With `detail`, the neurons fire on them."""
-        (windows, _, steps), (_, height, width) = chunk.keys.shape, summing.connection.sum_shape
-        mode, source = summing.mode, _readable(summing, source, steps)
-        frames = steps if mode == Mode.SPIKES else source.shape[2]
-        whole = (windows, height, frames, width, summing.channels)
-        shape = whole if detail is None else (1, 1, frames, width, summing.lanes)
-        sums = filled = aligned_empty(shape, summing.dtype)
-        if summing.batched:
+        windows, _, steps = chunk.keys.shape
+        _, height, width = plan.connection.sum_shape
+        if plan.mode == Mode.SPIKES:
+            source = _spikes_for(plan, source, steps)
+            frames = steps
+        else:
+            source = _frames_for(plan, source)
+            frames = source.shape[2]
+        if detail is None:
+            neurons = None
+            sums = aligned_empty((windows, height, frames, width, plan.channels), plan.dtype)
+        else:
+            neurons = self.neurons
+            sums = aligned_empty((1, 1, frames, width, plan.lanes), plan.dtype)
+        target = sums
+        if plan.joins_windows:
             source = source.reshape(1, 1, -1, *source.shape[3:])
-            filled = sums.reshape(1, 1, -1, 1, summing.channels)
-        connect = kernels.connection_kernel(int(mode), summing.lanes, detail or 0)
-        cells = None if detail is None else self.cells
-        connect(
-            summing.wiring, source, *_lists(summing, source, source.shape[3]), filled, cells, chunk
-        )
+            target = sums.reshape(1, 1, -1, 1, plan.channels)
+        connect = kernels.connection_kernel(int(plan.mode), plan.lanes, detail or 0)
+        listing = _listing(plan, source, lists=source.shape[3])
+        connect(plan.wiring, source, listing, target, neurons, chunk)
         return sums
 
     def _currents(self, sources: Sequence[np.ndarray], chunk: Chunk) -> tuple[np.ndarray, int]:
         """[window, y, frame, x, channel], of one frame or all steps, and a shift still to make."""
-        (windows, _, steps), (out, height, width) = chunk.keys.shape, self.shape
+        windows, _, steps = chunk.keys.shape
+        out, height, width = self.shape
         parts = []
-        for summing, source in zip(self.summings, sources, strict=True):
-            sums, shift = self._connect(summing, source, chunk), summing.wiring.shift
-            pooling, fits = summing.connection.synapses.pooling, summing.channels >= self.channels
-            if len(sources) == 1 and fits and not pooling and sums.shape[2] in (1, steps):
-                return sums, shift
-            sums = sums[..., :out]
-            if pooling:
-                by_frame = sums.transpose(0, 2, 4, 1, 3).astype(np.int32, copy=False)
-                sums = dynamics.pool(pooling, by_frame).transpose(0, 3, 1, 4, 2)
-            if sums.shape[2] not in (1, steps):
-                sums = sums[:, :, frame_of_step(sums.shape[2], steps)]
-            if shift:
-                sums = sums >> shift if shift > 0 else sums.astype(np.int32) << -shift
-            parts.append(sums)
+        for plan, source in zip(self.plans, sources, strict=True):
+            sums = self._connect(plan, source, chunk)
+            ready = not plan.connection.synapses.pooling and sums.shape[2] in (1, steps)
+            if len(sources) == 1 and ready and plan.channels >= self.channels:
+                return sums, plan.wiring.shift
+            parts.append(_as_currents(plan.connection, sums[..., :out], steps))
         frames = max((part.shape[2] for part in parts), default=1)
         currents = np.zeros((windows, height, frames, width, self.channels), np.int32)
         for part in parts:
             currents[..., :out] += part
         return currents, 0
 
-    def _pooled(self, spikes: np.ndarray) -> np.ndarray:
-        if not self.pooling or self.pooling.kind != "or":
+    def _or_pooled(self, spikes: np.ndarray) -> np.ndarray:
+        pooling = self.or_pooling
+        if not pooling:
             return spikes
-        pooled = aligned_empty(
-            (len(spikes), *self.transmitted_shape[1:], *spikes.shape[3:]), np.uint8
-        )
-        words = (each.reshape(*each.shape[:3], -1).view(np.uint32) for each in (spikes, pooled))
-        geometry = *self.pooling.size, *self.pooling.stride, *self.pooling.padding
-        kernels.pool(tuple(map(int, geometry)), *words)
+        shape = len(spikes), *self.transmitted_shape[1:], *spikes.shape[3:]
+        pooled = aligned_empty(shape, np.uint8)
+        geometry = tuple(map(int, (*pooling.size, *pooling.stride, *pooling.padding)))
+        words = (bits.reshape(*bits.shape[:3], -1).view(np.uint32) for bits in (spikes, pooled))
+        kernels.pool(geometry, *words)
         return pooled
 
-    def _apart(self, bits: np.ndarray) -> np.ndarray:
-        if not self.pooling or self.pooling.kind != "sum":
+    def _transmitted(self, bits: np.ndarray, keys: np.ndarray, late: np.ndarray) -> np.ndarray:
+        """After release failure and delay."""
+        bits = bits.copy()
+        table = noise_table(self.transmitted_shape, Bundles(self.channels, self.shape[0]))
+        kernels.transmit(table, keys, self.noise.failure, self.noise.delay, bits, late)
+        return bits
+
+    def _as_sent(self, bits: np.ndarray) -> np.ndarray:
+        """In place of a pooled sum, each member of the pool becomes a copy of the channels."""
+        if not self.sum_pooling:
             return bits
-        used = bits[..., : -(-self.shape[0] // 8)].transpose(0, 3, 4, 1, 2)
-        members = dynamics.patches(self.pooling, used).transpose(0, 3, 4, 1, 5, 6, 2)
+        used_bytes = rounded_up(self.shape[0], 8) // 8
+        maps = bits[..., :used_bytes].transpose(0, 3, 4, 1, 2)
+        # [window, y, x, step, row, column, byte]
+        members = dynamics.patches(self.sum_pooling, maps).transpose(0, 3, 4, 1, 5, 6, 2)
         return members.copy().reshape(*members.shape[:4], -1)
 
 
-def _readable(summing: Summing, source: np.ndarray, steps: int) -> np.ndarray:
-    """As its `Mode` reads it, from bits or from the host's int8 [window, frame, channel, y, x]."""
-    connection, mode = summing.connection, summing.mode
-    if connection.source != INPUT and steps in _SHORT_WINDOWS and source.shape[-1] % 4 == 0:
-        parted = np.empty((*source.shape[:3], steps + 1, source.shape[-1]), np.uint8)
-        words = (each.reshape(-1, *each.shape[3:]).view(np.uint32) for each in (source, parted))
-        kernels.set_steady_apart(*words)
-        source = parted
-    if summing.routes is not None:
-        routed = np.empty((*source.shape[:-1], summing.routes.shape[1]), np.uint8)
-        flat = (each.reshape(-1, each.shape[-1]) for each in (source, routed))
-        kernels.route(summing.routes, *flat)
-        return routed
-    if connection.source != INPUT:
-        return source
-    windows, frames = source.shape[:2]
-    if mode == Mode.SPIKES:
+def _recurrent_connection(layer: Layer, index: int) -> Connection | None:
+    """Its connection to itself, if the recurrent kernel can sum that. Else it runs as a cycle."""
+    to_itself = [connection for connection in layer.connections if connection.source == index]
+    if len(to_itself) == 1 and not to_itself[0].synapses.pooling:
+        return to_itself[0]
+    return None
+
+
+def _as_currents(connection: Connection, sums: np.ndarray, steps: int) -> np.ndarray:
+    """Sums [window, y, frame, x, channel] pooled and shifted, for one frame or for each step."""
+    synapses = connection.synapses
+    if synapses.pooling:
+        maps = sums.transpose(0, 2, 4, 1, 3).astype(np.int32, copy=False)
+        sums = dynamics.pool(synapses.pooling, maps).transpose(0, 3, 1, 4, 2)
+    if sums.shape[2] not in (1, steps):
+        sums = sums[:, :, frame_of_step(sums.shape[2], steps)]
+    if synapses.shift > 0:
+        return sums >> synapses.shift
+    return sums.astype(np.int32) << -synapses.shift if synapses.shift else sums
+
+
+def _spikes_for(plan: ConnectionPlan, source: np.ndarray, steps: int) -> np.ndarray:
+    """Bits as `list_spikes` reads them, from a layer's bits or from the host's frames."""
+    if plan.connection.source == INPUT:
+        windows, frames = source.shape[:2]
         bits = np.packbits(source.reshape(windows, frames, -1), axis=-1, bitorder="little")
-        return bits.take(frame_of_step(frames, steps), axis=1)[:, None, None]
-    if connection.dense:
-        source = source.reshape(
-            windows, frames, *((1, 1, -1) if mode == Mode.EVENTS else (-1, 1, 1))
+        return bits.take(frame_of_step(frames, steps), axis=1)[:, None, None]  # which is contiguous
+    size = source.shape[-1]
+    if steps in _SHORT_WINDOWS and size % 4 == 0:
+        parted = np.empty((*source.shape[:3], steps + 1, size), np.uint8)
+        kernels.set_steady_apart(
+            source.reshape(-1, steps, size).view(np.uint32),
+            parted.reshape(-1, steps + 1, size).view(np.uint32),
         )
-    sets = source[None] if summing.seen is None else np.moveaxis(source[:, :, summing.seen], 2, 0)
-    if mode == Mode.EVENTS:
-        return aligned(sets, np.int8)
-    (top, left), (channels, height, width) = connection.synapses.padding, sets.shape[3:]
-    padded = aligned_empty(
-        (*sets.shape[:3], height + 2 * top, width + 2 * left, channels), np.int16
-    )
+        source = parted
+    if plan.routes is None:
+        return source
+    routed = np.empty((*source.shape[:-1], plan.routes.shape[1]), np.uint8)
+    kernels.route(plan.routes, source.reshape(-1, size), routed.reshape(-1, routed.shape[-1]))
+    return routed
+
+
+def _frames_for(plan: ConnectionPlan, frames: np.ndarray) -> np.ndarray:
+    """The host's [window, frame, channel, y, x] as `sum_events` or `sum_values` reads them."""
+    if plan.connection.dense:
+        frames = frames.reshape(*frames.shape[:2], *flat_input_shape(plan.mode))
+    by_set = frames[None]
+    if plan.set_channels is not None:
+        by_set = np.moveaxis(frames[:, :, plan.set_channels], 2, 0)
+    if plan.mode == Mode.EVENTS:
+        return aligned(by_set, np.int8)
+    top, left = plan.connection.synapses.padding
+    *leading, channels, height, width = by_set.shape
+    padded = aligned_empty((*leading, height + 2 * top, width + 2 * left, channels), np.int16)
     padded.fill(0)
-    padded[..., top : top + height, left : left + width, :] = sets.transpose(0, 1, 2, 4, 5, 3)
+    padded[..., top : top + height, left : left + width, :] = by_set.transpose(0, 1, 2, 4, 5, 3)
     return padded
 
 
-def _lists(summing: Summing, source: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """Room for the longest list of spikes or events, and for its marks."""
-    if summing.mode == Mode.SPIKES:
-        width, (_, _, rows, inputs, _) = source.shape[2], summing.wiring.weight.shape
-        events = np.empty(steps * width * rows * inputs + 8, np.uint32)
-        return events, np.empty((steps, width + 1), np.uint32)
-    events = np.empty(source[0, 0].size * (summing.mode == Mode.EVENTS) + 8, np.uint64)
-    return events, np.empty((1, source.shape[4] + 1), np.uint32)
+def _listing(plan: ConnectionPlan, source: np.ndarray, lists: int) -> Listing:
+    """Room for the most spikes or events. Listing a byte writes 8 entries, whatever it holds."""
+    if plan.mode == Mode.SPIKES:
+        width = source.shape[2]
+        _, _, rows, inputs, _ = plan.wiring.weight.shape
+        entries = np.empty(lists * width * rows * inputs + 8, np.uint32)
+        return Listing(entries, starts=np.empty((lists, width + 1), np.uint32))
+    events = source[0, 0].size if plan.mode == Mode.EVENTS else 0
+    starts = np.empty((1, source.shape[4] + 1), np.uint32)
+    return Listing(np.empty(events + 8, np.uint64), starts)

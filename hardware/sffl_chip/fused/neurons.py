@@ -1,205 +1,476 @@
-"""`dynamics.fire` with its noise, for neurons that keep their state in registers over a window."""
+"""`dynamics.fire` with its noise, for neurons that keep their state in registers over a window.
 
-from typing import Any, NamedTuple
+The `@inlined` functions work on vectors of LANES neurons. Their `detail` is a constant of the
+kernel that inlines them, so the compiler drops the code that a lower one does not need.
+"""
+
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol, get_args
 
 import numpy as np
-from numba import int32
+from numba import int16, int32
 
+from sffl_chip.fused.arrays import INT16_MAX, LANES
 from sffl_chip.fused.lanes import (
     at_least,
     at_most,
     convert,
+    high_halves,
     inlined,
     item,
     load,
+    load_bits,
+    multiply_high,
+    rolled,
     store,
     where,
     zeros,
 )
-from sffl_chip.fused.plan import LANES, RESETS, Cells, Detail
-from sffl_chip.graph.hashing import BELL_BITS, BELL_CENTRE, DRAW_BITS, GOLDEN, MULTIPLIERS, Source
-from sffl_chip.graph.parts import STATE_LIMIT, STATE_SHIFT
+from sffl_chip.graph import Layer
+from sffl_chip.graph.hashing import (
+    BELL_BITS,
+    BELL_CENTRE,
+    DRAW_BITS,
+    GOLDEN,
+    MULTIPLIERS,
+    Source,
+    neuron_table,
+)
+from sffl_chip.graph.parts import DEAD, FULL_LEAK, STATE_LIMIT, STATE_SHIFT, Reset, Shape
+from sffl_chip.graph.ranges import BIAS_LIMIT
 
 Array = np.ndarray
+Vector = Any
 
+
+class Detail(IntEnum):
+    """How much of the neuron a kernel has compiled in. Less is faster."""
+
+    ONE_STEP = 0  # phase noise in 16 bits, in a window that ends before a leak or reset could act
+    PLAIN = 1  # any number of steps, with reset to zero
+    LEAKY = 2  # also a leak, membrane noise and delayed subtraction
+    SYNAPTIC = 3  # also a current that lingers, and its bias
+    FULL = 4  # also all other noise and resets, ranks, and potentials as an output
+
+
+# numba takes plain integers as constants.
+_ONE_STEP, _PLAIN, _LEAKY, _SYNAPTIC, _FULL = map(int, Detail)
 _FIRST, _SECOND = MULTIPLIERS
-_PHASE, _MEMBRANE, _GAUSSIAN, _THRESHOLD = (
-    int(Source[name]) for name in ("PHASE", "MEMBRANE", "GAUSSIAN", "THRESHOLD")
-)
-_ZERO, _ZERO_DELAYED, _SUBTRACT, _DELAYED, _AHEAD = map(
-    RESETS.index, ("zero", "zero_delayed", "subtract", "subtract_delayed", "subtract_ahead")
-)
-_ONE_STEP, _LEAKY, _FULL = int(Detail.ONE_STEP), int(Detail.LEAKY), int(Detail.FULL)
+_PHASE = int(Source.PHASE)
+_MEMBRANE = int(Source.MEMBRANE)
+_GAUSSIAN = int(Source.GAUSSIAN)
+_THRESHOLD = int(Source.THRESHOLD)
+_RESETS = get_args(Reset)
+_ZERO = _RESETS.index("zero")
+_ZERO_DELAYED = _RESETS.index("zero_delayed")
+_SUBTRACT = _RESETS.index("subtract")
+_SUBTRACT_DELAYED = _RESETS.index("subtract_delayed")
+_SUBTRACT_AHEAD = _RESETS.index("subtract_ahead")
+
+
+class Layout(Protocol):
+    """An order of a layer's neurons in arrays [bundle, y, x, lane]."""
+
+    def __hash__(self) -> int: ...
+
+    def by_neuron(self, values: Array, dtype: type, fill: int = 0) -> Array:
+        """From [channel, y, x]. Lanes without a neuron get `fill`."""
+
+    def for_all(self, value: int, dtype: type, fill: int = 0) -> Array:
+        """[bundle, 1, 1, lane], for a value that all neurons share."""
+
+
+class NeuronArrays(NamedTuple):
+    """A layer's neurons, in a `Layout`."""
+
+    bias: Array  # int16, by neuron
+    table: Array  # uint32, by neuron: see `hashing.neuron_table`
+    thresholds: Array  # int32. This and the next four are by neuron, or for all.
+    kept: Array  # int16: of the potential at each step, out of FULL_LEAK
+    current_kept: Array
+    current_bias: Array
+    ranks: Array  # int16
+    spikes_a_step: int  # the largest rank; or 0 if the neurons have no ranks
+    lingers: bool  # whether the current must be kept from step to step
+    reset: int  # an index into the kinds of `Reset`
+    phase: int  # this and the rest are levels of `Noise`
+    membrane: int
+    gaussian: int
+    jitter: int
 
 
 class Chunk(NamedTuple):
     """A layer's arrays for a few windows."""
 
     keys: Array  # uint32 [window, source, step]
-    shared: Array  # int32 [window, step]: a current into every neuron
+    shared: Array  # int32 [window, step]: a current into every neuron; or empty
     spikes: Array  # uint8 [window, y, x, step, byte]; any steps before the chunk's come first
-    carried: Array  # int32 [window, 3, bundle, y, x, lane]: potential, current, spike; or empty
+    carried: Array  # int32 [window, 3, bundle, y, x, lane]: the `_State` between calls; or empty
     reached: Array  # int32 [window, y, x, step, channel]: potentials before any reset; or empty
     begins: bool  # whether its first step is the window's
 
 
+class Row(NamedTuple):
+    """One bundle of channels, at all x of one y in one window."""
+
+    window: int
+    y: int
+    bundle: int
+
+
+class _Constants(NamedTuple):
+    """Of one vector of neurons."""
+
+    table: Vector
+    bias: Vector  # in 64ths of a unit, as is the threshold
+    threshold: Vector
+    rank: Vector
+    kept: Vector
+    current_kept: Vector
+    current_bias: Vector
+
+
+class _State(NamedTuple):
+    potential: Vector
+    current: Vector
+    spike: Vector
+
+
+def neuron_arrays(layer: Layer, layout: Layout) -> NeuronArrays:
+    def arranged(values: Array | int, dtype: type, fill: int = 0) -> Array:
+        if isinstance(values, np.ndarray):
+            return layout.by_neuron(values, dtype, fill)
+        return layout.for_all(values, dtype, fill)
+
+    neurons = layer.neurons
+    current_bias = 0 if neurons.current_bias is None else neurons.current_bias
+    return NeuronArrays(
+        bias=arranged(neurons.bias, np.int16),
+        table=noise_table(layer.shape, layout),
+        thresholds=arranged(neurons.own_threshold, np.int32, DEAD),
+        kept=arranged(FULL_LEAK - neurons.leak, np.int16),
+        current_kept=arranged(FULL_LEAK - neurons.current_leak, np.int16),
+        current_bias=arranged(current_bias, np.int16),
+        ranks=arranged(1 if neurons.ranks is None else neurons.ranks, np.int16, 1),
+        spikes_a_step=0 if neurons.ranks is None else neurons.spikes_a_step,
+        lingers=neurons.lingers or neurons.wraps,
+        reset=_RESETS.index(neurons.reset),
+        phase=int(layer.noise.phase),
+        membrane=int(layer.noise.membrane),
+        gaussian=int(layer.noise.gaussian),
+        jitter=int(layer.noise.threshold),
+    )
+
+
+@lru_cache(maxsize=16)
+def noise_table(shape: Shape, layout: Layout) -> Array:
+    return layout.by_neuron(neuron_table(shape), np.uint32)
+
+
+def detail_needed(layer: Layer) -> Detail:
+    """The least that runs windows of any length."""
+    neurons = layer.neurons
+    noise = layer.noise
+    if noise.gaussian or noise.shared or noise.threshold:
+        return Detail.FULL
+    if neurons.reset not in ("zero", "subtract_delayed"):
+        return Detail.FULL
+    if neurons.lingers or neurons.wraps or neurons.current_bias is not None:
+        return Detail.SYNAPTIC
+    if np.any(neurons.leak) or noise.membrane or neurons.reset != "zero":
+        return Detail.LEAKY
+    return Detail.PLAIN
+
+
+def suits_one_step(layer: Layer) -> bool:
+    """Whether `Detail.ONE_STEP` runs its windows of one step."""
+    if detail_needed(layer) > Detail.LEAKY or layer.noise.membrane:
+        return False
+    threshold = layer.neurons.own_threshold
+    if isinstance(threshold, np.ndarray):
+        return False
+    return max(threshold, layer.noise.phase) + BIAS_LIMIT + 1 < INT16_MAX
+
+
 @inlined
-def _scramble(bits: Any) -> Any:
+def fire(
+    neurons: NeuronArrays,
+    chunk: Chunk,
+    row: Row,
+    steps: tuple[int, int],
+    sums: Array,
+    origin: int,
+    shift: int,
+    detail: int,
+) -> None:
+    """Take a row through a range of the chunk's `steps`, and store its spikes.
+
+    The row's currents are `sums` [..., frame, x, channel] from element `origin` on, once they are
+    shifted. Their frames share those steps.
+    """
+    if detail == _ONE_STEP:
+        _fire_once(neurons, chunk, row, sums, origin, shift)
+        return
+    first, stop = steps
+    _, height, width, lanes = neurons.bias.shape
+    _, _, frames, _, pitch = sums.shape
+    _, _, _, stored_steps, bytes_a_step = chunk.spikes.shape
+    chunk_steps = chunk.keys.shape[2]
+    at_rest = chunk.begins and first == 0
+    for x in range(width):
+        position = (row.window * height + row.y) * width + x
+        for lane in range(0, lanes, LANES):
+            neuron = ((row.bundle * height + row.y) * width + x) * lanes + lane
+            channel = row.bundle * lanes + lane
+            constants = _constants(neurons, neuron, channel)
+            state = _resumed(neurons, chunk, row.window, neuron, at_rest, detail)
+            phase = zeros(int32, LANES)
+            if at_rest and neurons.phase:
+                phase = draw(constants.table, _key(chunk, row.window, _PHASE, 0), neurons.phase)
+            current_at = origin + x * pitch + lane
+            spike_at = ((position + 1) * stored_steps - chunk_steps + first) * bytes_a_step
+            frame_progress = 0
+            for step in range(first, stop):
+                arriving = _current(sums, current_at, shift, detail) + phase
+                phase = zeros(int32, LANES)
+                arriving, passed = _noisy(neurons, constants, chunk, row, step, arriving, detail)
+                state, reached = _step(neurons, constants, state, arriving, passed, detail)
+                store(chunk.spikes, spike_at + (channel >> 3), state.spike)
+                if detail == _FULL and chunk.reached.size:
+                    reached_at = (position * chunk_steps + step) * 8 * bytes_a_step + channel
+                    store(chunk.reached, reached_at, reached)
+                spike_at += bytes_a_step
+                frame_progress += frames
+                if frame_progress >= stop - first:  # the next step sees the next frame
+                    frame_progress -= stop - first
+                    current_at += width * pitch
+            if chunk.carried.size:
+                _keep(neurons, chunk, row.window, neuron, state, detail)
+
+
+@inlined
+def _fire_once(
+    neurons: NeuronArrays, chunk: Chunk, row: Row, sums: Array, origin: int, shift: int
+) -> None:
+    """Without any state, a neuron fires if its current passes threshold − bias − phase."""
+    _, height, width, lanes = neurons.bias.shape
+    pitch = sums.shape[4]
+    bytes_a_step = chunk.spikes.shape[4]
+    key = _key(chunk, row.window, _PHASE, 0)
+    for lane in range(0, lanes, LANES):
+        channel = row.bundle * lanes + lane
+        threshold = _saturated(load(neurons.thresholds, channel, LANES))
+        neuron = (row.bundle * height + row.y) * width * lanes + lane
+        spike_at = (row.window * height + row.y) * width * bytes_a_step + (channel >> 3)
+        for x in range(width):
+            rolled()
+            current = _saturated(_current(sums, origin + x * pitch + lane, shift, _ONE_STEP))
+            phase = _draw_int16(load(neurons.table, neuron + x * lanes, LANES), key, neurons.phase)
+            needed = threshold - load(neurons.bias, neuron + x * lanes, LANES) - phase
+            store(chunk.spikes, spike_at + x * bytes_a_step, current > needed)
+
+
+@inlined
+def _step(
+    neurons: NeuronArrays,
+    constants: _Constants,
+    before: _State,
+    arriving: Vector,
+    passed: Vector,
+    detail: int,
+) -> tuple[_State, Vector]:
+    """The next state, and the potential before any reset. Neurons fire above `passed`."""
+    reset = neurons.reset
+    threshold = constants.threshold
+    potential = before.potential
+    current = arriving << STATE_SHIFT
+    if detail >= _SYNAPTIC and neurons.lingers:
+        current += _leaked(before.current, constants.current_kept)
+        current = ((current - 1) << 8 >> 8) + 1  # wraps at 24 bits, as Lava's does
+    pays_ahead = detail == _FULL and reset == _SUBTRACT_AHEAD
+    owed = potential > threshold if pays_ahead else before.spike
+    if detail >= _LEAKY:
+        potential = _leaked(potential, constants.kept)
+        if reset == _SUBTRACT_DELAYED or pays_ahead:
+            potential = where(owed, potential - threshold, potential)
+    reached = at_most(at_least(potential + (current + constants.bias), -STATE_LIMIT), STATE_LIMIT)
+    if detail == _FULL and reset == _ZERO_DELAYED:
+        reached = where(owed, 0, reached)
+    spike = reached > passed
+    potential = _after_reset(neurons, reached, spike, owed, threshold, detail)
+    return _State(potential, current, spike), reached
+
+
+@inlined
+def _after_reset(
+    neurons: NeuronArrays,
+    potential: Vector,
+    spike: Vector,
+    owed: Vector,
+    threshold: Vector,
+    detail: int,
+) -> Vector:
+    reset = neurons.reset
+    if detail == _PLAIN or reset == _ZERO:
+        return where(spike, 0, potential)
+    if detail == _FULL and neurons.spikes_a_step:
+        for _ in range(neurons.spikes_a_step):
+            potential = where(potential > threshold, potential - threshold, potential)
+    elif detail == _FULL and reset in (_SUBTRACT, _SUBTRACT_AHEAD):
+        potential = where(spike, potential - threshold, potential)
+        if reset == _SUBTRACT_AHEAD:
+            potential = where(owed, potential + threshold, potential)
+    return potential
+
+
+@inlined
+def _noisy(
+    neurons: NeuronArrays,
+    constants: _Constants,
+    chunk: Chunk,
+    row: Row,
+    step: int,
+    arriving: Vector,
+    detail: int,
+) -> tuple[Vector, Vector]:
+    """The arriving current with its bias and this step's noise, and the level to fire at."""
+    table = constants.table
+    threshold = constants.threshold
+    if detail >= _LEAKY and neurons.membrane:
+        key = _key(chunk, row.window, _MEMBRANE, step)
+        arriving += _draw_centred(table, key, neurons.membrane)
+    if detail >= _SYNAPTIC:
+        arriving += constants.current_bias
+    if detail == _FULL:
+        threshold *= constants.rank
+        if chunk.shared.size:
+            arriving += item(chunk.shared, row.window * chunk.keys.shape[2] + step)
+        if neurons.gaussian:
+            key = _key(chunk, row.window, _GAUSSIAN, step)
+            arriving += _draw_bell(table, key, neurons.gaussian)
+        if neurons.jitter:
+            key = _key(chunk, row.window, _THRESHOLD, step)
+            threshold += _draw_centred(table, key, neurons.jitter) << STATE_SHIFT
+    return arriving, threshold
+
+
+@inlined
+def _current(sums: Array, offset: int, shift: int, detail: int) -> Vector:
+    """int32. For speed, sums in 16 bits have no shift unless the detail is SYNAPTIC or more."""
+    current = convert(load(sums, offset, LANES), int32)
+    if sums.itemsize == 4 or detail >= _SYNAPTIC:
+        return shifted(current, shift)
+    return current
+
+
+@inlined
+def shifted(sums: Vector, shift: int) -> Vector:
+    return sums >> max(shift, 0) << max(-shift, 0)
+
+
+@inlined
+def _constants(neurons: NeuronArrays, neuron: int, channel: int) -> _Constants:
+    return _Constants(
+        load(neurons.table, neuron, LANES),
+        convert(load(neurons.bias, neuron, LANES), int32) << STATE_SHIFT,
+        _constant(neurons, neurons.thresholds, neuron, channel) << STATE_SHIFT,
+        _constant(neurons, neurons.ranks, neuron, channel),
+        _constant(neurons, neurons.kept, neuron, channel),
+        _constant(neurons, neurons.current_kept, neuron, channel),
+        _constant(neurons, neurons.current_bias, neuron, channel),
+    )
+
+
+@inlined
+def _constant(neurons: NeuronArrays, values: Array, neuron: int, channel: int) -> Vector:
+    by_neuron = values.size == neurons.bias.size
+    return convert(load(values, neuron if by_neuron else channel, LANES), int32)
+
+
+@inlined
+def _resumed(
+    neurons: NeuronArrays, chunk: Chunk, window: int, neuron: int, at_rest: bool, detail: int
+) -> _State:
+    """What `_keep` stored, or rest."""
+    potential = current = zeros(int32, LANES)
+    spike = potential > 0
+    if chunk.carried.size and not at_rest:
+        size = neurons.bias.size
+        offset = 3 * window * size + neuron
+        potential = load(chunk.carried, offset, LANES)
+        if detail >= _SYNAPTIC:
+            current = load(chunk.carried, offset + size, LANES)
+        if detail >= _LEAKY:
+            spike = load_bits(chunk.carried, offset + 2 * size, LANES)
+    return _State(potential, current, spike)
+
+
+@inlined
+def _keep(
+    neurons: NeuronArrays, chunk: Chunk, window: int, neuron: int, state: _State, detail: int
+) -> None:
+    size = neurons.bias.size
+    offset = 3 * window * size + neuron
+    store(chunk.carried, offset, state.potential)
+    if detail >= _SYNAPTIC:
+        store(chunk.carried, offset + size, state.current)
+    if detail >= _LEAKY:
+        store(chunk.carried, offset + 2 * size, state.spike)
+
+
+@inlined
+def _leaked(value: Vector, kept: Vector) -> Vector:
+    """trunc(value · kept / 4096), in two halves so that it stays within 32 bits."""
+    towards_zero = (value >> 31) & 4095
+    return (value >> 12) * kept + (((value & 4095) * kept + towards_zero) >> 12)
+
+
+@inlined
+def _saturated(values: Vector) -> Vector:
+    """The nearest int16."""
+    return convert(at_most(at_least(values, -INT16_MAX - 1), INT16_MAX), int16)
+
+
+@inlined
+def _key(chunk: Chunk, window: int, source: int, step: int) -> int:
+    _, sources, steps = chunk.keys.shape
+    return item(chunk.keys, (window * sources + source) * steps + step)
+
+
+@inlined
+def _scramble(bits: Vector) -> Vector:
     bits = bits * _FIRST
-    return (bits ^ bits >> 15) * _SECOND
+    return (bits ^ (bits >> 15)) * _SECOND
 
 
 @inlined
-def draw(table: Any, key: int, span: int) -> Any:
-    return convert((_scramble(table ^ key) >> 32 - DRAW_BITS) * span >> DRAW_BITS, int32)
+def draw(table: Vector, key: int, span: int) -> Vector:
+    """`hashing.draw`."""
+    bits = _scramble(table ^ key) >> (32 - DRAW_BITS)
+    return convert((bits * span) >> DRAW_BITS, int32)
 
 
 @inlined
-def _draw_bell(table: Any, key: int, reach: int) -> Any:
+def _draw_int16(table: Vector, key: int, span: int) -> Vector:
+    """The same for a span below 2^15, in half the registers: the upper half of a 16-bit product."""
+    twice_the_bits = high_halves(_scramble(table ^ key)) & 0xFFFE
+    return convert(multiply_high(twice_the_bits, span), int16)
+
+
+@inlined
+def _draw_centred(table: Vector, key: int, reach: int) -> Vector:
+    return draw(table, key, 2 * reach + 1) - reach
+
+
+@inlined
+def _draw_bell(table: Vector, key: int, reach: int) -> Vector:
+    """`hashing.draw_bell`."""
     first = _scramble((table ^ key) + GOLDEN)
     first ^= first >> 16
     second = _scramble(first + GOLDEN)
     second ^= second >> 16
     even = 0x00FF00FF  # two sums of four bytes, side by side
-    sums = (first & even) + (first >> 8 & even) + (second & even) + (second >> 8 & even)
+    sums = (first & even) + ((first >> 8) & even) + (second & even) + ((second >> 8) & even)
     total = convert((sums & 0xFFFF) + (sums >> 16), int32) - BELL_CENTRE
-    return total * reach + (1 << BELL_BITS - 1) >> BELL_BITS
-
-
-@inlined
-def _leak(value: Any, kept: Any) -> Any:
-    """trunc(value · kept / 4096), in two halves so that it stays within 32 bits."""
-    return (value >> 12) * kept + ((value & 4095) * kept + (value >> 31 & 4095) >> 12)
-
-
-@inlined
-def _own(cells: Cells, values: Array, neuron: int, channel: int) -> Any:
-    return convert(
-        load(values, neuron if values.size == cells.bias.size else channel, LANES), int32
-    )
-
-
-@inlined
-def _fire_once(
-    cells: Cells, chunk: Chunk, place: tuple, sums: Array, origin: int, shift: int
-) -> None:
-    """Without any state, a neuron fires if its current, bias and phase pass its threshold."""
-    window, y, bundle, _, _ = place
-    _, height, width, lanes = cells.bias.shape
-    pitch = sums.shape[4]
-    size = chunk.spikes.shape[4]
-    key = item(chunk.keys, window * chunk.keys.shape[1] + _PHASE)
-    for lane in range(0, lanes, LANES):
-        channel = bundle * lanes + lane
-        for x in range(width):
-            neuron = ((bundle * height + y) * width + x) * lanes + lane
-            current = convert(load(sums, origin + x * pitch + lane, LANES), int32)
-            if sums.itemsize == 4:  # sums in 16 bits are never shifted
-                current = current >> max(shift, 0) << max(-shift, 0)
-            current += convert(load(cells.bias, neuron, LANES), int32)
-            current += draw(load(cells.table, neuron, LANES), key, cells.phase)
-            spikes = current > _own(cells, cells.thresholds, neuron, channel)
-            store(chunk.spikes, ((window * height + y) * width + x) * size + (channel >> 3), spikes)
-
-
-@inlined
-def fire(
-    cells: Cells, chunk: Chunk, place: tuple, sums: Array, origin: int, shift: int, detail: int
-) -> None:
-    """One row of a bundle, from step `first` to `stop`. Its sums' frames share those steps."""
-    if detail == _ONE_STEP:
-        _fire_once(cells, chunk, place, sums, origin, shift)
-        return
-    (window, y, bundle, first, stop), (_, height, width, lanes) = place, cells.bias.shape
-    (_, _, frames, _, pitch), (_, _, _, length, size) = sums.shape, chunk.spikes.shape
-    (_, sources, steps), none = chunk.keys.shape, zeros(int32, LANES)
-    keys, reset, neurons = window * sources * steps, cells.reset, cells.bias.size
-    down, up, shown = max(shift, 0), max(-shift, 0), stop - first
-    at_rest = chunk.begins and first == 0
-    phase, lingers = cells.phase if at_rest else 0, detail == _FULL and cells.lingers
-    owes = detail >= _LEAKY and reset in (_DELAYED, _ZERO_DELAYED)
-    for x in range(width):
-        for lane in range(0, lanes, LANES):
-            neuron, channel = (
-                ((bundle * height + y) * width + x) * lanes + lane,
-                bundle * lanes + lane,
-            )
-            position, state = (window * height + y) * width + x, 3 * window * neurons + neuron
-            table = load(cells.table, neuron, LANES)
-            bias = convert(load(cells.bias, neuron, LANES), int32) << STATE_SHIFT
-            threshold = _own(cells, cells.thresholds, neuron, channel) << STATE_SHIFT
-            kept = _own(cells, cells.kept, neuron, channel)
-            current_kept = _own(cells, cells.current_kept, neuron, channel)
-            current_bias = _own(cells, cells.current_bias, neuron, channel)
-            ranked = detail == _FULL and cells.ranks.size > 0
-            firing_level = threshold
-            if ranked:
-                firing_level = threshold * _own(cells, cells.ranks, neuron, channel)
-            potential, current, spike, noise = none, none, none > 0, none
-            if not at_rest and chunk.carried.size:
-                potential = load(chunk.carried, state, LANES)
-                if lingers:
-                    current = load(chunk.carried, state + neurons, LANES)
-                if owes:
-                    spike = load(chunk.carried, state + 2 * neurons, LANES) > 0
-            if phase:
-                noise = draw(table, item(chunk.keys, keys + _PHASE * steps), phase)
-            at, due = origin + x * pitch + lane, 0
-            byte = (position * length + length - steps + first) * size + (channel >> 3)
-            for step in range(first, stop):
-                key, passed, owed = keys + step, firing_level, spike
-                if detail >= _LEAKY and cells.membrane:
-                    span = 2 * cells.membrane + 1
-                    noise += draw(table, item(chunk.keys, key + _MEMBRANE * steps), span)
-                    noise -= cells.membrane
-                if detail == _FULL:
-                    noise += current_bias
-                    if chunk.shared.size:
-                        noise += item(chunk.shared, window * steps + step)
-                    if cells.gaussian:
-                        own = item(chunk.keys, key + _GAUSSIAN * steps)
-                        noise += _draw_bell(table, own, cells.gaussian)
-                    if cells.jitter:
-                        own = item(chunk.keys, key + _THRESHOLD * steps)
-                        passed += (
-                            draw(table, own, 2 * cells.jitter + 1) - cells.jitter << STATE_SHIFT
-                        )
-                    if reset == _AHEAD:
-                        owed = potential > threshold
-                arriving = convert(load(sums, at, LANES), int32)
-                if sums.itemsize == 4:  # sums in 16 bits are never shifted
-                    arriving = arriving >> down << up
-                arriving, noise = arriving + noise << STATE_SHIFT, none
-                if lingers:  # which wraps at 24 bits, as Lava's does
-                    arriving = current = (arriving + _leak(current, current_kept) - 1 << 8 >> 8) + 1
-                if detail >= _LEAKY:
-                    potential = _leak(potential, kept)
-                    if reset == _DELAYED or (detail == _FULL and reset == _AHEAD):
-                        potential = where(owed, potential - threshold, potential)
-                potential = at_most(
-                    at_least(potential + (arriving + bias), -STATE_LIMIT), STATE_LIMIT
-                )
-                if detail == _FULL and reset == _ZERO_DELAYED:
-                    potential = where(owed, 0, potential)
-                if detail == _FULL and chunk.reached.size:
-                    store(chunk.reached, (position * steps + step) * size * 8 + channel, potential)
-                spike = potential > passed
-                store(chunk.spikes, byte, spike)
-                if ranked:
-                    for _ in range(cells.spikes_a_step):
-                        potential = where(potential > threshold, potential - threshold, potential)
-                elif detail < _LEAKY or reset == _ZERO:
-                    potential = where(spike, 0, potential)
-                elif detail == _FULL and (reset == _SUBTRACT or reset == _AHEAD):  # noqa: SIM109
-                    potential = where(spike, potential - threshold, potential)
-                    if reset == _AHEAD:
-                        potential = where(owed, potential + threshold, potential)
-                byte, due = byte + size, due + frames
-                if due >= shown:  # the next step sees the next frame
-                    at, due = at + width * pitch, due - shown
-            if chunk.carried.size:
-                store(chunk.carried, state, potential)
-                if lingers:
-                    store(chunk.carried, state + neurons, current)
-                if owes:
-                    store(chunk.carried, state + 2 * neurons, where(spike, 1, none))
+    return (total * reach + (1 << (BELL_BITS - 1))) >> BELL_BITS

@@ -1,13 +1,15 @@
-"""The sums of one row of positions, for one bundle of channels: a function for each `Mode`.
+"""The sums of one `Row`, for each `Mode`.
 
 `sums` is [window, y, frame, x, channel], and a row is written from its element `origin` on.
+Where a function takes a vector of zeros, that only tells it the number and type of the lanes.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numba import int32, uint32, uint64
 
+from sffl_chip.fused.arrays import LANES
 from sffl_chip.fused.lanes import (
     as_integer,
     convert,
@@ -23,71 +25,87 @@ from sffl_chip.fused.lanes import (
     width_of,
     zeros,
 )
-from sffl_chip.fused.plan import LANES, Wiring
+from sffl_chip.fused.neurons import Row, Vector
+from sffl_chip.fused.plan import Wiring
 
 Array = np.ndarray
 
-# For each byte, the places of its set bits.
+# For each byte, the places of its set bits, and then of the others.
 _SET_BITS = np.array(
-    [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.uint32
+    [sorted(range(8), key=lambda bit: not (byte >> bit) & 1) for byte in range(256)], np.uint32
 )
+# An event is listed as one integer: its frame, its channel and then its x, from these bits up.
+_FRAME_BIT = 48
+_CHANNEL_BIT = 28
+
+
+class Listing(NamedTuple):
+    """Room to list the spikes or events that a row sees."""
+
+    entries: Array  # uint32 for spikes, and uint64 for events
+    starts: Array  # uint32: the first entry of each [step, x] of spikes, or each [0, y] of events
 
 
 @inlined
-def list_spikes(wiring: Wiring, bits: Array, place: tuple, events: Array, marks: Array) -> None:
-    """The spikes that a row's kernels cover, as places in the weights, without a branch.
+def list_spikes(
+    wiring: Wiring, bits: Array, window: int, y: int, first: int, own_set: int, listing: Listing
+) -> None:
+    """The spikes that a row's kernels cover from step `first` on, as places in the weights.
 
-    `bits` are uint8 [window, y, x, step, byte]. The list runs column by column, so each kernel's
-    spikes are one stretch of it. `marks` [step, x + 1] says where each column begins.
+    The list runs column by column, so each kernel's spikes are one stretch of it. No branch
+    depends on a spike: each byte writes eight entries, and the next overwrites the unused ones.
     """
-    (window, y, first_step, own_set), (_, height, width, length, size) = place, bits.shape
+    _, height, width, steps, bytes_a_step = bits.shape
     _, _, rows, inputs, _ = wiring.weight.shape
-    y, used, end = y * wiring.stride_y - wiring.top, inputs >> 3, 0
-    top, bottom = max(-y, 0), min(height - y, rows)
-    for step in range(len(marks)):
+    bytes_a_set = inputs >> 3
+    top = y * wiring.stride_y - wiring.top
+    first_row = max(-top, 0)
+    stop_row = min(height - top, rows)
+    end = 0
+    for step in range(len(listing.starts)):
         for x in range(width):
-            marks[step, x] = end
-            start = (((window * height + y + top) * width + x) * length + first_step + step) * size
-            start += own_set * used
-            places = zeros(uint32, 8) + (x * rows + top) * inputs
-            for _ in range(top, bottom):
-                for index in range(start, start + used):
+            listing.starts[step, x] = end
+            position = (window * height + top + first_row) * width + x
+            start = (position * steps + first + step) * bytes_a_step + own_set * bytes_a_set
+            places = zeros(uint32, 8) + (x * rows + first_row) * inputs
+            for _ in range(first_row, stop_row):
+                for index in range(start, start + bytes_a_set):
                     byte = item(bits, index)
-                    store(events, end, load(_SET_BITS, 8 * byte, 8) + places)
+                    store(listing.entries, end, load(_SET_BITS, 8 * byte, 8) + places)
                     places += 8
                     end += count_bits(byte)
-                start += width * length * size
-        marks[step, width] = end
+                start += width * steps * bytes_a_step
+        listing.starts[step, width] = end
 
 
 @inlined
 def sum_spikes(
-    wiring: Wiring, events: Array, marks: Array, bundle: int, sums: Array, origin: int, zero: Any
+    wiring: Wiring, listing: Listing, bundle: int, sums: Array, origin: int, zero: Vector
 ) -> None:
-    """Adds a row of weights for each listed spike, in 16 bits for as long as that is safe.
+    """Adds a row of weights for each listed spike. `zero` has a word for each two channels.
 
     If there is one more list than there are steps, the first has the spikes of every step.
     """
-    weight, (_, _, steps, width, channels), last = wiring.weight, sums.shape, marks.shape[1] - 1
-    _, columns, rows, inputs, _ = weight.shape
+    _, columns, rows, inputs, _ = wiring.weight.shape
+    _, _, steps, width, channels = sums.shape
+    lists, starts_a_list = listing.starts.shape
     for x in range(width):
         left = x * wiring.stride_x - wiring.left
+        first_column = min(max(left, 0), starts_a_list - 1)
+        stop_column = min(max(left + columns, 0), starts_a_list - 1)
         base = (bundle * columns - left) * rows * inputs
         steady = convert(join(zero, zero), sums)
-        for listed in range(len(marks)):
-            first = item(marks, listed * (last + 1) + min(max(left, 0), last))
-            end = item(marks, listed * (last + 1) + min(max(left + columns, 0), last))
-            total, step = steady, listed + steps - len(marks)
-            while True:
-                stop, words, highs = min(end, first + wiring.safe_events), zero, zero
-                for event in range(first, stop):
-                    word = load(weight, (base + item(events, event)) * width_of(zero), zero)
-                    words += word
-                    highs += word >> 8
-                total += convert(join(words - (highs << 8) - 128 * (stop - first), highs), sums)
+        for listed in range(lists):
+            first = item(listing.starts, listed * starts_a_list + first_column)
+            end = item(listing.starts, listed * starts_a_list + stop_column)
+            total = steady
+            while True:  # in 16 bits, for as many spikes at a time as is safe
+                stop = min(end, first + wiring.safe_spikes)
+                total += convert(_sum_rows(wiring, listing, base, first, stop, zero), sums)
                 if stop == end or sums.itemsize == 2:
                     break
                 first = stop
+            step = listed + steps - lists
             if step < 0:
                 steady = total
             else:
@@ -95,103 +113,123 @@ def sum_spikes(
 
 
 @inlined
-def sum_values(wiring: Wiring, values: Array, place: tuple, sums: Array, origin: int) -> None:
+def _sum_rows(
+    wiring: Wiring, listing: Listing, base: int, first: int, stop: int, zero: Vector
+) -> Vector:
+    """int16 sums of the weights of some entries. `plan._packed` says how words hold those."""
+    words = highs = zero
+    for entry in range(first, stop):
+        word = load(wiring.weight, (base + item(listing.entries, entry)) * width_of(zero), zero)
+        words += word
+        highs += word >> 8
+    lows = words - (highs << 8) - 128 * (stop - first)
+    return join(lows, highs)
+
+
+@inlined
+def sum_values(wiring: Wiring, values: Array, row: Row, sums: Array, origin: int) -> None:
     """`values` are int16 [set, window, frame, y, x, channel], with their padding.
 
     Four positions share each load of weights. Any past the row's end repeat its last.
     """
-    (window, y, bundle), (_, windows, frames, height, span, inputs) = place, values.shape
-    (_, _, rows, pairs, _), (_, _, _, width, channels) = wiring.weight.shape, sums.shape
-    top = (
-        bundle // wiring.bundles_a_set * windows + window
-    ) * frames * height + y * wiring.stride_y
-    # Dense synapses have one position in each frame, so their four are frames.
-    lines, count = (frames, width) if width > 1 else (1, frames)
-    apart = (wiring.stride_x if width > 1 else height * span) * inputs
+    _, windows, frames, height, input_width, inputs = values.shape
+    _, _, rows, pairs, _ = wiring.weight.shape
+    _, _, _, width, channels = sums.shape
+    own_set = row.bundle // wiring.bundles_a_set
+    top = (own_set * windows + row.window) * frames * height + row.y * wiring.stride_y
+    lines = frames
+    positions = width
+    spacing = wiring.stride_x * inputs
+    if width == 1:  # as for dense synapses. The four are then frames.
+        lines = 1
+        positions = frames
+        spacing = height * input_width * inputs
     for line in range(lines):
-        for x in range(0, count, 4):
-            b, c, d = min(1, count - x - 1), min(2, count - x - 1), min(3, count - x - 1)
+        for x in range(0, positions, 4):
+            to_second = min(1, positions - x - 1)
+            to_third = min(2, positions - x - 1)
+            to_fourth = min(3, positions - x - 1)
             first = second = third = fourth = zeros(int32, LANES)
-            for row in range(rows):
-                start = (top + line * height + row) * span * inputs + x * apart
-                tap = (bundle * rows + row) * pairs
+            for kernel_row in range(rows):
+                start = (top + line * height + kernel_row) * input_width * inputs + x * spacing
+                tap = (row.bundle * rows + kernel_row) * pairs
                 for index in range(pairs):
-                    weights, at = (
-                        load(wiring.weight, (tap + index) * LANES, LANES),
-                        start + 2 * index,
-                    )
+                    weights = load(wiring.weight, (tap + index) * LANES, LANES)
+                    at = start + 2 * index
                     first += multiply_pairs(weights, pair(values, at))
-                    second += multiply_pairs(weights, pair(values, at + b * apart))
-                    third += multiply_pairs(weights, pair(values, at + c * apart))
-                    fourth += multiply_pairs(weights, pair(values, at + d * apart))
-            target = origin + (line * count + x) * channels
+                    second += multiply_pairs(weights, pair(values, at + to_second * spacing))
+                    third += multiply_pairs(weights, pair(values, at + to_third * spacing))
+                    fourth += multiply_pairs(weights, pair(values, at + to_fourth * spacing))
+            target = origin + (line * positions + x) * channels
             store(sums, target, convert(first, sums))
-            store(sums, target + b * channels, convert(second, sums))
-            store(sums, target + c * channels, convert(third, sums))
-            store(sums, target + d * channels, convert(fourth, sums))
+            store(sums, target + to_second * channels, convert(second, sums))
+            store(sums, target + to_third * channels, convert(third, sums))
+            store(sums, target + to_fourth * channels, convert(fourth, sums))
 
 
 @inlined
-def list_events(counts: Array, own_set: int, window: int, events: Array, marks: Array) -> None:
-    """The values of int8 [set, window, frame, channel, y, x] that are not 0, row by row.
-
-    Each is listed as frame · 2^48 + channel · 2^28 + x. `marks` says where each row begins.
-    """
-    (_, windows, frames, inputs, height, width), end = counts.shape, 0
+def list_events(counts: Array, own_set: int, window: int, listing: Listing) -> None:
+    """The values of int8 [set, window, frame, channel, y, x] that are not 0, row by row."""
+    _, windows, frames, inputs, height, width = counts.shape
+    first_frame = (own_set * windows + window) * frames
+    end = 0
     for y in range(height):
-        marks[0, y] = end
+        listing.starts[0, y] = end
         for frame in range(frames):
             for channel in range(inputs):
-                start = (
-                    ((own_set * windows + window) * frames + frame) * inputs + channel
-                ) * height
+                line = ((first_frame + frame) * inputs + channel) * height + y
+                origin = (frame << _FRAME_BIT) + (channel << _CHANNEL_BIT)
                 for x in range(0, width, 8):
-                    byte = as_integer(load(counts, (start + y) * width + x, 8) > 0)
-                    byte &= (1 << min(width - x, 8)) - 1
+                    byte = as_integer(load(counts, line * width + x, 8) > 0)
+                    byte &= (1 << min(width - x, 8)) - 1  # none from past the row's end
                     places = convert(load(_SET_BITS, 8 * byte, 8), uint64)
-                    store(events, end, places + ((frame << 48) + (channel << 28) + x))
+                    store(listing.entries, end, places + (origin + x))
                     end += count_bits(byte)
-    marks[0, height] = end
+    listing.starts[0, height] = end
 
 
 @inlined
 def sum_events(
     wiring: Wiring,
     counts: Array,
-    place: tuple,
-    events: Array,
-    marks: Array,
+    row: Row,
+    listing: Listing,
     sums: Array,
     origin: int,
-    zero: Any,
+    zero: Vector,
 ) -> None:
     """Events are few, so each adds its weights to the sums that it reaches."""
-    (window, y, bundle), (_, windows, frames, inputs, height, span) = place, counts.shape
-    (_, columns, rows, _, _), (_, _, _, width, channels) = wiring.weight.shape, sums.shape
-    y, lanes = y * wiring.stride_y - wiring.top, width_of(zero)
-    first = (bundle // wiring.bundles_a_set * windows + window) * frames
+    _, windows, frames, inputs, height, input_width = counts.shape
+    _, columns, rows, _, _ = wiring.weight.shape
+    _, _, _, width, channels = sums.shape
+    lanes = width_of(zero)
+    top = row.y * wiring.stride_y - wiring.top
+    first_frame = (row.bundle // wiring.bundles_a_set * windows + row.window) * frames
     for start in range(origin, origin + frames * width * channels, channels):
         store(sums, start, zero)
-    for row in range(max(-y, 0), min(height - y, rows)):
-        for index in range(item(marks, y + row), item(marks, y + row + 1)):
-            event = item(events, index)
-            frame, channel, x = event >> 48, event >> 28 & 2**20 - 1, event & 2**28 - 1
-            line = ((first + frame) * inputs + channel) * height
-            count = zero + item(counts, (line + y + row) * span + x)
+    for kernel_row in range(max(-top, 0), min(height - top, rows)):
+        y = top + kernel_row
+        for index in range(item(listing.starts, y), item(listing.starts, y + 1)):
+            event = item(listing.entries, index)
+            frame = event >> _FRAME_BIT
+            channel = (event & ((1 << _FRAME_BIT) - 1)) >> _CHANNEL_BIT
+            x = event & ((1 << _CHANNEL_BIT) - 1)
+            line = ((first_frame + frame) * inputs + channel) * height + y
+            count = zero + item(counts, line * input_width + x)
             left, right = _reached(x + wiring.left, columns, wiring.stride_x, width)
-            column = bundle * columns + x + wiring.left - left * wiring.stride_x
-            tap = ((column * rows + row) * inputs + channel) * lanes
-            at, back = origin + (frame * width + left) * channels, wiring.stride_x * rows * inputs
+            column = row.bundle * columns + x + wiring.left - left * wiring.stride_x
+            tap = ((column * rows + kernel_row) * inputs + channel) * lanes
+            at = origin + (frame * width + left) * channels
             for _ in range(left, right):
                 rolled()
                 store(sums, at, load(sums, at, zero) + load(wiring.weight, tap, zero) * count)
                 at += channels
-                tap -= back * lanes
+                tap -= wiring.stride_x * rows * inputs * lanes
 
 
 @inlined
 def _reached(place: int, size: int, stride: int, outputs: int) -> tuple[int, int]:
     """The range of outputs along one axis whose kernels cover a place of the padded input."""
-    if stride == 1:
+    if stride == 1:  # a division is slow
         return max(place - size + 1, 0), min(place + 1, outputs)
     return max(place - size + stride, 0) // stride, min(place // stride + 1, outputs)

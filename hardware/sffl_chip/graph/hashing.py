@@ -43,17 +43,26 @@ def window_keys(inputs: np.ndarray, seed: int, trials: int | range) -> np.ndarra
     if not 0 <= seed < 2**64:
         raise UserError(f"The seed is {seed}; the limit is 0 to 2^64 − 1.")
     by_trial = inputs if inputs.ndim == 6 else inputs[None]
-    checksums = [[zlib.crc32(frames.tobytes()) for frames in batch] for batch in by_trial]
+    checksums = np.zeros(by_trial.shape[:2], np.uint32)  # as of no bytes
+    if by_trial.size:
+        checksums[:] = [[zlib.crc32(frames.tobytes()) for frames in batch] for batch in by_trial]
     trial_numbers = np.array(trials) if isinstance(trials, range) else np.arange(trials)
-    by_input = _absorb(_seed_key(seed), np.array(checksums, np.uint32))
+    by_input = _absorb(_seed_key(seed), checksums)
     return _absorb(by_input, trial_numbers[:, None])
 
 
-def step_keys(windows: np.ndarray, layer: int, steps: int, first: int = 0) -> np.ndarray:
+def step_keys(
+    windows: np.ndarray, layer: int | np.ndarray, steps: int, first: int = 0
+) -> np.ndarray:
     """uint32 [..., source, step] for window keys [...], from step `first` on."""
     by_layer = _absorb(windows[..., None], layer)
     by_source = _absorb(by_layer, np.arange(len(Source)))
     return _absorb(by_source[..., None], np.arange(first, first + steps))
+
+
+def layer_keys(windows: np.ndarray, layers: int, steps: int, first: int = 0) -> np.ndarray:
+    """The `step_keys` of so many layers, [layer, window, source, step], for keys [window]."""
+    return step_keys(windows, np.arange(layers)[:, None, None], steps, first)
 
 
 @lru_cache(maxsize=32)

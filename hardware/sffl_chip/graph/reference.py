@@ -10,7 +10,7 @@ from sffl_chip.batching import batches_within
 from sffl_chip.graph.dynamics import Membrane, convolve, fire, pool, transmit
 from sffl_chip.graph.executor import Executor, State
 from sffl_chip.graph.features import FORMAT_3, RANKS
-from sffl_chip.graph.hashing import neuron_table, step_keys
+from sffl_chip.graph.hashing import layer_keys, neuron_table
 from sffl_chip.graph.layers import INPUT, Connection, Graph, Layer, Quantity
 from sffl_chip.graph.noise import noise_current, threshold_jitter
 from sffl_chip.graph.outputs import reduced
@@ -80,7 +80,7 @@ def _run_batch(graph: Graph, stimulus: Stimulus, state: State) -> tuple[History,
     steps = stimulus.steps
     history: History = state.held or [[LayerState() for _ in layers]]
     remembered = max(graph.longest_delay, 1)
-    keys = [step_keys(stimulus.keys, index, steps, state.step) for index in range(len(layers))]
+    keys = layer_keys(stimulus.keys, len(layers), steps, state.step)
     readings: dict[int, list[np.ndarray]] = {number: [] for number in range(len(graph.outputs))}
     for offset, frame in enumerate(frame_of_step(stimulus.frames.shape[1], steps)):
         step = state.step + offset

@@ -18,7 +18,7 @@ from sffl_chip.graph.features import NOISE, OUTPUTS, POOLING, SYNAPSES, missing_
 from sffl_chip.graph.hashing import neuron_table
 from sffl_chip.graph.parts import FULL_LEAK
 from sffl_snn.engine.cuda.kernels import convolve, fire
-from sffl_snn.engine.draws import as_bits, layer_keys, transmit
+from sffl_snn.engine.draws import as_bits, device_keys, transmit
 from sffl_snn.engine.modules import ModuleEngine
 from sffl_snn.engine.tensors import Signals, largest_signal
 
@@ -64,7 +64,7 @@ class CudaEngine(ModuleEngine):
 
     def _run_kernels(self, graph: Graph, stimulus: Stimulus) -> Signals:
         signal = torch.tensor(stimulus.frames, device=self.device).movedim(2, -1).contiguous()
-        keys = layer_keys(stimulus, len(graph.layers), 0, self.device)
+        keys = device_keys(stimulus, len(graph.layers), 0, self.device)
         signals: Signals = {}
         for index, layer in enumerate(graph.layers):
             if layer not in self._loaded:
