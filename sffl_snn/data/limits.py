@@ -39,6 +39,9 @@ def working_size(name: str, height: int, width: int, *, is_row_of_bands: bool = 
     return size
 
 
+_SURELY_FITS = 2**18  # bytes; asking the system would slow the prediction of one picture
+
+
 def check_size(size: Any) -> None:
     is_pair = isinstance(size, tuple | list) and len(size) == 2
     if not (
@@ -62,6 +65,8 @@ def check_shape(name: str, images: int, shape: ImageShape) -> None:
 
 def check_memory(name: str, size: int, fewer: str = "or smaller images") -> None:
     """Refuse to take `size` bytes if that is too much. `fewer` ends the advice "Use fewer"."""
+    if size < _SURELY_FITS:
+        return
     limit = psutil.virtual_memory().total // 2
     if size > limit:
         raise UserError(

@@ -86,7 +86,7 @@ class Deployment:
         asked = self.test.noise.model_dump(exclude_unset=True)
         return noise_settings(self.trained.graph).model_copy(update=asked)
 
-    @property
+    @cached_property
     def noise_warning(self) -> str | None:
         """If the test's noise is not the circuit's own."""
         tested = with_noise(self.trained, self.test_noise, self._input_levels)

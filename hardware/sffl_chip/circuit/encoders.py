@@ -6,19 +6,23 @@ This file has those of the networks that we train. `values.py` has that of conve
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sffl_chip.batching import IN_CACHE, batches_within
 from sffl_chip.errors import UserError
 from sffl_chip.graph.parts import INPUT_LIMIT, Shape
+from sffl_chip.graph.ranges import SUM_LIMIT
 from sffl_chip.inputs.format import ImageShape, InputFormat
 from sffl_chip.inputs.framing import Framer, Frames
 
 KNEE = 16  # levels past this grow by `PixelEncoder.tail` times as much
+
+_TILE = 4  # pixels a side, which the whitening filter computes together
 
 Look = tuple[int, int, bool]  # a shift in y and in x, and then whether to mirror left and right
 
@@ -148,17 +152,40 @@ class PixelEncoder(Encoder):
         return values * (self.scale / (1 + self.damping * contrast))
 
     def filter(self, images: np.ndarray) -> np.ndarray:
-        """The centred and whitened pixels before scaling: whole numbers in float64."""
-        centred = images - self.mean.astype(np.float64)[:, None, None]
+        """The centred and whitened pixels before scaling: whole numbers in float64.
+
+        It is one matrix product, from the pixels around each tile to the tile's values.
+        """
+        centred = images - self.mean.astype(np.float32)[:, None, None]
         reach = self.kernel.shape[-1] // 2
         if reach == 0:
             return np.einsum("oc,nfcyx->nfoyx", self.kernel[..., 0, 0].astype(float), centred)
-        padded = np.pad(centred, [(0, 0)] * 3 + [(reach, reach)] * 2, mode="symmetric")
-        size = padded.shape[-2:]
-        response = np.fft.rfft2(self.kernel.astype(float), size).conj()
-        spectrum = np.einsum("ocyx,nfcyx->nfoyx", response, np.fft.rfft2(padded))
-        # The true values are integers, so rounding removes the transform's error.
-        return np.rint(np.fft.irfft2(spectrum, size)[..., : self.shape[2], : self.shape[3]])
+        matrix = self._tile_matrix
+        count, frames, channels, height, width = images.shape
+        padded = centred.take(_places_around_tiles(height, reach), axis=3)
+        padded = padded.take(_places_around_tiles(width, reach), axis=4)
+        padded = np.ascontiguousarray(padded.transpose(0, 1, 3, 4, 2))
+        seen = _TILE + 2 * reach
+        around = sliding_window_view(padded, (seen, seen, channels), axis=(2, 3, 4))  # type: ignore[call-overload]
+        around = around[:, :, ::_TILE, ::_TILE]
+        rows, columns = around.shape[2:4]
+        tiles = around.reshape(-1, len(matrix)) @ matrix
+        tiles = tiles.reshape(count, frames, rows, columns, channels, _TILE, _TILE)
+        values = tiles.transpose(0, 1, 4, 2, 5, 3, 6).astype(np.float64, order="C")
+        values = values.reshape(count, frames, channels, rows * _TILE, columns * _TILE)
+        return values[..., :height, :width]
+
+    @cached_property
+    def _tile_matrix(self) -> np.ndarray:
+        """[y · x · channel around a tile, channel · y · x in it], in floats that sum it exactly."""
+        channels, _, size, _ = self.kernel.shape
+        largest_sum = 255 * np.abs(self.kernel.astype(int)).sum((1, 2, 3)).max()
+        dtype = np.float32 if largest_sum <= SUM_LIMIT else np.float64
+        seen = _TILE + size - 1
+        matrix = np.zeros((seen, seen, channels, channels, _TILE, _TILE), dtype)
+        for y, x in np.ndindex(_TILE, _TILE):
+            matrix[y : y + size, x : x + size, :, :, y, x] = self.kernel.transpose(2, 3, 1, 0)
+        return matrix.reshape(seen * seen * channels, -1)
 
     @cached_property
     def _changes_nothing(self) -> bool:
@@ -242,6 +269,13 @@ def held_to_neighbours(counts: np.ndarray) -> np.ndarray:
             second = np.maximum(second, np.minimum(largest, neighbour))
             largest = np.maximum(largest, neighbour)
     return np.minimum(counts, second)
+
+
+@cache
+def _places_around_tiles(size: int, reach: int) -> np.ndarray:
+    """Along one axis: those that whole tiles cover, and so many more on each side."""
+    covered = size + -size % _TILE
+    return _mirrored_at_borders(np.arange(-reach, covered + reach), size)
 
 
 def _mirrored_at_borders(places: np.ndarray, size: int) -> np.ndarray:
