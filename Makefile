@@ -30,7 +30,7 @@ $(VENV)/.product: pyproject.toml
 # The data loaders of NeuroBench, SpikingJelly and Tonic need a C compiler, torchaudio and librosa,
 # and we use none of them. Sinabs would bring an older nir.
 $(VENV)/.tools: $(VENV)/.product
-	$(PIP) --editable '.[dask,dev,neo,nir]'
+	$(PIP) --editable '.[bench,dask,dev,neo,nir]'
 	$(PIP) --no-deps 'neurobench>=2.3' 'spikingjelly>=2; python_version >= "3.11"' 'sinabs>=3.1' pbr
 	$(PIP) --no-deps 'tonic>=1.7' importRosbag
 	touch $@

@@ -11,20 +11,25 @@ from typing import Any
 
 import torch
 
+from sffl_chip.errors import UserError
 from sffl_snn.bench.workload import Figures
 
 _PRELOADED = ["sffl_snn.bench.suite", "torch._dynamo"]  # torch's optimisers import the second
-_GRACE_SECONDS = 0.5
-_MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+_GRACE_SECONDS = 0.5  # for a child to end by itself
+_MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024  # the unit of the peak that it reports
 
 
 class Children:
-    """On a CPU each measurement gets a fresh child. On a GPU, where a child is slow to start
-    and the peak can be reset, each contestant keeps one, and all of them start at once.
+    """On a CPU each measurement gets a fresh child.
+
+    On a GPU, where a child is slow to start and the peak can be reset, each contestant keeps one,
+    and all of them start at once.
     """
 
     def __init__(self, device: str, timeout: float, contestants: Iterable[str] = ()) -> None:
-        self.device, self.timeout, self._kept = device, timeout, device != "cpu"
+        self.device = device
+        self.timeout = timeout
+        self._kept = device != "cpu"
         self._waiting = {name: _Child(device) for name in contestants if self._kept}
 
     def measure(self, contestant: str, job: Callable[..., Figures], *arguments: Any) -> Figures:
@@ -100,5 +105,7 @@ def _attempt(job: Callable[..., Figures], arguments: tuple, on_gpu: bool) -> Fig
         return {"peak_bytes": peak} | figures
     except ModuleNotFoundError as error:
         return {"failure": f"{str(error.name).partition('.')[0]} is not installed"}
+    except UserError as error:
+        return {"failure": str(error)}
     except Exception as error:
         return {"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import snntorch
 import torch
@@ -16,16 +16,37 @@ from sffl_snn.model.neuron import reset
 from sffl_snn.runs.loading import load
 
 _BATCH = 128  # as in the tutorials
-_SINABS_BATCH = 2  # its fastest
-_UPDATES, _TRAINING_BATCH, _TRAINING_STEPS = 30, 32, 8  # enough to fire as a trained network does
+_BATCHES = (32, 128, 512, 1024)  # of which each side gets its fastest
+_SINABS_BATCHES = (1, 2, 8, 32)  # it takes all 300 steps at once
+# A brief training, after which a network fires as a trained one does.
+_UPDATES = 30
+_TRAINING_BATCH = 32
+_TRAINING_STEPS = 8
+_RECURRENT_STEPS = 100
+_RECURRENT_INPUT_RATE = 0.05
+_NMNIST_STEPS = 300
+_NMNIST_INPUT_RATE = 0.006
+_NMNIST_GAINS = (3, 6, 10, 5, 4)  # of each layer's random weights
+
+
+class _Race(NamedTuple):
+    """Both sides give each step's output spikes."""
+
+    inputs: Tensor  # [input, ...]
+    peer: Callable[[Tensor], Tensor]  # as [step, input, class]
+    ours: Callable[[Tensor], Tensor]
+    our_step_axis: int
+    batches: tuple[int, ...]
 
 
 def dense() -> nn.Sequential:
+    """That of snnTorch's tutorial 5."""
     first, second = (snntorch.Leaky(0.95, init_hidden=True) for _ in range(2))
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 1000), first, nn.Linear(1000, 10), second)
 
 
 def convolutional(spike_grad: Callable | None = None) -> nn.Sequential:
+    """That of snnTorch's tutorial 6."""
     first, second, third = (
         snntorch.Leaky(0.5, spike_grad=spike_grad, init_hidden=True) for _ in range(3)
     )
@@ -37,6 +58,7 @@ def convolutional(spike_grad: Callable | None = None) -> nn.Sequential:
 
 
 def recurrent() -> nn.Sequential:
+    """256 neurons with synaptic currents, all connected to each other."""
     hidden = snntorch.RSynaptic(0.5, 0.9, linear_features=256, init_hidden=True)
     last = snntorch.Synaptic(0.5, 0.9, init_hidden=True)
     return nn.Sequential(nn.Flatten(), nn.Linear(196, 256), hidden, nn.Linear(256, 10), last)
@@ -52,26 +74,55 @@ NETWORKS = (*TUTORIALS, "recurrent", "N-MNIST")
 def measure_converted(workload: Workload, name: str) -> Figures:
     """From float inputs to each step's output spikes, on both sides."""
     torch.manual_seed(0)
-    sample = load_data("sample").train.subset(8 * _BATCH)
-    images, labels = torch.tensor(sample.images[:, 0]) / 255, torch.tensor(sample.labels)
+    sample = load_data("sample").train.subset(max(_BATCHES))
+    images = torch.tensor(sample.images[:, 0]) / 255
     if name == "N-MNIST":
-        inputs, peer, ours = _in_sinabs(images[:32])
-        some = inputs[:_SINABS_BATCH]
+        race = _in_sinabs(images[: max(_SINABS_BATCHES)])
     else:
-        make, steps = TUTORIALS.get(name, (recurrent, 100))
-        inputs = images if name in TUTORIALS else _events(F.avg_pool2d(images, 2), steps, 0.05)
-        network, some = make(), inputs[:_BATCH]
-        _train(network, inputs, labels)
-        options: Any = {"steps": steps} if name in TUTORIALS else {"time_axis": 1}
-        peer, ours = partial(spike_trains, network, steps=steps), _converted(network, some, options)
+        race = _in_snntorch(name, images, torch.tensor(sample.labels))
     with torch.inference_mode():
-        peer_seconds, theirs = workload.time(lambda: peer(some)), peer(some).sum(0).argmax(1)
-    found = ours(some).sum(0 if name in TUTORIALS else 1).argmax(1)
+        peer_speed, peer_batch = _fastest(workload, race.peer, race)
+        checked = race.inputs[: race.batches[1]]
+        theirs = race.peer(checked).sum(0).argmax(1)
+    speed, batch = _fastest(workload, race.ours, race)
+    ours = race.ours(checked).sum(race.our_step_axis).argmax(1)
     return {
-        "images_per_second": len(inputs) / workload.time(lambda: ours(inputs)),
-        "peer_images_per_second": len(some) / peer_seconds,
-        "same_class": float((found == theirs).float().mean()),
+        "images_per_second": speed,
+        "batch": batch,
+        "peer_images_per_second": peer_speed,
+        "peer_batch": peer_batch,
+        "same_class": float((ours == theirs).float().mean()),
     }
+
+
+def _fastest(workload: Workload, run: Callable[[Tensor], Tensor], race: _Race) -> tuple[float, int]:
+    """The inputs a second at the best batch, and that batch."""
+    speeds = {}
+    for batch in race.batches:
+        seconds = workload.time(partial(run, race.inputs[:batch]), share=1 / len(race.batches))
+        speeds[batch] = batch / seconds
+        if seconds > workload.seconds:  # no overhead is left for a larger batch to hide
+            break
+    best = max(speeds, key=speeds.__getitem__)
+    return speeds[best], best
+
+
+def _in_snntorch(name: str, images: Tensor, labels: Tensor) -> _Race:
+    options: dict[str, Any]
+    if name in TUTORIALS:
+        make, steps = TUTORIALS[name]
+        network = make()
+        inputs = images
+        options = {"steps": steps}
+    else:
+        steps = _RECURRENT_STEPS
+        inputs = _events(F.avg_pool2d(images, 2), steps, _RECURRENT_INPUT_RATE)
+        network = recurrent()
+        options = {"time_axis": 1}
+    _train(network, inputs, labels)
+    ours = _converted(network, inputs[:_BATCH], options)
+    peer = partial(spike_trains, network, steps=steps)
+    return _Race(inputs, peer, ours, options.get("time_axis", 0), _BATCHES)
 
 
 def spike_trains(network: nn.Module, inputs: Tensor, steps: int) -> Tensor:
@@ -101,14 +152,16 @@ def _converted(network: Any, examples: Tensor, options: dict[str, Any]) -> Any:
     return load(convert(network, examples, tolerance=1, show=lambda _: None, **options))
 
 
-def _in_sinabs(images: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor], Any]:
+def _in_sinabs(images: Tensor) -> _Race:
     """The NIR paper's network for N-MNIST, with random weights that fire about as much."""
     import sinabs
     from sinabs.activation import MembraneReset, SingleSpike
     from sinabs.layers import IAFSqueeze, SumPool2d
 
     def neurons() -> nn.Module:
-        return IAFSqueeze(num_timesteps=300, spike_fn=SingleSpike, reset_fn=MembraneReset())
+        return IAFSqueeze(
+            num_timesteps=_NMNIST_STEPS, spike_fn=SingleSpike, reset_fn=MembraneReset()
+        )
 
     network = nn.Sequential(
         *(nn.Conv2d(2, 16, 5, 2, 1, bias=False), neurons()),
@@ -116,14 +169,16 @@ def _in_sinabs(images: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor], Any]
         *(nn.Conv2d(16, 8, 3, 1, 1, bias=False), neurons(), SumPool2d(2), nn.Flatten()),
         *(nn.Linear(128, 256, False), neurons(), nn.Linear(256, 10, False), neurons()),
     )
-    weights = (each for name, each in network.named_parameters() if name.endswith("weight"))
-    for weight, gain in zip(weights, (3, 6, 10, 5, 4), strict=True):
+    weights = (values for name, values in network.named_parameters() if name.endswith("weight"))
+    for weight, gain in zip(weights, _NMNIST_GAINS, strict=True):
         weight.data *= gain
-    inputs = _events(F.pad(images, [3] * 4).expand(-1, 2, -1, -1), 300, 0.006)
+    both_polarities = F.pad(images, [3] * 4).expand(-1, 2, -1, -1)  # of 34×34 pixels
+    inputs = _events(both_polarities, _NMNIST_STEPS, _NMNIST_INPUT_RATE)
 
     def peer(some: Tensor) -> Tensor:
         sinabs.reset_states(network)
         return network(some.flatten(0, 1)).unflatten(0, some.shape[:2]).swapaxes(0, 1)
 
     graph = sinabs.to_nir(network, inputs[0])
-    return inputs, peer, _converted(graph, inputs[:8], {"time_axis": 1, "reset": "zero"})
+    ours = _converted(graph, inputs[:8], {"time_axis": 1, "reset": "zero"})
+    return _Race(inputs, peer, ours, our_step_axis=1, batches=_SINABS_BATCHES)

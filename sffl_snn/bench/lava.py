@@ -10,30 +10,39 @@ import psutil
 from sffl_chip.lava import Lava
 from sffl_snn.bench.workload import Figures, Workload
 
-OUR_LAVA, STOCK_LAVA = "Lava, our models", "Lava, stock"
-_STOCK_IMAGES = 4
+OUR_LAVA = "Lava, our models"
+STOCK_LAVA = "Lava, stock"
+
+_STOCK_IMAGES = 1  # it takes seconds for a window
+_MOST_IMAGES = 1024
+_MOST_NEURONS = 2**25  # over all windows of a call
 
 
 def measure_lava(workload: Workload, name: str) -> Figures:
     """From encoded images to the readout's sums, once Lava has started."""
-    stock, circuit = name == STOCK_LAVA, workload.circuit
-    count = _STOCK_IMAGES if stock else workload.images_within(2**25, 1024)
+    stock = name == STOCK_LAVA
+    circuit = workload.circuit
+    count = _STOCK_IMAGES if stock else workload.images_within(_MOST_NEURONS, _MOST_IMAGES)
     with closing(Lava(stock)) as lava, ThreadPoolExecutor(1) as thread:
         work = partial(lava.read, circuit.graph, circuit.stimulus(workload.images(count).images))
-        start, peak = thread.submit(work), 0
-        while wait([start], timeout=0.1).not_done:  # reading the memory takes time
+        # Reading the memory takes time, so that is done during a first call that is not timed.
+        first_call = thread.submit(work)
+        peak = 0
+        while wait([first_call], timeout=0.1).not_done:
             peak = max(peak, _descendants_bytes())
-        start.result()
+        first_call.result()
         seconds = _WithDescendants(**vars(workload)).time(work)
     return workload.speed(count / seconds) | {"peak_bytes": peak}
 
 
 class _WithDescendants(Workload):
+    """Its processor time includes that of Lava's processes."""
+
     def clock(self) -> float:
         if not self.cpu_time:
             return time.perf_counter()
-        descendants = psutil.Process().children(recursive=True)
-        return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in descendants)
+        spent = [process.cpu_times() for process in psutil.Process().children(recursive=True)]
+        return time.process_time() + sum(times.user + times.system for times in spent)
 
 
 def _descendants_bytes() -> int:

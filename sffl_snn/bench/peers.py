@@ -16,16 +16,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sffl_chip.errors import UserError
-from sffl_chip.graph import Events, Graph, Layer, Pooling
-from sffl_chip.graph.features import check_features
-from sffl_chip.graph.parts import FULL_LEAK, Shape
+from sffl_chip.graph import Events, Graph, Layer
+from sffl_chip.graph.features import check_features, named
+from sffl_chip.graph.parts import FULL_LEAK
 
 Drive = Callable[[Tensor], Tensor]  # a block's inputs to its currents, in thresholds
 
-_WRITTEN_FOR = {
-    *("synapses.padding", "synapses.channels[]", "pooling.kind=or", "pooling.padding"),
-    *("neurons.threshold", "neurons.leak", "noise.phase", "noise.membrane"),
-}
+_WRITTEN_FOR = (
+    named("synapses", "padding stride channels[]")
+    | named("pooling", "kind=or padding")
+    | named("neurons", "threshold leak")
+    | named("noise", "phase membrane")
+)
 
 
 class PeerLayer(nn.Module):
@@ -37,45 +39,56 @@ class PeerLayer(nn.Module):
     def __init__(self, layer: Layer, layout: torch.memory_format, drive: Drive | None) -> None:
         super().__init__()
         check_features(Graph.chain([layer]), _WRITTEN_FOR, "the peers")
-        unit = layer.threshold if drive else 1
-        self.drive, self.layout = drive, layout
-        self.shape, self.output_shape = layer.shape, layer.output_shape
-        # Halfway between two integers, where > and ≥ agree.
-        self.threshold, self.beta = (
-            (layer.threshold + 0.5) / unit,
-            1 - layer.neurons.leak / FULL_LEAK,
-        )
-        self.phase, self.membrane = layer.noise.phase / unit, layer.noise.membrane / unit
-        pooling = layer.pooling or Pooling("or", (1, 1), (1, 1))
-        self.pool = nn.MaxPool2d(pooling.size, pooling.stride, pooling.padding)
-        seen = layer.connection.synapses.channels
-        self.groups = 1 if seen is None else len(seen)
-        self.seen: Any = slice(None) if seen is None else seen.ravel()
+        self.drive = drive
+        self.layout = layout
+        self.shape = layer.shape
+        self.synapses = layer.connection.synapses
+        unit = layer.threshold if drive else 1  # of its currents
+        self.threshold = (layer.threshold + 0.5) / unit  # between two integers, > and ≥ agree
+        self.beta = 1 - layer.neurons.leak / FULL_LEAK
+        self.phase = layer.noise.phase / unit
+        self.membrane = layer.noise.membrane / unit
+        self.pool: nn.Module = nn.Identity()
+        if pooling := layer.pooling:
+            self.pool = nn.MaxPool2d(pooling.size, pooling.stride, pooling.padding)
         for name, array in (("weight", layer.weight), ("bias", layer.neurons.bias[None])):
             self.register_buffer(name, torch.tensor(array).float().clone(memory_format=layout))
+        channels = self.synapses.channels
+        self.groups = 1 if channels is None else len(channels)
+        self.channels = slice(None) if channels is None else channels.ravel()
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Currents from inputs, both [window, channel, y, x]."""
         if self.drive:
             return self.drive(inputs)
-        padding, seen = self.weight.shape[-1] // 2, inputs[:, self.seen]
-        return F.conv2d(seen, self.weight, padding=padding, groups=self.groups).add_(self.bias)
+        seen = inputs[:, self.channels].contiguous(memory_format=self.layout)
+        geometry: dict[str, Any] = {
+            "stride": self.synapses.stride,
+            "padding": self.synapses.padding,
+        }
+        return F.conv2d(seen, self.weight, groups=self.groups, **geometry).add_(self.bias)
 
-    def empty(self, windows: int, shape: Shape) -> Tensor:
-        return torch.empty((windows, *shape), device=self.bias.device, memory_format=self.layout)
+    def uniform(self, windows: int, low: float, high: float) -> Tensor:
+        """A random value for each neuron."""
+        shape = windows, *self.shape
+        values = torch.empty(shape, device=self.bias.device, memory_format=self.layout)
+        return values.uniform_(low, high) if high else values.zero_()
 
     def first_potential(self, windows: int) -> Tensor:
-        return self.empty(windows, self.shape).uniform_(0, self.phase * (self.beta == 1))
+        """The phase noise of neurons that do not leak."""
+        return self.uniform(windows, 0, self.phase if self.beta == 1 else 0)
 
     def first_current(self, windows: int) -> Tensor:
         """A potential would leak before the first step, so leaky neurons get their phase here."""
-        return self.empty(windows, self.shape).uniform_(0, self.phase * (self.beta < 1))
+        return self.uniform(windows, 0, self.phase if self.beta < 1 else 0)
 
     def noise(self, windows: int) -> Tensor:
-        return self.empty(windows, self.shape).uniform_(-self.membrane, self.membrane)
+        return self.uniform(windows, -self.membrane, self.membrane)
 
 
 class Peer(nn.Module, ABC):
+    """A chain of layers with one library's neurons. With `drives` it can learn."""
+
     def __init__(
         self,
         layers: Sequence[Layer],
@@ -88,31 +101,27 @@ class Peer(nn.Module, ABC):
             PeerLayer(layer, self.layout, drives[index] if drives else None)
             for index, layer in enumerate(layers)
         ]
-        self.input, self.leaky = (
-            layers[0].connection.signal,
-            any(layer.neurons.leak for layer in layers),
-        )
+        self.input = layers[0].connection.signal
+        self.leaky = any(layer.neurons.leak for layer in layers)
         self.layers: Any = nn.ModuleList(stack)
         self.neurons: Any = nn.ModuleList(map(self.make_neuron, stack))
 
     def forward(self, inputs: Tensor, steps: int, trials: int) -> list[Tensor]:
         """Each layer's counts [trial, image, channel, y, x] for inputs [image, frame, ...]."""
         counts = self.window(self.currents(inputs, steps, trials), trials * len(inputs))
-        return [each.unflatten(0, (trials, -1)) for each in counts]
+        return [count.unflatten(0, (trials, -1)) for count in counts]
 
     def currents(self, inputs: Tensor, steps: int, trials: int) -> Iterator[Tensor]:
         """The first layer's at each step, [window, channel, y, x]."""
-        frames, delays = (
-            inputs.shape[1],
-            self.input.delays if isinstance(self.input, Events) else (0,),
-        )
+        frames = inputs.shape[1]
+        delays = self.input.delays if isinstance(self.input, Events) else (0,)
         if steps % frames:
             raise UserError("The peers are written for frames that last equally long.")
+        silence = torch.zeros_like(inputs[:, 0])
         for frame in range(frames):
-            seen = [inputs[:, frame - d] if d <= frame else inputs[:, 0] * 0 for d in delays]
-            current = self.layers[0](
-                torch.cat(seen, 1).float().contiguous(memory_format=self.layout)
-            )
+            delayed = [inputs[:, frame - delay] if delay <= frame else silence for delay in delays]
+            seen = torch.cat(delayed, 1).float().contiguous(memory_format=self.layout)
+            current = self.layers[0](seen)
             current = torch.cat([current] * trials) if trials > 1 else current
             yield from repeat(current.contiguous(memory_format=self.layout), steps // frames)
 
@@ -137,12 +146,13 @@ class SnnTorch(Peer):
     def window(self, currents: Iterable[Tensor], windows: int) -> list[Tensor]:
         for layer, neuron in zip(self.layers, self.neurons, strict=True):
             neuron.mem = layer.first_potential(windows)
-        counts = [layer.empty(windows, layer.output_shape).zero_() for layer in self.layers]
+        counts: list[Tensor] = []
         for step, current in enumerate(currents):
             counts = self.step(current, counts, self.leaky and step == 0)
         return counts
 
     def step(self, current: Tensor, counts: list[Tensor], phased: bool) -> list[Tensor]:
+        """Each layer's counts after one more step. `phased` adds leaky neurons' phase noise."""
         outputs: list[Tensor] = []
         for layer, neuron in zip(self.layers, self.neurons, strict=True):
             if outputs:
@@ -152,6 +162,8 @@ class SnnTorch(Peer):
             if phased:
                 current = layer.first_current(len(current)).add_(current)
             outputs.append(layer.pool(neuron(current)))
+        if not counts:
+            return outputs
         return [count + spikes for count, spikes in zip(counts, outputs, strict=True)]
 
 
@@ -193,8 +205,10 @@ class SpikingJelly(Peer):
 
     def window(self, currents: Iterable[Tensor], windows: int) -> list[Tensor]:
         first = list(currents)
-        steps, counts, outputs = len(first), [], None
+        steps = len(first)
         by_step = steps, windows
+        counts = []
+        outputs = None
         for layer, neuron in zip(self.layers, self.neurons, strict=True):
             if outputs is None:
                 still = first[0] is first[-1]

@@ -1,4 +1,7 @@
-"""Training: one update of a block, by our rule or by backpropagation through time (BPTT)."""
+"""Training: one update of a block, by our rule or by backpropagation through time (BPTT).
+
+Both minimise the same loss, on the same batch and the same number of steps.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,19 +23,17 @@ from sffl_snn.recipes import Recipe, load_recipe
 from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run
 
+TRAINING_STEPS = (1, 4)  # our recipes learn from one
+MEMORY_STEPS = (4, 16, 64)
 _GPU_BATCH = 256
-_MEMORY_BATCH = {False: 8, True: 32}  # on a CPU and on a GPU, so that BPTT fits at long windows
+_MEMORY_BATCH = 4  # so that BPTT fits at long windows
+_GPU_MEMORY_BATCH = 32
 
-OUR_RULE, SAME_RULE = "our rule, fused", "our rule, snnTorch engine"
-SAME_LOSS = "our loss, plain snnTorch"  # on our rule's window, by snnTorch's own gradients
-BPTT, JELLY_BPTT = "BPTT, snnTorch", "BPTT, SpikingJelly"  # on the network's whole window
-LEARNERS = {
-    OUR_RULE: FUSED,
-    SAME_RULE: OUR_MODULES,
-    SAME_LOSS: EAGER,
-    BPTT: EAGER,
-    JELLY_BPTT: JELLY,
-}
+OUR_RULE = "our rule, fused"
+SAME_RULE = "our rule, snnTorch engine"
+BPTT = "BPTT, snnTorch"
+JELLY_BPTT = "BPTT, SpikingJelly"
+LEARNERS = {OUR_RULE: FUSED, SAME_RULE: OUR_MODULES, BPTT: EAGER, JELLY_BPTT: JELLY}  # contestants
 
 
 class BpttNetwork(SpikingNetwork):
@@ -45,7 +46,7 @@ class BpttNetwork(SpikingNetwork):
 
     def counts(
         self,
-        inputs: np.ndarray,
+        frames: np.ndarray,
         *,
         trials: int,
         seed: int,
@@ -53,46 +54,56 @@ class BpttNetwork(SpikingNetwork):
         steps: int | None = None,
         starts: Sequence[int] = (0,),
     ) -> list[Tensor]:
-        depth, device = learners.stop if learners else len(self.blocks), self.engine.device
+        depth = learners.stop if learners else len(self.blocks)
+        device = self.engine.device
         if depth not in self._stacks:
             drives = [block.drive for block in self.blocks]
             self._stacks = {depth: self.peer(self.layers()[:depth], drives=drives).to(device)}
         for index, block in enumerate(self.blocks):
             block.requires_grad_(index in learners)
-        shown = torch.tensor(inputs, device=device).flatten(0, -5)
-        repeats = trials // len(inputs)  # each trial has its own inputs, or none has
+        shown = torch.tensor(frames, device=device).flatten(0, -5)
+        repeats = trials // len(frames)  # each trial has its own inputs, or none has
         counts = self._stacks[depth](shown, steps or self.steps, repeats)
-        return [each.flatten(0, 1).unflatten(0, (trials, -1)) for each in counts]
+        return [count.flatten(0, 1).unflatten(0, (trials, -1)) for count in counts]
 
 
-def make_stages(workload: Workload, learner: str, settings: dict[str, int]) -> list[BlockStage]:
+def make_stages(
+    workload: Workload, learner: str, steps: int, batch: int | None = None
+) -> list[BlockStage]:
     """One for each block. Their learning rate is 0, so the firing rates stay as trained."""
     name = LEARNERS[learner]
-    run = Run.unpack(
-        folder.read(workload.run), make_engine(ENGINES.get(name, "fused"), workload.device)
-    )
-    if learner in (BPTT, JELLY_BPTT):
-        settings = {"learning.steps": run.recipe.network.steps} | settings
-    recipe = load_recipe(run.recipe, {"learning.rate": 0, "learning.updates": 1, **settings})
-    parts = recipe, run.network.input, run.network.engine
-    network: Network = BpttNetwork(*parts, PEERS[name]) if name in PEERS else SpikingNetwork(*parts)
+    engine = make_engine(ENGINES.get(name, "fused"), workload.device)
+    run = Run.unpack(folder.read(workload.run), engine)
+    settings = {"network.steps": steps, "learning.steps": steps}
+    settings |= {"learning.rate": 0, "learning.updates": 1}
+    settings["learning.batch"] = batch or run.recipe.learning.batch
+    recipe = load_recipe(run.recipe, settings)
+    network: Network
+    if name in PEERS:
+        network = BpttNetwork(recipe, run.network.input, engine, PEERS[name])
+    else:
+        network = SpikingNetwork(recipe, run.network.input, engine)
     network.load_state_dict(run.network.state_dict())
     split = workload.images(recipe.learning.batch)
     examples = Examples(split.images, split.labels, len(run.classes), run.trained.encoder, recipe)
     return [BlockStage(network, examples, index) for index in range(len(network.blocks))]
 
 
-def measure_training(workload: Workload, learner: str) -> Figures:
+def measure_training(workload: Workload, learner: str, steps: int) -> Figures:
     """The mean over the blocks, at the recipe's batch on a CPU."""
-    settings = {"learning.batch": _GPU_BATCH} if workload.on_gpu else {}
-    return _time_updates(workload, make_stages(workload, learner, settings), share=1)
+    stages = make_stages(workload, learner, steps, _GPU_BATCH if workload.on_gpu else None)
+    return _time_updates(workload, stages, share=1)
 
 
-def measure_window(workload: Workload, learner: str, steps: int) -> Figures:
+def measure_memory(workload: Workload, learner: str, steps: int) -> Figures:
     """The last block learning from windows of so many steps, for its peak memory."""
-    batch = _MEMORY_BATCH[workload.on_gpu]
-    settings = {"learning.batch": batch, "network.steps": steps, "learning.steps": steps}
-    return _time_updates(workload, make_stages(workload, learner, settings)[-1:], share=0)
+    batch = _GPU_MEMORY_BATCH if workload.on_gpu else _MEMORY_BATCH
+    return _time_updates(workload, make_stages(workload, learner, steps, batch)[-1:], share=0)
+
+
+def label(learner: str, steps: int) -> str:
+    """Of one measurement, in the report."""
+    return f"{learner}, {steps} step{'s' if steps > 1 else ''}"
 
 
 def _time_updates(workload: Workload, stages: Sequence[BlockStage], share: float) -> Figures:

@@ -14,11 +14,16 @@ from sffl_snn.data import Data, Split, load_data
 from sffl_snn.recipes import RecipeSource, load_recipe
 from sffl_snn.runs.training import train
 
-_BATCH, _RATE, _SLOPE = 128, 1e-2, 25  # as in the tutorial
+# As in the tutorial.
+_BATCH = 128
+_RATE = 1e-2
+_SLOPE = 25  # of its surrogate gradient
 _STEPS = TUTORIALS["convolutional"][1]
+
 _PATIENCE = 100  # the tutorial trains for this many times the seconds of a median
 _TEST_IMAGES = 2000
-_FIRST_IMAGES, _IMAGES_AN_UPDATE = 256, 50
+_FIRST_IMAGES = 256  # that we train on
+_IMAGES_AN_UPDATE = 50  # with few images, our blocks get fewer updates too
 
 
 def measure_tutorial(workload: Workload, recipe: RecipeSource, source: Any) -> Figures:
@@ -46,15 +51,19 @@ def _tutorial(workload: Workload, examples: Split, test: Split) -> Figures:
         return torch.tensor(split.images[:, 0]) / 255, torch.tensor(split.labels)
 
     torch.manual_seed(0)
-    network, loss = convolutional(surrogate.fast_sigmoid(_SLOPE)), SF.ce_rate_loss()
+    network = convolutional(surrogate.fast_sigmoid(_SLOPE))
+    loss = SF.ce_rate_loss()
     optimiser = torch.optim.Adam(network.parameters(), _RATE)
-    started, seconds, updates = workload.clock(), 0.0, 0
+    started = workload.clock()
+    seconds = 0.0
+    updates = 0
     while seconds <= _PATIENCE * workload.seconds:
         images, labels = tensors(examples.take(torch.randperm(len(examples))[:_BATCH].numpy()))
         optimiser.zero_grad()
         loss(spike_trains(network, images, _STEPS), labels).backward()
         optimiser.step()
-        seconds, updates = workload.clock() - started, updates + 1
+        seconds = workload.clock() - started
+        updates += 1
     images, labels = tensors(test)
     with torch.inference_mode():
         counts = [spike_trains(network, some, _STEPS).sum(0) for some in images.split(_BATCH)]

@@ -20,14 +20,19 @@ from sffl_snn.runs.loading import load
 
 Figures = dict[str, Any]
 
-_IMAGES = 128
-_CONTRAST = 0.1
-_NEURONS_IN_A_BATCH = {"cpu": (2**19, 2**21, 2**23), "cuda": (2**25, 2**27)}
+_IMAGES = 128  # different ones, which a larger batch repeats
+_CONTRAST = 0.1  # the event camera's threshold, which gives about as many events as N-MNIST has
+# The batches to choose from: from one that fits the cache to one that hides every call's cost.
+_NEURONS_IN_A_BATCH = {"cpu": (2**19, 2**21, 2**23, 2**25), "cuda": (2**25, 2**27)}
+_FEWEST_CALLS = 3  # for a median
+_PATIENCE = 6  # times the allotted time, after which fewer calls will do
 _BATCH_LIMIT = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
+    """A trained network with its inputs, and a stopwatch. It is sent to each child process."""
+
     run: Path
     circuit: Circuit
     pool: Split  # of images, which a large batch repeats
@@ -76,8 +81,9 @@ class Workload:
         take six times that long.
         """
         self._time_once(work)
-        wanted, times = share * self.seconds, [self._time_once(work)]
-        while sum(times) < wanted * (6 if len(times) < 3 else 1):
+        allotted = share * self.seconds
+        times = [self._time_once(work)]
+        while sum(times) < allotted * (_PATIENCE if len(times) < _FEWEST_CALLS else 1):
             times.append(self._time_once(work))
         return median(times)
 
@@ -92,11 +98,13 @@ class Workload:
 def make_workload(path: Path, data: Any, device: str, seconds: float) -> Workload:
     """Runs a saved network on some of its test images, to learn how much it fires."""
     run = load(path, device=device)
-    circuit, pool = run.circuit, first_images(run.test_images(data), _IMAGES)
+    circuit = run.circuit
+    pool = first_images(run.test_images(data), _IMAGES)
     meter = run.evaluate(pool, progress=False).meter
     assert meter is not None
     events = synaptic_events(circuit, meter.activity)
-    rates = firing_rates([torch.tensor(each) for each in run.counts(pool.images)], circuit.steps)
+    one_trial = run.with_settings(trials=1).counts(pool.images)
+    rates = firing_rates([torch.from_numpy(counts) for counts in one_trial], circuit.steps)
     return Workload(path, circuit, pool, rates, events, device, seconds)
 
 

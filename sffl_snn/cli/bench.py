@@ -9,7 +9,7 @@ from typer import Option
 
 from sffl_snn.cli import options
 
-_PARTS = "inference, training, memory, scaling; on a CPU converted, lava, tutorial."
+_PARTS = "inference, predict, training, memory, scaling; on a CPU converted, lava, tutorial."
 
 
 def bench(

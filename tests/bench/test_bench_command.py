@@ -2,15 +2,15 @@ import json
 
 import pytest
 
-from sffl_snn.bench import suite
-from sffl_snn.bench.training import BPTT, OUR_RULE, SAME_LOSS
+from sffl_snn.bench import suite, training
 from sffl_snn.cli import main
 
 
 def test_every_part_reports_on_a_run(tiny_workload, capsys, monkeypatch):
-    monkeypatch.setattr(suite, "_WINDOW_MULTIPLES", (1, 16))
+    monkeypatch.setattr(training, "MEMORY_STEPS", (4, 64))
     without = set(suite.CONTESTANTS) - {"fused", "fused, 1 thread", "snnTorch"}
     arguments = ["bench", f"--run={tiny_workload.run}", "--seconds=0", "--cpu-time", "--json"]
+    arguments += [f"--part={part}" for part in set(suite.PARTS) - {"converted", "tutorial"}]
     with pytest.raises(SystemExit) as exit_:
         main(arguments + [f"--without={name}" for name in without])
     printed = capsys.readouterr()
@@ -18,16 +18,21 @@ def test_every_part_reports_on_a_run(tiny_workload, capsys, monkeypatch):
     assert "not measured" not in printed.err
     (results,) = json.loads(printed.out)["networks"].values()
     assert results["channels"] == [8, 16]
-    assert list(results["training"]) == [OUR_RULE, SAME_LOSS, BPTT]
-    assert [figures["window"] for figures in results["training"].values()] == [1, 1, 4]
-    assert len(results["inference"]) == 3
+    windows = {label: figures["window"] for label, figures in results["training"].items()}
+    assert windows == {
+        "our rule, fused, 1 step": 1,
+        "BPTT, snnTorch, 1 step": 1,
+        "our rule, fused, 4 steps": 4,
+        "BPTT, snnTorch, 4 steps": 4,
+    }
+    assert len(results["inference"]) == 3 and len(results["predict"]) == 2
     for figures in results["inference"].values():
         events = figures["events_per_second"] / figures["images_per_second"]
         assert events == pytest.approx(results["events_per_image"])
     peaks = {label: figures["peak_bytes"] for label, figures in results["memory"].items()}
     assert peaks["BPTT, snnTorch, 64 steps"] > peaks["BPTT, snnTorch, 4 steps"]
     assert results["scaling"]["10× steps"]["steps"] == 40
-    assert len(results["ratios"]) == 12
+    assert len(results["ratios"]) == 8
     assert all(name in printed.err for name in results["ratios"])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from sffl_chip.lava import Lava
-from sffl_snn.bench import lava, tutorial, workload
+from sffl_snn.bench import converted, lava, tutorial, workload
 from sffl_snn.bench.children import Children
 from sffl_snn.bench.report import ratios
 from sffl_snn.recipes import load_recipe
@@ -28,6 +28,15 @@ def test_a_time_is_a_median_without_the_warm_up(durations, expected, tiny_worklo
     seconds = replace(tiny_workload, seconds=1).time(lambda: passed.append(waiting.pop(0)))
     assert seconds == pytest.approx(expected)
     assert not waiting
+
+
+@pytest.mark.parametrize("name", converted.NETWORKS)
+def test_a_converted_network_names_the_classes_of_its_model(name, tiny_workload, monkeypatch):
+    monkeypatch.setattr(converted, "_BATCHES", (8, 128))
+    monkeypatch.setattr(converted, "_NMNIST_STEPS", 40)
+    figures = converted.measure_converted(tiny_workload, name)
+    assert figures["same_class"] >= (0.5 if name == "N-MNIST" else 0.8)  # which is untrained
+    assert figures["images_per_second"] > 0 < figures["peer_images_per_second"]
 
 
 @pytest.mark.parametrize("name", [lava.OUR_LAVA, lava.STOCK_LAVA])
