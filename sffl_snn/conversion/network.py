@@ -1,14 +1,14 @@
 """The float network that every model is read into, before it is rounded."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from math import prod
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sffl_chip.circuit.returns import ModelReadout
 from sffl_chip.graph import INPUT, Pooling
 from sffl_chip.graph.parts import Pair, Reset, Shape
 from sffl_snn.model.levels import NoiseLevels
@@ -34,24 +34,37 @@ class Dynamics:
     reset: Reset = "none"
     alpha: Tensor = ZERO  # the share of the current that a step keeps
     drift: Tensor = ZERO  # added to the potential at each step
-    scale: Tensor | None = None  # the potential's natural unit, if not the threshold
+    ranks: Tensor | None = None  # of the copies of a neuron that fires several times in a step
     noise: NoiseLevels = field(default_factory=NoiseLevels)
     shows_reset: bool = False  # whether the model sees the potential after its reset
 
+    @property
+    def firing_level(self) -> Tensor:
+        return self.threshold if self.ranks is None else self.threshold * self.ranks
+
     def step(self, before: FloatState, arriving: Tensor) -> FloatState:
-        threshold, reset = self.threshold, self.reset
+        threshold = self.threshold
         current = self.alpha * before.current + arriving
         reached = self.beta * before.potential + current + self.drift
-        owed = (before.potential > threshold) * threshold if reset == "subtract_ahead" else ZERO
-        if reset in ("subtract_delayed", "subtract_ahead"):
-            reached = reached - (before.spikes * threshold if reset == "subtract_delayed" else owed)
-        elif reset == "zero_delayed":
+
+        paid_ahead = ZERO
+        if self.reset == "subtract_ahead":
+            paid_ahead = (before.potential > threshold) * threshold
+            reached = reached - paid_ahead
+        elif self.reset == "subtract_delayed":
+            reached = reached - before.spikes * threshold
+        elif self.reset == "zero_delayed":
             reached = reached * (1 - before.spikes)
-        spikes, potential = (reached > threshold).to(reached), reached
-        if reset == "zero":
+
+        spikes = (reached > self.firing_level).to(reached)
+        potential = reached
+        if self.ranks is not None:
+            passed = (reached / threshold).ceil() - 1
+            potential = reached - passed.clamp(0, float(self.ranks.max())) * threshold
+        elif self.reset == "zero":
             potential = reached * (1 - spikes)
-        elif reset in ("subtract", "subtract_ahead"):
-            potential = reached - spikes * threshold + owed
+        elif self.reset in ("subtract", "subtract_ahead"):
+            potential = reached - spikes * threshold + paid_ahead
         return FloatState(spikes, potential, current, reached)
 
 
@@ -59,19 +72,23 @@ class Dynamics:
 class Link:
     """A `Connection` in floats."""
 
-    source: int
-    delay: int
     weight: Tensor  # [out, in, y, x]
     stride: Pair = (1, 1)
     padding: Pair = (0, 0)
     pooling: Pooling | None = None  # of its currents
+    source: int = INPUT  # or a layer's index
+    delay: int = 0
+
+    def is_dense(self, taken: tuple[int, ...]) -> bool:
+        return self.weight.shape[1:] == taken and not any(self.padding)
 
     def __call__(self, signal: Tensor) -> Tensor:
-        if self.weight.shape[1:] == signal.shape[1:] and not any(self.padding):
+        """The currents for a signal. Both are [input, channel, y, x]."""
+        if self.is_dense(signal.shape[1:]):
             sums = F.linear(signal.flatten(1), self.weight.flatten(1))[..., None, None]
         else:
             sums = F.conv2d(signal, self.weight, None, self.stride, self.padding)
-        return pooled(self.pooling, sums)
+        return max_pooled(self.pooling, sums)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,40 +96,60 @@ class Population:
     """A `Layer` in floats, in the model's own units."""
 
     name: str
-    observed: int  # the model's neurons that it stands for, counted in their order
+    observed: int  # the model's neurons that it stands for, counted in the order of their calls
     links: tuple[Link, ...]
     bias: Tensor  # [channel, y, x], of the current
-    dynamics: Dynamics
+    dynamics: Dynamics  # with tensors of that shape
     pooling: Pooling | None = None  # of its spikes
+    shows_current: bool = False  # its potential stands for those neurons' synaptic current
 
     @property
     def shape(self) -> Shape:
         channels, height, width = self.bias.shape
         return channels, height, width
 
-
-def pooled(pooling: Pooling | None, values: Tensor) -> Tensor:
-    return (
-        F.max_pool2d(values, pooling.size, pooling.stride, pooling.padding) if pooling else values
-    )
+    @property
+    def output_shape(self) -> Shape:
+        return self.pooling.output_shape(self.shape) if self.pooling else self.shape
 
 
-def run(populations: list[Population], frames: Iterable[Tensor]) -> Iterator[list[FloatState]]:
-    """Each step's neurons, for frames [input, channel, y, x]."""
-    longest = max(link.delay for each in populations for link in each.links)
-    past: deque[dict[int, Tensor]] = deque(maxlen=longest + 1)
-    cells, known = [FloatState()] * len(populations), dict[Link, tuple[Tensor, Tensor]]()
-    for frame in frames:
-        past.appendleft({INPUT: frame})
-        for index, population in enumerate(populations):
-            arriving = population.bias.expand(len(frame), -1, -1, -1)
-            for link in (each for each in population.links if each.delay < len(past)):
-                signal = past[link.delay][link.source]
-                if link.source not in (INPUT, index):
-                    signal = pooled(populations[link.source].pooling, signal)
-                if link not in known or known[link][0] is not signal:  # a still input is the same
-                    known[link] = signal, link(signal)
-                arriving = arriving + known[link][1]
-            cells[index] = population.dynamics.step(cells[index], arriving)
-            past[0][index] = cells[index].spikes
-        yield cells
+class Tap(NamedTuple):
+    """What an output reads of a layer: the spikes that it sends, or its potentials."""
+
+    layer: int
+    potentials: bool
+
+
+class InputLayout(NamedTuple):
+    """How the features of one step lie in the signal that the first layers take."""
+
+    shape: Shape
+    order: Tensor | None = None  # the flat feature at each place, if they differ
+
+    def arrange(self, flat: Tensor) -> Tensor:
+        """[..., channel, y, x] from [..., feature]."""
+        ordered = flat if self.order is None else flat[..., self.order]
+        return ordered.unflatten(-1, self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class FloatNetwork:
+    """The `output` of each of the readout's terms is an index into `taps`."""
+
+    input: InputLayout
+    layers: tuple[Population, ...]
+    taps: tuple[Tap, ...]
+    readout: ModelReadout
+    steps: int  # of the examples
+    any_length: bool = False  # whether it also holds for other numbers of steps
+    longest: int | None = None  # the most for which it holds, if there is a limit
+
+    @property
+    def neurons(self) -> int:
+        return sum(prod(layer.shape) for layer in self.layers)
+
+
+def max_pooled(pooling: Pooling | None, values: Tensor) -> Tensor:
+    if pooling is None:
+        return values
+    return F.max_pool2d(values, pooling.size, pooling.stride, pooling.padding)

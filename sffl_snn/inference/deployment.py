@@ -232,7 +232,7 @@ class Deployment:
 
         A feature is one channel's spike count over a window, in one cell of the readout's grid.
         """
-        read = self.tested.graph.outputs
+        read = self.tested.readout.answering(self.tested.graph.outputs)
         cells = [replace(output, grid=output.cells, weight=None) for output in read]
 
         def flat_means(results: Arrays) -> Arrays:

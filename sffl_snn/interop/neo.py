@@ -13,7 +13,8 @@ with needs_extra("neo"):
     import quantities as pq
 
 MAX_TRAINS = 200_000  # each is a Python object
-_WINDOW, _NEURON = ("image", "trial"), ("channel", "y", "x")
+_WINDOW = "image", "trial"
+_NEURON = "channel", "y", "x"
 
 
 def to_neo(recording: xr.Dataset, *, step_ms: float = 1.0) -> neo.Block:
@@ -38,13 +39,15 @@ def to_neo(recording: xr.Dataset, *, step_ms: float = 1.0) -> neo.Block:
             f"The recording has {trains:,} spike trains; the limit for Neo is {MAX_TRAINS:,}. "
             "Select some neurons first, as in recording.isel(channel=[0, 1], y=[7], x=[7])."
         )
-    windows, neurons = _labels(traces, _WINDOW), _labels(traces, _NEURON)
+    windows = _labels(traces, _WINDOW)
+    neurons = _labels(traces, _NEURON)
     arrays = {
         name: trace.values.reshape(len(windows), len(neurons), len(steps))
         for name, trace in traces.items()
     }
     times = steps * float(step_ms)
-    start, stop = times[0] * pq.ms, (steps[-1] + 1) * step_ms * pq.ms
+    start = times[0] * pq.ms
+    stop = (steps[-1] + 1) * step_ms * pq.ms
     block = neo.Block(name=f"block {recording.attrs['block']}", block=recording.attrs["block"])
     for index, window in enumerate(windows):
         segment = neo.Segment(index=index, **window)

@@ -16,68 +16,79 @@ _NEVER = 2.0**40  # the time constant of a neuron without leak, among others tha
 def neurons(given: Neurons, axes: tuple[int, ...], fires: bool) -> Any:
     """Where the current lingers, the potential's bias is a resting potential."""
 
-    def own(values: Any) -> np.ndarray:
+    def for_each(values: Any) -> np.ndarray:
         return np.broadcast_to(values, given.bias.shape).reshape(axes).astype(np.float32)
 
-    tau, synapse = (
-        own(FULL_LEAK / np.maximum(n, 1 / _NEVER)) for n in (given.leak, given.current_leak)
-    )
-    kind, fields = "I", {"r": own(1)}
+    def time_constant(leak: Any) -> np.ndarray:
+        return for_each(FULL_LEAK / np.maximum(leak, 1 / _NEVER))
+
+    fires = fires and given.threshold is not None
+    tau = time_constant(given.leak)
+    threshold = for_each(np.where(given.own_threshold > CURRENT_LIMIT, np.inf, given.own_threshold))
     if given.lingers:
-        fields = {
-            "tau_mem": tau,
-            "tau_syn": synapse,
-            "w_in": synapse,
-            "v_leak": own(given.bias) * tau,
-        }
-        kind, fields = "CubaLI", fields | {"r": tau}
+        tau_syn = time_constant(given.current_leak)
+        fields = {"tau_mem": tau, "tau_syn": tau_syn, "r": tau, "w_in": tau_syn}
+        fields["v_leak"] = for_each(given.bias) * tau
+        node = nir.CubaLIF(**fields, v_threshold=threshold) if fires else nir.CubaLI(**fields)
+    elif np.any(given.leak) and fires:  # Norse ignores r, so it is 1 and the threshold makes up
+        node = nir.LIF(tau, for_each(1), for_each(0), threshold / tau)
     elif np.any(given.leak):
-        kind, fields = "LI", {"tau": tau, "r": tau, "v_leak": own(0)}
-    if given.threshold is None or not fires:
-        return getattr(nir, kind)(**fields)
-    whole = kind == "I" and given.reset == "zero"  # between whole potentials, > and ≥ agree
-    threshold = np.where(
-        given.own_threshold > CURRENT_LIMIT, np.inf, given.own_threshold + whole / 2
-    )
-    node = getattr(nir, kind + "F")(**fields, v_threshold=own(threshold))
-    node.metadata = {} if given.reset == "zero" else {"reset": given.reset}
+        node = nir.LI(tau, r=tau, v_leak=for_each(0))
+    elif fires:  # a reset to zero keeps potentials whole, and between those > and ≥ agree
+        node = nir.IF(for_each(1), threshold + 0.5 if given.reset == "zero" else threshold)
+    else:
+        node = nir.I(for_each(1))
+    if fires and given.reset != "zero":
+        node.metadata = {"reset": given.reset}
     return node
 
 
 def pooling(layer: Layer) -> dict[str, Any]:
-    if (given := layer.pooling) is None:
+    given = layer.pooling
+    if given is None:
         return {}
     if any(given.padding):  # importers drop a SumPool2d's padding, and fail on groups
         weight = np.eye(layer.shape[0])[..., None, None] * np.ones(given.size)
         nodes = {"sum": conv(layer.shape, weight, 0, given.stride, given.padding)}
     else:
         nodes = {"sum": nir.SumPool2d(*np.array([given.size, given.stride, (0, 0)]))}
-    ones = np.ones(layer.output_shape, np.float32)
-    return nodes | ({"or": nir.IF(ones, ones / 2)} if given.kind == "or" else {})
+    if given.kind == "or":
+        ones = np.ones(layer.output_shape, np.float32)
+        nodes["or"] = nir.IF(ones, ones / 2)
+    return nodes
 
 
 def dense(taken: tuple[int, ...], weight: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
-    nodes = {"flatten": nir.Flatten({"input": np.array(taken)}, -len(taken))} if taken[1:] else {}
+    nodes = {}
+    if len(taken) > 1:
+        nodes["flatten"] = nir.Flatten({"input": np.array(taken)}, -len(taken))
     matrix = weight.reshape(len(weight), -1).astype(np.float32)
     offset = np.broadcast_to(bias.ravel(), len(matrix)).astype(np.float32)
-    return nodes | {"dense": nir.Affine(matrix, offset) if offset.any() else nir.Linear(matrix)}
+    nodes["dense"] = nir.Affine(matrix, offset) if offset.any() else nir.Linear(matrix)
+    return nodes
 
 
 def convolution(connection: Connection, weight: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
     """NIR's bias is per channel. One that varies with position comes from a plane of ones."""
-    taken, geometry = (
-        connection.signal.shape,
-        (connection.synapses.stride, connection.synapses.padding),
-    )
-    if np.array_equal(bias, np.broadcast_to(bias[:, :1, :1], bias.shape)):
+    taken = connection.signal.shape
+    geometry = connection.synapses.stride, connection.synapses.padding
+    if (bias == bias[:, :1, :1]).all():
         return {"conv": conv(taken, weight, bias[:, 0, 0], *geometry)}
-    kernel, widened = _bias_kernel(bias), np.zeros((len(bias) + 1, taken[0], *weight.shape[2:]))
-    widened[:-1], side = weight, kernel.shape[-1]
-    passing = np.zeros((len(bias), len(widened), side, side))
-    passing[:, :-1, side // 2, side // 2], passing[:, -1] = np.eye(len(bias)), kernel
+
+    # The first node gains a last channel, with no weights and a bias of one.
+    channels, height, width = bias.shape
+    widened = np.concatenate([weight, np.zeros_like(weight[:1])])
+    only_the_last = np.eye(channels + 1)[-1]
+
+    # The second passes the other channels on, and adds its response to that plane.
+    kernel = _bias_kernel(bias)
+    middle = kernel.shape[-1] // 2
+    passing = np.zeros((channels, channels + 1, *kernel.shape[1:]))
+    passing[:, :-1, middle, middle] = np.eye(channels)
+    passing[:, -1] = kernel
     return {
-        "conv": conv(taken, widened, np.eye(len(widened))[-1], *geometry),
-        "bias": conv((len(widened), *bias.shape[1:]), passing, 0, (1, 1), (side // 2, side // 2)),  # type: ignore[arg-type]
+        "conv": conv(taken, widened, only_the_last, *geometry),
+        "bias": conv((channels + 1, height, width), passing, padding=(middle, middle)),
     }
 
 
@@ -85,12 +96,15 @@ def conv(
     taken: Shape, weight: np.ndarray, bias: Any = 0, stride: Pair = (1, 1), padding: Pair = (0, 0)
 ) -> nir.Conv2d:
     """nir takes any kernel for square, so it is made so with zeros where that changes nothing."""
-    extra = max(weight.shape[2:]) - np.array(weight.shape[2:])
-    room = np.add(taken[1:], np.multiply(padding, 2)) - weight.shape[2:]
-    steps = np.where(room < stride, room + 2, stride)  # any will do for a single position
-    if np.array_equal((room + extra % 2) // steps, room // steps):
-        weight = np.pad(weight, [(0, 0), (0, 0), *(((n + 1) // 2, n // 2) for n in extra)])
-        stride, padding = tuple(steps.tolist()), tuple((padding + (extra + 1) // 2).tolist())
+    size = np.array(weight.shape[2:])
+    added = size.max() - size
+    added_before = (added + 1) // 2
+    travel = np.add(taken[1:], np.multiply(padding, 2)) - size  # of the kernel, over the input
+    new_stride = np.where(travel < stride, travel + 2, stride)  # any will do for a single position
+    if np.array_equal((travel + added % 2) // new_stride, travel // new_stride):
+        weight = np.pad(weight, [(0, 0), (0, 0), *zip(added_before, added // 2, strict=True)])
+        stride = tuple(new_stride.tolist())
+        padding = tuple((padding + added_before).tolist())
     bias = np.full(len(weight), bias, np.float32)
     return nir.Conv2d(taken[1:], weight.astype(np.float32), stride, padding, 1, 1, bias)
 
@@ -106,9 +120,9 @@ def _bias_kernel(bias: np.ndarray) -> np.ndarray:
 
     def usable_taps(size: int, side: int) -> np.ndarray:
         """No more taps than positions, so that the solution is unique, and whole if the bias is."""
-        reached, middle = np.arange(side)[:, None] + np.arange(size) - size // 2, side // 2
+        reached = np.arange(side)[:, None] + np.arange(size) - size // 2
         inside = (reached >= 0) & (reached < side)
-        return (inside & inside[middle]).astype(float)
+        return (inside & inside[side // 2]).astype(float)
 
     size = 1
     while True:

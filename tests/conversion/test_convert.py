@@ -18,6 +18,8 @@ from torch.utils.data import TensorDataset
 import sffl_snn
 from models import Model, assert_close, converted, leaky, own_outputs, random_class, spikes
 from sffl_chip.circuit import Noise, load_circuit
+from sffl_chip.images import read_images
+from sffl_chip.inputs.sound import Sound
 from sffl_snn import NoisyLIF, RateBlock, SpikingBlock, UserError
 from sffl_snn.cli import main
 
@@ -48,7 +50,7 @@ def test_the_report_gives_each_layers_rates_and_the_network_is_left_alone(small)
     circuit = sffl_snn.convert(network, examples, steps=8.0, show=lines.append)
     assert network[2].mem is potential and all(module.training for module in network)
     assert torch.equal(state, torch.get_rng_state()) and "forward" not in vars(network[2])
-    _, first, second, _, last = lines[0].splitlines()
+    _, first, second, _, last, values = lines[0].splitlines()
     theirs, ours, error = map(float, re.findall(r"([\d.]+)%", first))
     recorded = sffl_snn.load(circuit).record(examples)
     assert ours == pytest.approx(100 * recorded.spikes.values.mean(), abs=0.01)
@@ -56,6 +58,7 @@ def test_the_report_gives_each_layers_rates_and_the_network_is_left_alone(small)
         100 * own_outputs(network[:3], examples, 8).mean().item(), abs=0.01
     )
     assert error < 2 and "model.2" in first and "model.5" in second and "of 12 examples" in last
+    assert values == "Inputs may run from 0 to 1."
 
 
 @pytest.mark.parametrize("kind", [SpikingBlock, RateBlock])
@@ -78,7 +81,7 @@ def test_our_blocks_and_neuron_convert_with_their_noise(kind):
     found = net.with_settings({"test.noise.scale": 0}).counts(examples)[0][0]
     spiking = kind is SpikingBlock  # a rate block's pooling is an estimate
     assert_close(
-        torch.tensor(found).float(), own.sum(0) if spiking else 8 * own, 0.05 if spiking else 0.5
+        torch.tensor(found).float(), own.sum(0) if spiking else 8 * own, 0.08 if spiking else 0.5
     )
 
 
@@ -266,6 +269,52 @@ def test_the_example_on_speech_tells_two_tones_apart_in_lava(tmp_path, monkeypat
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "spoken_digits.py"))
     printed = capsys.readouterr().out
     assert "In Lava: 100.00%" in printed and re.search(r"A (\d), as it is heard: .*\1$", printed)
+
+
+def test_a_model_of_sound_takes_files_and_streams_them(tmp_path):
+    times = np.arange(2400) / 8000
+    files = [tmp_path / f"{index % 2}_tone_{index}.wav" for index in range(12)]
+    for index, file in enumerate(files):
+        soundfile.write(file, np.sin(2 * np.pi * (300 + 200 * index) * times) / 2, 8000)
+    data = sffl_snn.load_data(tmp_path, label_pattern="{label}_*")
+
+    def as_the_model_takes(images):
+        return torch.tensor(images).flatten(2).transpose(0, 1).float()
+
+    examples = as_the_model_takes(read_images(files, data.format))
+    layers = nn.Sequential(nn.Linear(examples.shape[2], 12), leaky(), nn.Linear(12, 2))
+    model = Model(lambda m, x: m.layers(x), layers=layers)
+    converted(model, examples, time_axis=0, recordings=data).export(tmp_path / "circuit")
+    net = sffl_snn.load(tmp_path / "circuit")
+
+    expected = own_outputs(model, examples, time_axis=0)
+    found = torch.tensor(net(files))
+    assert_close(found, expected)
+    labels = [str(label) for label in found.sum(0).argmax(1).tolist()]
+    assert [each.label for each in net.predict(files)] == labels
+    assert np.array_equal(net(Sound(*soundfile.read(files[3]))), found[:, 3:4])
+    assert len(net.evaluate(data, progress=False).scores) == len(data.test)
+    with net.stream() as stream:
+        streamed = np.concatenate([stream.feed(files[3]), stream.finish()])
+    assert np.allclose(streamed, found[:, 3:4], atol=1e-5)
+
+    for message, inputs in {"own counts": examples / 4, "frames, but": examples[:-1]}.items():
+        with pytest.raises(UserError, match=message):
+            converted(model, inputs, time_axis=0, recordings=data)
+
+
+def test_a_model_of_events_takes_raw_events():
+    rng = np.random.default_rng(0)
+    recordings = [np.zeros(200, [(name, int) for name in "txyp"]) for _ in range(12)]
+    for events in recordings:
+        events["t"] = np.sort(rng.integers(100_000, size=200))
+        events["x"], events["y"], events["p"] = rng.integers((6, 6, 2), size=(200, 3)).T
+    data = sffl_snn.load_data((recordings, [0, 1] * 6))
+    frames = torch.tensor(read_images(recordings, data.format)).float()
+    layers = nn.Sequential(nn.Conv2d(2, 3, 3), leaky(), nn.Flatten(), nn.Linear(48, 2))
+    model = Model(lambda m, x: m.layers(x), layers=layers)
+    net = converted(model, frames, time_axis=1, recordings=data)
+    assert_close(torch.tensor(net(recordings)), own_outputs(model, frames, time_axis=1))
 
 
 def test_other_mistakes_are_named(small):

@@ -88,7 +88,44 @@ def test_other_files_are_refused(tmp_path):
     for message, path in {
         "SDNN neurons": written(tmp_path / "a.net", type="SDNN"),
         "graded spikes": written(tmp_path / "b.net", gradedSpike=True),
+        "neuron/refDelay = 3; only 1": written(tmp_path / "c.net", refDelay=3),
+        "the field 'neuron/new'": written(tmp_path / "d.net", new=1),
         "Cannot read": tmp_path / "text.net",
     }.items():
         with pytest.raises(UserError, match=message):
             converted(path, np.ones((1, 2, 5, 6, 9)), time_axis=-1)
+
+
+def one_layer(folder, inputs, fields):
+    """Its outputs [neuron, step] for inputs [..., step]. A field of None is left out."""
+    neuron = {"type": "CUBA", "iDecay": 4096, "vDecay": 0, "vThMant": 25}
+    layer = {"type": "dense", "shape": [2], "weight": [[10], [10]]}
+    with h5py.File(folder / "one.net", "w") as file:
+        for key, value in (layer | {f"neuron/{k}": v for k, v in neuron.items()} | fields).items():
+            if value is not None:
+                file[f"layer/0/{key}"] = value
+    inputs = np.array(inputs)[None]
+    return converted(folder / "one.net", inputs, time_axis=-1)(inputs).reshape(2, -1).tolist()
+
+
+CONVOLUTION = {"type": "conv", "shape": [2, 1, 1], "weight": np.full((2, 1, 1, 1), 10)}
+CONVOLUTION |= {"stride": 1, "padding": 0}
+NO_NEURON = dict.fromkeys(f"neuron/{key}" for key in NEURON)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [  # from the second step on, 10 arrives at each; the threshold is 25
+        ({}, [[0, 0, 0, 1, 0, 0, 1]] * 2),
+        ({"neuron/vDecay": [0, 2048]}, [[0, 0, 0, 1, 0, 0, 1], [0] * 7]),  # 10, 15, 17.5, ...
+        ({"neuron/iDecay": [4096, 1024]}, [[0, 0, 0, 1, 0, 0, 1], [0, 0, 1, 0, 1, 1, 1]]),
+        ({"neuron/vThMant": [25, 15]}, [[0, 0, 0, 1, 0, 0, 1], [0, 0, 1, 0, 1, 0, 1]]),
+        ({"neuron/weight_exp": [1.0]}, [[0, 0, 0, 0, 0, 0, 1]] * 2),  # 5 arrives
+        ({"neuron/weight_exp": [-1.0]}, [[0, 0, 1, 0, 1, 0, 1]] * 2),  # 20 arrives
+        (CONVOLUTION | {"delay": [0.0, 2]}, [[0, 0, 0, 1, 0, 0, 1], [0, 0, 0, 0, 0, 1, 0]]),
+        ({"neuron/vThMant": 2**18 - 1}, [[640 * step for step in range(7)]] * 2),
+        (NO_NEURON, [[0] + [640] * 6] * 2),
+    ],
+)
+def test_each_field_worked_by_hand(tmp_path, fields, expected):
+    assert one_layer(tmp_path, [[1] * 7], fields) == expected

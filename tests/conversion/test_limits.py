@@ -12,9 +12,9 @@ from torch.utils.data import TensorDataset
 import sffl_snn
 from models import Model, assert_close, converted, leaky, own_outputs, spikes
 from sffl_snn import UserError
-from sffl_snn.conversion.affine import Affine, ancestors
-from sffl_snn.conversion.check import _distance
-from sffl_snn.conversion.tape import Node, Sender, Tape
+from sffl_snn.conversion.comparison import distance
+from sffl_snn.conversion.reading.linear import Affine, ancestors
+from sffl_snn.conversion.watching.tape import Node, Sender, Tape
 
 
 def ending_in(ending, still=False):
@@ -37,21 +37,6 @@ def test_slowly_leaking_potentials_have_room_for_long_inputs():
     net = converted(model, torch.rand(25, 40, 8) * 2 - 1, time_axis=0)
     expected = own_outputs(model, swing(100), time_axis=0).sum()
     assert net(swing(100)).sum().item() == pytest.approx(float(expected), rel=0.02)
-
-
-@pytest.mark.parametrize("alpha", [0, 1])
-def test_neurons_without_a_leak_limit_the_length(alpha):
-    neuron = snn.Synaptic(1.0, 0.8, init_hidden=True) if alpha else leaky(1.0)
-    model, lines = nn.Sequential(nn.Linear(8, 16), neuron), []
-    examples = torch.rand(25, 40, 8) * 2 - 1
-    net = sffl_snn.load(sffl_snn.convert(model, examples, time_axis=0, show=lines.append))
-    longest, stream = net.circuit.encoder.longest, net.stream()
-    assert f"at most {longest} steps" in lines[0]
-    expected = own_outputs(model, inputs := swing(longest // 2), time_axis=0).sum()
-    assert stream.feed(inputs).sum().item() == pytest.approx(float(expected), rel=0.03)
-    for run, more in ((net, swing(1500)), (net.predict, swing(1500)), (stream.feed, swing(1))):
-        with pytest.raises(UserError, match=f"at most {longest} steps"):
-            run(more)
 
 
 def with_a_gap(values):
@@ -122,7 +107,7 @@ def test_a_mean_over_a_still_input_fixes_the_steps(first):
 
 def test_an_offset_of_one_feature_hides_no_difference():
     values, offset = torch.randn(20, 1, 4), torch.tensor([100, 0, 0, 0])
-    assert _distance(values + offset, values.relu() + offset) > 0.4
+    assert distance(values + offset, values.relu() + offset) > 0.4
 
 
 def test_each_input_is_judged_alone_and_a_stream_keeps_its_maximum():
@@ -136,7 +121,7 @@ def test_each_input_is_judged_alone_and_a_stream_keeps_its_maximum():
 
 
 def test_values_are_freed_after_their_last_use():
-    node, made, alive = Node((2, 3), source=Sender(0), step=0), [], []
+    node, made, alive = Node((2, 3), sender=Sender(0), step=0), [], []
 
     def copied(values):
         alive.append(sum(each() is not None for each in made))

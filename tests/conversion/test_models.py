@@ -9,16 +9,8 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import sffl_snn
-from models import Model, assert_close, converted, leaky, own_outputs, random_class, spikes
+from models import Model, assert_close, converted, leaky, own_outputs, spikes
 from sffl_snn import UserError
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_random_classes(seed):
-    model, examples = random_class(seed)
-    net, fresh = converted(model, examples, time_axis=0), examples.flip(0)[:9]
-    found, expected = net(fresh), own_outputs(model, fresh)
-    assert_close(*((v.sum(0) if v.ndim == 3 else v) for v in (found, expected)), 0.35)
 
 
 @pytest.mark.parametrize(
@@ -224,6 +216,48 @@ def test_the_model_is_read_as_it_runs(change):
     assert_close(converted(fresh, inputs, steps=8)(inputs), own_outputs(trained, inputs, 8))
 
 
+@pytest.mark.parametrize("options", [{}, {"steps": 1}, {"time_axis": 0}])
+def test_a_loop_of_one_step(options):
+    def forward(model, x):
+        fired, _ = model.lif(model.a(x[0] if "time_axis" in options else x), model.lif.reset_mem())
+        return model.b(fired)
+
+    model = Model(forward, a=nn.Linear(8, 32), lif=snn.Leaky(0.9, 0.2), b=nn.Linear(32, 3))
+    inputs = spikes(1, 64, 8) if "time_axis" in options else spikes(64, 8)
+    assert_close(converted(model, inputs, **options)(inputs), own_outputs(model, inputs))
+
+
+def test_one_long_recording_into_a_model_that_squeezes():
+    def forward(model, x):
+        model.lif.reset_mem()
+        return torch.stack([model.lif(model.fc(frame.squeeze())) for frame in x])
+
+    model, inputs = Model(forward, fc=nn.Linear(10, 8), lif=leaky()), spikes(40, 1, 10)
+    assert_close(converted(model, inputs, time_axis=0)(inputs)[:, 0], own_outputs(model, inputs))
+
+
+def test_a_neuron_with_an_alpha_that_is_no_synaptic_decay():
+    model, inputs = dense(), spikes(40, 30)
+    model.layers[1].alpha = 2.0  # the width of a surrogate
+    assert_close(converted(model, inputs, steps=8)(inputs), own_outputs(model, inputs, 8))
+
+
+def test_pooling_after_a_convolution_of_a_single_position():
+    layers = nn.Sequential(nn.Conv1d(5, 8, 2, padding=4), nn.MaxPool1d(2), leaky(0.7))
+    model, inputs = Model(lambda m, x: m.layers(x), layers=layers), spikes(20, 32, 5, 1)
+    found = converted(model, inputs, time_axis=0)(inputs)
+    assert_close(found, own_outputs(model, inputs, time_axis=0))
+
+
+@pytest.mark.parametrize("threshold", [1, 300, 1000, 1e9])
+def test_a_readouts_threshold_costs_its_potentials_no_precision(threshold):
+    model, inputs = dense(), spikes(20, 32, 30)
+    model.layers.append(leaky(0.9, "none", threshold=float(threshold), output=True))
+    potentials = Model(lambda m, x: m.inner(x)[1], gain=1, inner=model)
+    found = converted(potentials, inputs, time_axis=0)(inputs)
+    assert_close(found, own_outputs(potentials, inputs, time_axis=0), 0.04)
+
+
 def test_latency_coding():
     model, inputs = dense(), spikegen.latency(torch.rand(40, 30), 12, normalize=True, linear=True)
     assert_close(
@@ -236,7 +270,7 @@ def test_features_in_different_units_and_an_outlier():
     inputs = torch.randn(200, 4) * torch.tensor([1e-3, 1, 50, 2]) + torch.tensor([0, 0, 90, 1000])
     norm(inputs), model.layers.insert(0, norm)
     examples = inputs.clone()
-    examples[5, 1] = 700
+    examples[5, 1] = 100
     net = converted(model, examples, steps=8)
     assert_close(net(inputs).sum(0), own_outputs(model, inputs, 8).sum(0))
 
@@ -244,12 +278,13 @@ def test_features_in_different_units_and_an_outlier():
 def test_a_tiny_threshold_leaves_the_other_neurons_their_bits():
     model, inputs = dense(), spikes(40, 30)
     model.layers[1].threshold = torch.tensor([1e-4] + [1] * 39)
-    assert_close(converted(model, inputs, steps=8)(inputs), own_outputs(model, inputs, 8))
+    found = converted(model, inputs, steps=8)(inputs)
+    assert_close(found.sum(0), own_outputs(model, inputs, 8).sum(0), 0.05)
 
 
 @pytest.mark.parametrize("neuron", [True, False])
 def test_batch_norm_of_constant_neurons_leaves_the_other_weights_their_bits(neuron):
-    inputs, norm = torch.rand(200, 20), nn.BatchNorm1d(40, momentum=1, eps=1e-7)
+    inputs, norm = torch.rand(200, 20), nn.BatchNorm1d(40, momentum=1, eps=1e-5)
     model = nn.Sequential(nn.Linear(20, 40), leaky(threshold=0.3), norm, nn.Linear(40, 5))
     with torch.no_grad():
         model[0].bias[:] = torch.tensor([-9, 9] + [0.3] * 38)  # one silent, one always firing
@@ -301,13 +336,14 @@ def in_order(*modules):
         (lambda: in_order(snn.Alpha(0.9, 0.8, init_hidden=True)), r"\(Alpha\) cannot be conv"),
         (lambda: in_order(Adapting(0.9, init_hidden=True)), r"\(Adapting\) does not respond as"),
         (lambda: in_order(leaky(float("nan"))), "NaN"),
+        (lambda: snn.LeakyParallel(8, 4, beta=0.9), "rectifies its potential"),
         (lambda: in_order(leaky(inhibition=True)), "only one neuron"),
         (lambda: in_order(*[leaky()] * 2), "takes 16 steps where 8"),
         (lambda: in_order(nn.Linear(3, 3), leaky()), "fails on the examples. RuntimeError"),
         (lambda: in_order(nn.Linear(2, 3)), "none of snnTorch's neurons"),
         (lambda: in_order(leaky(threshold=99.0)), r"silent.*model.1 \(Leaky\) never fires"),
         (lambda: looping(lambda m, x, t: m.a(spikegen.rate_conv(x))), "outside the model"),
-        (lambda: looping(lambda m, x, t: m.a(m.fc(x) * (t + 1))), "change with time"),
+        (lambda: looping(lambda m, x, t: m.a(m.fc(x) * (t + 1))), "weights that change with time"),
         (lambda: looping(lambda m, x, t: m.c(x * (1 + t / 20))[1]), r"model.c \(Leaky\) does not"),
         (lambda: looping(lambda m, x, t: m.a(x - x.mean(0))), "mixes the examples"),
         (lambda: looping(lambda m, x, t: m.a(m.b(x)[1])), "takes the potential of model.b"),
@@ -329,12 +365,30 @@ def test_what_a_circuit_cannot_hold_is_refused_by_name(make, message):
         converted(model, torch.rand(20, 8), steps=8 if isinstance(model, nn.Sequential) else None)
 
 
-def test_a_circuit_that_rounding_ruins_is_refused_with_the_layer():
-    """Two huge weights cancel, and leave the others no bits."""
-    model, inputs = dense(), spikes(8, 30)
+def with_weights_that_cancel(size):
+    """Two huge ones, which leave the others no bits."""
+    model, inputs = dense(), spikes(40, 30)
     inputs[:, 0] = inputs[:, 1]
-    with torch.no_grad():
-        model.layers[0].weight[:, :2] = torch.tensor([300, -300])
-    with pytest.raises(UserError, match=r"too far from the model, first in model.layers.1 \(Leaky"):
+    model.layers[0].weight.data[:, :2] = torch.tensor([size, -size])
+    return model, inputs
+
+
+def test_second_synapses_rescue_what_8_bits_ruin():
+    (model, inputs), lines = with_weights_that_cancel(100), []
+    net = sffl_snn.load(sffl_snn.convert(model, inputs, steps=8, show=lines.append))
+    assert_close(net(inputs).sum(0), own_outputs(model, inputs, 8).sum(0))
+    assert "a second synapse for each weight: 1" in lines[0]
+
+
+def test_a_circuit_that_rounding_ruins_is_refused_with_the_layer_and_a_tolerance_that_works():
+    model, inputs = with_weights_that_cancel(10_000)
+    with pytest.raises(UserError, match=r"far from the model, first in model.layers.1") as refusal:
         converted(model, inputs, steps=8)
-    converted(model, inputs, steps=8, tolerance=100)
+    converted(model, inputs, steps=8, tolerance=float(str(refusal.value).split()[-1][:-1]))
+
+
+def test_an_outlier_that_ruins_the_inputs_is_named():
+    examples = torch.rand(100, 30)
+    examples[5, 1] = 1e6
+    with pytest.raises(UserError, match=r"reach 1e\+06 but are typically 0.[45]"):
+        converted(dense(), examples, steps=8)

@@ -14,13 +14,13 @@ from torch import nn
 
 import sffl_snn
 from circuits import changed, random_circuit, random_images, reference_trace
-from models import Model, assert_close, converted, leaky, own_outputs, random_class
-from sffl_chip.circuit import Noise, PixelEncoder
+from models import Model, assert_close, converted, leaky, own_outputs, random_class, spikes
+from sffl_chip.circuit import Noise, PixelEncoder, classify
 from sffl_chip.errors import UserError
-from sffl_chip.graph import Graded
+from sffl_chip.graph import Graded, Reference
 from sffl_chip.inputs.format import InputFormat
 from sffl_snn.cli import main
-from sffl_snn.interop.nir import encode, export_nir, to_nir
+from sffl_snn.interop.nir import decode, encode, export_nir, to_nir
 from tiny import tiny_data, train_tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:nirtorch.load is being deprecated")
@@ -210,6 +210,50 @@ def test_norse_runs_a_converted_network_in_the_models_units(tmp_path):
         spikes, state = theirs(inputs, state)
         total = total + spikes.detach()
     assert_close(total, own_outputs(model, inputs, 8).sum(0))
+
+
+def test_norse_gives_the_spikes_of_leaky_neurons(tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(12, 16), leaky(torch.linspace(0.5, 1, 16), "zero"))
+    model, inputs = Model(lambda m, x: m.layers(x), layers=layers), spikes(30, 32, 12)
+    net = converted(model, inputs, time_axis=0)
+    theirs, state, found = norse.torch.from_nir(read_back(net.circuit, tmp_path), dt=1.0), None, []
+    for step in inputs:
+        fired, state = theirs(step, state)
+        found.append(fired.detach())
+    assert_close(torch.stack(found), net(inputs), 0.01)
+
+
+def test_norse_gives_the_scores_of_a_network_with_delays_and_time_bins(tmp_path):
+    rng = np.random.default_rng(0)
+    frames = (rng.random((40, 12, 1, 1, 16)) < 0.2).astype(np.uint8)
+    labels = np.arange(40) % 2
+    frames[labels == 0, :6, ..., :8] = 1
+    frames[labels == 1, 6:, ..., :8] = 1
+    settings = {"input.delays": 2, "readout.time_bins": 3, "noise.scale": 0, "readout.epochs": 2}
+    settings |= {"network.channels": [8, 8], "learning.updates": 1, "input.time_axis": 1}
+    run = sffl_snn.train("events", (frames, labels), None, settings, progress=False)
+    assert len(run.circuit.graph.input.delays) == len(run.circuit.graph.outputs[0].starts) == 3
+
+    graph = read_back(run.circuit, tmp_path)
+    theirs, state, outputs = norse.torch.from_nir(graph, dt=1.0), None, []
+    for step in steps_of(graph, frames):
+        _, state = theirs(step, state)
+        outputs.append(sum(v.detach() for k, v in state.cache.items() if k.endswith("_weights")))
+    expected = torch.tensor(classify(run.circuit, frames, Reference()).scores)
+    assert_close(torch.tensor(decode(graph, torch.stack(outputs))), expected, 0.02)
+
+
+def test_inputs_in_two_values_export_as_one_in_floats(tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(6, 16), leaky(0.9, "zero"))
+    model, inputs = Model(lambda m, x: m.layers(x), layers=layers), torch.rand(10, 64, 6)
+    examples = inputs.clone()
+    examples[0, 0, 0] = 40
+    circuit = converted(model, examples, time_axis=0, tolerance=0.1).circuit
+    assert circuit.encoder.remainders
+    found = converted(read_back(circuit, tmp_path), inputs, time_axis=0)(inputs)
+    assert_close(found.sum(0), own_outputs(model, inputs, time_axis=0).sum(0))
 
 
 def test_a_window_in_which_the_floor_can_matter_is_refused():

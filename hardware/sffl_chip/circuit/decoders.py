@@ -54,6 +54,10 @@ class Decoder:
         """
         return self.trial_scores(sums * (steps / max(elapsed, steps)), steps)
 
+    def answering(self, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
+        """Those of the graph's outputs that its answers come from."""
+        return outputs
+
     def check_classes(self) -> None:
         """Refuse if it cannot score classes."""
 

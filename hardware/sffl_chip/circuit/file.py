@@ -15,6 +15,7 @@ from sffl_chip.circuit.circuit import Circuit, check_ranges
 from sffl_chip.circuit.decoders import Decoder, Readout
 from sffl_chip.circuit.encoders import EventEncoder, PixelEncoder
 from sffl_chip.circuit.familiarity import Familiarity
+from sffl_chip.circuit.guards import Guard
 from sffl_chip.circuit.migrations import Arrays, Header, to_format_3
 from sffl_chip.circuit.returns import ModelReadout, Returned, Term
 from sffl_chip.circuit.stopping import Stopping
@@ -45,6 +46,7 @@ _PARTS: dict[str, type] = {
     "model": ModelReadout,
     "returned": Returned,
     "term": Term,
+    "guard": Guard,
 }
 _ENCODER_KEYS = "scale", "limit", "tail", "damping", "looks"
 _EVENT_KEYS = "frames", "lone_pixels", "pause"

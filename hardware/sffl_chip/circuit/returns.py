@@ -10,10 +10,11 @@ import numpy as np
 from scipy.special import expit, log_softmax, softmax
 
 from sffl_chip.circuit.decoders import Decoder, Tally
+from sffl_chip.circuit.guards import Guard, RangeWatch
 from sffl_chip.circuit.values import is_tensor
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Output
-from sffl_chip.graph.parts import STATE_LIMIT, Reset
+from sffl_chip.graph.parts import Reset
 
 ENDINGS: dict[str, Callable[..., np.ndarray]] = {  # of values, and an axis
     "softmax": softmax,
@@ -52,7 +53,9 @@ class Returned:
 
     def flat(self, total: np.ndarray, steps: int) -> np.ndarray:
         """In the model's units, from the sum of the terms [..., feature]."""
-        total, offset = total / steps if self.mean else total, self.offset + self.growth * steps
+        if self.mean:
+            total = total / steps
+        offset = self.offset + self.growth * steps
         return total + offset if offset.any() else total
 
     def shaped(self, total: np.ndarray, steps: int) -> np.ndarray:
@@ -62,55 +65,68 @@ class Returned:
             values = np.moveaxis(values[:, 0], 0, self.batch_axis)
         else:
             values = np.moveaxis(values, (0, 1), (self.batch_axis, self.time_axis))
-        values = ENDINGS[self.ending[0]](values, self.ending[1]) if self.ending else values
+        if self.ending:
+            name, axis = self.ending
+            values = ENDINGS[name](values, axis)
         return np.ascontiguousarray(values)
+
+    @property
+    def needs_all_steps(self) -> bool:
+        """Whether it ends in a softmax along time."""
+        if self.ending is None or self.time_axis is None:
+            return False
+        name, axis = self.ending
+        return name.endswith("softmax") and axis % (len(self.features) + 2) == self.time_axis
 
 
 class TensorTally:
     """The sum of a tensor's terms over chunks of steps: each chunk's own, or all so far reduced."""
 
     def __init__(self, returned: Returned) -> None:
-        self.returned, self.steps = returned, 0
-        self._kept: dict[Any, Any] = {}
+        self.returned = returned
+        self._steps = 0
+        self._largest: np.ndarray | float = -np.inf
+        self._sums: dict[Term, np.ndarray] = {}
+        self._paid_ahead: dict[Term, np.ndarray] = {}  # which neurons have, for their next spike
 
     def add(self, results: Sequence[np.ndarray], steps: int) -> np.ndarray:
         """float32 [window, time, feature] from an executor's results."""
-        first, *rest = (self._term(term, results[term.output]) for term in self.returned.terms)
-        total, self.steps = sum(rest, first), self.steps + steps
+        first, *others = (self._term(term, results[term.output]) for term in self.returned.terms)
+        total = sum(others, first)
+        self._steps += steps
         if self.returned.largest:
-            total = np.maximum(total.max(1, keepdims=True), self._kept.get("largest", -np.inf))
-            self._kept["largest"] = total.copy()
+            total = np.maximum(total.max(1, keepdims=True), self._largest)
+            self._largest = total.copy()
         return total
 
     def _term(self, term: Term, values: np.ndarray) -> np.ndarray:
         values = values.reshape(*values.shape[:2], -1)
-        if term.bounded and max(values.max(), -values.min()) >= STATE_LIMIT:
-            raise UserError(
-                "A potential that the model returns has outgrown the circuit's range. Convert with "
-                "examples that are as long and as strong as these inputs."
-            )
         if term.reset:
             values = self._after_reset(term, values)
         if term.profile is not None:
-            values = values * term.profile[self.steps : self.steps + values.shape[1], None]
+            values = values * term.profile[self._steps : self._steps + values.shape[1], None]
         if term.over == "sum":
-            values = self._kept[term] = values.sum(1, keepdims=True) + self._kept.get(term, 0)
-        values = (values[:, -1:] if term.over == "last" else values).astype(np.float32)
+            values = values.sum(1, keepdims=True) + self._sums.get(term, 0)
+            self._sums[term] = values
+        elif term.over == "last":
+            values = values[:, -1:]
+        values = values.astype(np.float32)
         if term.gain.ndim == 2:
             return values @ term.gain
         return values if (term.gain == 1).all() else values * term.gain
 
     def _after_reset(self, term: Term, reached: np.ndarray) -> np.ndarray:
         """As in `dynamics.fire`."""
-        assert term.threshold is not None
-        threshold, fired = term.threshold, reached > term.threshold
+        threshold = term.threshold
+        assert threshold is not None
+        fired = reached > threshold
         if term.reset == "zero":
             return reached * ~fired
         left = reached - fired * threshold
         if term.reset == "subtract_ahead":
             for step in left.swapaxes(0, 1):
-                step += self._kept.get((term, "owed"), False) * threshold
-                self._kept[term, "owed"] = step > threshold
+                step += self._paid_ahead.get(term, False) * threshold
+                self._paid_ahead[term] = step > threshold
         return left
 
 
@@ -122,6 +138,7 @@ class ModelReadout(Decoder):
     nesting: str  # JSON: a tensor's index, null, or [kind, parts] for a tuple, list, dict or steps
     scored: int | None = None  # the tensor's index, if the model has scores
     population: int = 1  # neighbouring features for each class
+    guards: tuple[Guard, ...] = ()  # of potentials that the model does not return
     returns_tensors: ClassVar[bool] = True
 
     def returned_for(self, totals: Sequence[np.ndarray], steps: int, like: Any) -> Any:
@@ -134,6 +151,8 @@ class ModelReadout(Decoder):
         return self.nested([floats.new_tensor(array) for array in arrays])
 
     def nested(self, tensors: Sequence[Any]) -> Any:
+        """In the model's tuples, lists and dictionaries."""
+
         def built(entry: Any) -> Any:
             if not isinstance(entry, list):
                 return None if entry is None else tensors[entry]
@@ -146,14 +165,29 @@ class ModelReadout(Decoder):
         return built(json.loads(self.nesting))
 
     def sums(self, results: Sequence[np.ndarray]) -> np.ndarray:
+        self.range_watch().check(results)
         return TensorTally(self.scored_tensor).add(results, 0).sum(1)
+
+    def range_watch(self) -> RangeWatch:
+        """For new windows."""
+        terms = (term for tensor in self.returned for term in tensor.terms)
+        of_returned = [Guard(term.output, "the model's output") for term in terms if term.bounded]
+        return RangeWatch([*self.guards, *of_returned])
+
+    def answering(self, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
+        guarded = {guard.output for guard in self.guards}
+        return tuple(output for index, output in enumerate(outputs) if index not in guarded)
 
     def outputs(self, sums: np.ndarray, steps: int) -> np.ndarray:
         """Spikes are counted. Anything else that comes at each step is averaged."""
-        scored, values = self.scored_tensor, sums.astype(np.float64)
-        counted = all((term.gain == 1).all() for term in scored.terms) and not scored.offset.any()
-        timed = scored.time_axis is not None
-        values = scored.flat(values / steps if timed and not counted else values, steps)
+        scored = self.scored_tensor
+        values = sums.astype(np.float64)
+        are_spikes = (
+            all((term.gain == 1).all() for term in scored.terms) and not scored.offset.any()
+        )
+        if scored.time_axis is not None and not are_spikes:
+            values /= steps
+        values = scored.flat(values, steps)
         return values.reshape(*values.shape[:-1], -1, self.population).sum(-1)
 
     def running_scores(
@@ -194,6 +228,7 @@ class ModelTally(Tally):
     def __init__(self, readout: ModelReadout, windows: int) -> None:
         self.decoder = readout
         self._steps = 0
+        self._range_watch = readout.range_watch()
         self._tallies = [TensorTally(tensor) for tensor in readout.returned]
         # [window, time, feature]: the steps not yet taken, or the one reduction so far
         self._totals = [
@@ -208,6 +243,7 @@ class ModelTally(Tally):
         return self._summed[self.decoder.scored or 0]
 
     def add(self, results: Sequence[np.ndarray], steps: int) -> None:
+        self._range_watch.check(results)
         self._steps += steps
         for index, tally in enumerate(self._tallies):
             total = tally.add(results, steps)
@@ -219,6 +255,8 @@ class ModelTally(Tally):
             self._totals[index] = total
 
     def tensors(self, like: Any) -> Any:
+        if any(tensor.needs_all_steps for tensor in self.decoder.returned):
+            raise UserError("The model ends in a softmax along time, so it cannot stream. Call it.")
         return self.decoder.returned_for(self.take(), self._steps, like)
 
     def take(self) -> list[np.ndarray]:

@@ -15,19 +15,19 @@ from sffl_chip.graph.parts import Shape, Signal
 from sffl_chip.inputs.format import ImageShape, InputFormat
 from sffl_chip.inputs.framing import Framer, Frames
 
-MOST_CLIPPED = 0.1
+REMAINDER_STEPS = 254  # in one level, so that half a level is 127
 
 
 @dataclass(frozen=True, eq=False)
 class ValueEncoder(Encoder):
-    """level = round((value − origin) / unit), clipped to the signal's range.
+    """level = round((value − origin) / unit). A level outside the signal's range is refused.
 
     A batch is [input, *features], with a step axis at `time_axis`. If that is 0, inputs are second.
     """
 
     features: tuple[int, ...]  # the axes of one input at one step
     signal: Signal
-    unit: np.ndarray  # float32; it and `origin` broadcast to the signal's shape
+    unit: np.ndarray  # float32; it and `origin` broadcast to the `value_shape`
     origin: np.ndarray
     time_axis: int | None = None  # a still input has none
     frames: int = 1  # of the examples
@@ -35,8 +35,12 @@ class ValueEncoder(Encoder):
     counts: bool = False  # the values are spikes or events, which are neither rounded nor clipped
     order: np.ndarray | None = None  # the flat feature at each place of the signal, if they differ
     pixels: np.ndarray | None = None  # float32 [2, channel, 1, 1]: what black and white become
-    longest: int | None = None  # the most steps in which the neurons keep within their range
+    longest: int | None = None  # the most steps for which the circuit is the model
     recordings: InputFormat | None = None  # reads sound or events to the model's counts
+    # An input is clipped instead of refused if that takes at most this share of what it leaves.
+    # Files of format 3 do not state it; `convert` now states 0.
+    most_clipped: float = 0.1
+    remainders: bool = False  # the signal's second half has what rounding left, in finer steps
 
     @property
     def shape(self) -> ImageShape:
@@ -57,9 +61,11 @@ class ValueEncoder(Encoder):
                 "were no pixels. For pictures, convert with pixels=(black, white): the values that "
                 "the model is given for these."
             )
-        side = isqrt(prod(self.features))
-        square = len(self.features) == 1 and side**2 == self.features[0]
-        channels, height, width = (1, 1, *((side, side) if square else self.features))[-3:]
+        axes = self.features
+        side = isqrt(prod(axes))
+        if axes == (side**2,):
+            axes = side, side
+        channels, height, width = (1, 1, *axes)[-3:]
         return InputFormat((1, channels, height, width))
 
     @property
@@ -70,6 +76,18 @@ class ValueEncoder(Encoder):
         return f"[{', '.join(axes)}]"
 
     @property
+    def value_shape(self) -> Shape:
+        """Of one step's values, as the first layers see them."""
+        channels, height, width = self.signal.shape
+        return channels // 2 if self.remainders else channels, height, width
+
+    @property
+    def value_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest value that it takes. Both broadcast to the `value_shape`."""
+        low, high = self._level_range
+        return self.origin + self.unit * low, self.origin + self.unit * high
+
+    @property
     def batch_axis(self) -> int:  # type: ignore[override]
         return int(self.time_axis == 0)
 
@@ -77,7 +95,7 @@ class ValueEncoder(Encoder):
         """From a batch or one input, or from a list or Dataset of inputs or of their .npy files."""
         if self._is_values(inputs):
             inputs = as_numbers(inputs)
-            if inputs.ndim == len(self.features) + (self.time_axis is not None):  # a single one
+            if inputs.ndim == self._axes_of_one:
                 inputs = np.expand_dims(inputs, self.batch_axis)
             return self.arranged(inputs).astype(np.float32, copy=False)
         if not _is_collection(inputs) or not self._is_values(self._item(inputs, 0)):
@@ -103,11 +121,12 @@ class ValueEncoder(Encoder):
 
     def arranged(self, inputs: Any, whole: bool = True) -> np.ndarray:
         """[input, frame, *features] from a batch as the model takes it, or a chunk of its steps."""
-        given, axis = as_numbers(inputs), self.time_axis
-        if given.dtype.kind in "buif" and given.ndim == len(self.features) + 1 + (axis is not None):
+        given = as_numbers(inputs)
+        axis = self.time_axis
+        if given.dtype.kind in "buif" and given.ndim == self._axes_of_one + 1:
             values = given[:, None] if axis is None else np.moveaxis(given, axis, 1)
-            fits = self.any_length or not whole or values.shape[1] == self.frames
-            if fits and values.size and values.shape[2:] == self.features:
+            length_fits = self.any_length or not whole or values.shape[1] == self.frames
+            if length_fits and values.size and values.shape[2:] == self.features:
                 self.check_length(values.shape[1])
                 return values.astype(np.float32) if values.dtype == np.uint8 else values
         raise UserError(
@@ -118,15 +137,12 @@ class ValueEncoder(Encoder):
     def check_length(self, steps: int) -> None:
         if self.longest and steps > self.longest:
             raise UserError(
-                f"The circuit takes at most {self.longest} steps, not {steps}: its neurons leak so "
-                "little that they could outgrow their range. Convert with examples of this length."
+                f"The circuit takes at most {self.longest} steps, not {steps}: it may not do what "
+                "the model does on longer inputs. Convert with examples of this length."
             )
 
-    def __call__(self, values: np.ndarray, most_clipped: float = MOST_CLIPPED) -> np.ndarray:
-        """int8 [input, frame, channel, y, x] from `arranged` values, or from uint8 pictures.
-
-        They are refused if clipping takes more from any input than this share of what it leaves.
-        """
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """int8 [input, frame, channel, y, x] from `arranged` values, or from uint8 pictures."""
         if values.dtype == np.uint8:
             self._check_bytes(values)
             values = self.from_bytes(values)
@@ -135,11 +151,8 @@ class ValueEncoder(Encoder):
             part = values[batch]
             if self.order is not None:
                 part = part.reshape(*part.shape[:2], -1)[..., self.order]
-            own = levels[batch]
-            if self.counts:
-                self._count(part.reshape(own.shape), own)
-            else:
-                self._round(part.reshape(own.shape), own, most_clipped)
+            encode = self._count if self.counts else self._round
+            encode(part.reshape(*part.shape[:2], *self.value_shape), levels[batch])
         return levels
 
     def from_bytes(self, frames: np.ndarray) -> np.ndarray:
@@ -169,29 +182,48 @@ class ValueEncoder(Encoder):
         return item
 
     @property
-    def _range(self) -> tuple[int, int]:
-        return -self.signal.limit * self.signal.signed, self.signal.limit
+    def _axes_of_one(self) -> int:
+        """Of a single input as the model takes it."""
+        return len(self.features) + (self.time_axis is not None)
 
-    def _round(self, values: np.ndarray, levels: np.ndarray, most_clipped: float) -> None:
-        exact, (low, high) = np.rint((values - self.origin) / self.unit), self._range
-        least, most = exact.min(), exact.max()
-        if not np.isfinite([least, most]).all():
+    @property
+    def _level_range(self) -> tuple[int, int]:
+        limit = self.signal.limit
+        return -limit if self.signal.signed else 0, limit
+
+    def _round(self, values: np.ndarray, levels: np.ndarray) -> None:
+        """Fills in the `levels`."""
+        low, high = self._level_range
+        exact = (values - self.origin) / self.unit
+        rounded = np.rint(exact)
+        if not (low <= rounded.min() and rounded.max() <= high):
+            rounded = self._clipped(values, rounded)
+        channels = values.shape[2]
+        levels[:, :, :channels] = rounded
+        if self.remainders:
+            levels[:, :, channels:] = np.rint((exact - rounded) * REMAINDER_STEPS)
+
+    def _clipped(self, values: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+        """Or refused."""
+        if not np.isfinite(values).all():
             raise UserError("The inputs have values that are NaN or infinite.")
-        within = low <= least and most <= high
-        levels[:] = exact if within else exact.clip(low, high)
-        if within:
-            return
-        lost, left = (np.abs(each).sum((1, 2, 3, 4)) for each in (exact - levels, levels))
-        if (wrong := values[lost / left.clip(1) > most_clipped]).size:
-            bottom, top = (self.origin + self.unit * each for each in self._range)
-            raise UserError(
-                f"Some inputs run from {wrong.min():g} to {wrong.max():g}, and the circuit takes "
-                f"{bottom.min():g} to {top.max():g}. Give them in the units of the examples, or "
-                "convert with examples like these."
-            )
+        clipped = rounded.clip(*self._level_range)
+        excess = np.abs(rounded - clipped)
+        lost = excess.sum((1, 2, 3, 4))
+        left = np.abs(clipped).sum((1, 2, 3, 4))
+        if (lost <= self.most_clipped * left).all():
+            return clipped
+        worst = np.unravel_index(excess.argmax(), excess.shape)
+        bottom, top = (np.broadcast_to(end, values.shape)[worst] for end in self.value_range)
+        raise UserError(
+            f"An input has the value {values[worst]:g}, where the circuit takes {bottom:g} to "
+            f"{top:g}. Give inputs in the units of the examples, clamp them, or convert with "
+            "examples that include such values."
+        )
 
     def _count(self, values: np.ndarray, levels: np.ndarray) -> None:
-        low, high = self._range
+        """Fills in the `levels`, which must be the values themselves."""
+        low, high = self._level_range
         if (low, high) == (0, 1):  # comparisons are faster than casts
             wrong = np.equal(values, 1, out=levels.view(bool)) ^ (values != 0)
         else:
@@ -227,6 +259,9 @@ class _ValueFeeder:
     def finish(self) -> Iterator[Frames]:
         if self._framer:
             yield from map(self._encode_counts, self._framer.finish())
+        frames = self._encoder.frames
+        if not self._encoder.any_length and 0 < self._steps < frames:
+            raise UserError(f"The model runs for {frames} steps; the stream had {self._steps}.")
 
     def _encode_counts(self, counts: Frames) -> Frames:
         if counts.anew:
@@ -241,7 +276,7 @@ class _ValueFeeder:
         if not encoder.any_length and self._steps + steps > encoder.frames:
             raise UserError(f"The model runs for {encoder.frames} steps, and so does its stream.")
         encoder.check_length(self._steps + steps)
-        levels = encoder(values, most_clipped=2)
+        levels = encoder(values)
         self._inputs = inputs
         self._steps += steps
         return levels

@@ -28,10 +28,9 @@ class CircuitProcess(AbstractProcess):
     def __init__(self, circuit: Circuit, keys: Keys = FRESH_KEYS) -> None:
         check_ranges(circuit)
         super().__init__()
-        [self.layers] = layer_processes(circuit.graph, Clock(circuit.steps, keys))
-        self.readings = [
-            self.layers[output.layer].readings[output] for output in circuit.graph.outputs
-        ]
+        graph = circuit.graph.reading(circuit.readout.answering(circuit.graph.outputs))
+        [self.layers] = layer_processes(graph, Clock(circuit.steps, keys))
+        self.readings = [self.layers[output.layer].readings[output] for output in graph.outputs]
         self.outputs = [OutPort((prod(port.shape),)) for port in self.readings]
         for index, port in enumerate(self.outputs):  # Lava finds only ports that are attributes
             setattr(self, f"output_{index}", port)

@@ -1,5 +1,8 @@
 """Files that other libraries write, against those libraries' own spikes."""
 
+import re
+from ast import literal_eval
+
 import nir
 import norse.torch
 import numpy as np
@@ -9,6 +12,7 @@ import torch
 from snntorch.export_nir import export_to_nir
 from torch import nn
 
+import sffl_snn
 from models import Model, assert_close, converted, leaky, own_outputs, spikes
 from sffl_snn import UserError
 
@@ -57,6 +61,52 @@ def test_a_nested_recurrent_graph_as_snntorch_writes_it():
     )
     found = converted(graph, inputs, time_axis=0, reset="subtract_delayed")(inputs)
     assert_close(found, own_outputs(network, inputs, time_axis=0))
+
+
+def test_resets_that_differ_by_node_are_asked_for():
+    def constants():
+        return {"beta": torch.full((16,), 0.9), "threshold": torch.full((16,), 0.5)}
+
+    hidden = snn.RLeaky(**constants(), linear_features=16, reset_mechanism="zero", init_hidden=True)
+    last = leaky(reset="zero", **constants())
+    network = strong(nn.Linear(12, 16), hidden, nn.Linear(16, 16), last, gain=1.5)
+    inputs = spikes(20, 32, 12)
+    graph = export_to_nir(network, inputs[0, 0])
+    for reset in ("zero", "zero_delayed"):
+        with pytest.raises(UserError, match="a reset for each node") as refusal:
+            converted(graph, inputs, time_axis=0, reset=reset)
+    advice = literal_eval(re.search("reset=({.*})", str(refusal.value))[1])
+    found = converted(graph, inputs, time_axis=0, reset=advice)(inputs)
+    assert_close(found.sum(0), own_outputs(network, inputs, time_axis=0).sum(0))
+    with pytest.raises(UserError, match="names 'lif'; the graph's neurons are"):
+        converted(graph, inputs, time_axis=0, reset={"lif": "zero"})
+
+
+@pytest.mark.parametrize("engine", ["fused", "lava"])
+def test_neurons_as_rockpool_writes_them_fire_several_times_in_a_step(engine):
+    """As in its SynNet, the currents last 2 to 1,024 steps, and slow ones have small weights."""
+    rng, dt = np.random.default_rng(0), 1e-3
+    tau_mem, tau_syn = np.full(10, 2 * dt), 2.0 ** np.arange(1, 11) * dt
+    beta, alpha = np.exp(-dt / tau_mem), np.exp(-dt / tau_syn)
+    weight = rng.uniform(-0.5, 2, (10, 16)) * dt / tau_syn[:, None]
+    neurons = nir.CubaLIF(tau_syn, tau_mem, tau_mem * beta / dt, ones(0, 10), ones(1, 10))
+    graph = nir.NIRGraph.from_list(nir.Linear(weight), neurons)
+    inputs = rng.poisson(0.5, (200, 8, 16))
+    current, potential, expected = 0, 0, []
+    for frame in inputs:
+        current = (current + frame @ weight.T) * alpha
+        potential = potential * beta + current
+        expected.append(np.floor(potential).clip(0, 31))
+        potential = potential - expected[-1]
+
+    known = {"time_axis": 0, "dt": dt, "reset": "subtract"}
+    with pytest.raises(UserError, match="needs spikes_per_step="):
+        converted(graph, inputs, **known)
+    circuit = converted(graph, inputs, **known, spikes_per_step=31).circuit
+    found = sffl_snn.load(circuit, engine=engine)(inputs[:, :2])
+    assert found.max() > 5
+    counts = torch.tensor(np.sum(expected, 0)[:2], dtype=torch.float32)
+    assert_close(torch.tensor(found.sum(0)), counts, 0.03)
 
 
 @pytest.mark.parametrize("kind", ["IAF", "LIFBox", "LIF"])

@@ -1,0 +1,1 @@
+"""The files of other libraries. Each needs the optional extra `nir`."""
