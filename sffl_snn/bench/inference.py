@@ -1,4 +1,4 @@
-"""Inference, from encoded images in the host's memory on. Every image gets all its trials.
+"""Inference, from encoded images in the host's memory on.
 
 Our engines and the int8 runtimes go on to the readout's sums. The peers on torch are spared the
 readout, and stop at each layer's spike counts.

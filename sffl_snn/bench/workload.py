@@ -98,7 +98,8 @@ class Workload:
 def make_workload(path: Path, data: Any, device: str, seconds: float) -> Workload:
     """Runs a saved network on some of its test images, to learn how much it fires."""
     run = load(path, device=device)
-    circuit = run.circuit
+    # Trials on demand are run one at a time, so that is what the contestants race on.
+    circuit = run.circuit.with_trials(1) if run.circuit.stopping else run.circuit
     pool = first_images(run.test_images(data), _IMAGES)
     meter = run.evaluate(pool, progress=False).meter
     assert meter is not None

@@ -22,4 +22,4 @@ class Engine(Executor, ABC):
         """The outputs of whole windows, on the device."""
         import torch
 
-        return [torch.from_numpy(each) for each in self.read(graph, stimulus)]
+        return [torch.from_numpy(result) for result in self.read(graph, stimulus)]

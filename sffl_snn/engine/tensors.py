@@ -68,7 +68,7 @@ class TensorEngine(Engine):
 
 def largest_signal(graph: Graph) -> int:
     """The most values of one window and step."""
-    sums = (each.sum_shape for layer in graph.layers for each in layer.connections)
+    sums = (connection.sum_shape for layer in graph.layers for connection in layer.connections)
     return max(map(prod, (graph.input.shape, *sums)))
 
 

@@ -13,6 +13,7 @@ TINY = {
     "learning.batch": 16,
     "readout.epochs": 1,
     "test.trials": 8,
+    "test.on_demand": False,
 }
 
 

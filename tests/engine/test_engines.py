@@ -18,7 +18,7 @@ from circuits import (
     random_recordings,
     reference_trace,
 )
-from graphs import assert_same_results, random_graph, random_stimulus
+from graphs import assert_same_results, random_graph, random_stimulus, sparse_chain
 from sffl_chip.circuit import block_layer, execute
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Graph, Output, Reference, State, Stimulus
@@ -58,6 +58,13 @@ def test_engines_match_the_definition_on_random_graphs(engine, first):
 def test_wide_graphs_match_the_definition(engine, seed):
     graph = random_graph(seed, widths=[40, 256, 96])
     stimulus = random_stimulus(graph, seed, inputs=1)
+    assert_same_results(engine.read(graph, stimulus), Reference().read(graph, stimulus))
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3, 5])
+def test_sparse_strided_windows_of_one_step_match_the_definition(engine, seed):
+    graph = sparse_chain(seed)
+    stimulus = random_stimulus(graph, seed, steps=1, frames=1)
     assert_same_results(engine.read(graph, stimulus), Reference().read(graph, stimulus))
 
 

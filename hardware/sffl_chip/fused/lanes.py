@@ -34,15 +34,17 @@ _PACKAGE = Path(__file__).parents[1]
 _SOURCES = sorted([*_PACKAGE.glob("fused/*.py"), *_PACKAGE.glob("graph/*.py")])
 _SOURCES_CHECKSUM = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)))
 
-# The kernels allocate nothing, so they need no reference counting.
-inlined = njit(_nrt=False, error_model="numpy", forceinline=True)
+# The kernels allocate nothing, so they need no reference counting. Wrappers for callers that a
+# function never has would take as long to compile as the function itself.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+inlined = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
 def kernel(function: Callable) -> Any:
     """Compiled at its first call, cached on disk, and run without Python's lock."""
     # numba's cache watches only the kernel's own file, and is named after the function.
     function.__qualname__ += f"_{_SOURCES_CHECKSUM:08x}"
-    compiled = njit(_nrt=False, error_model="numpy", nogil=True)(function)
+    compiled = njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # numba finds no writable folder, so each start compiles
         compiled.enable_caching()
     return compiled

@@ -11,6 +11,7 @@ from numba import int16, int32, int64
 
 from sffl_chip.fused.arrays import INT16_MAX, aligned, aligned_empty, padded
 from sffl_chip.fused.lanes import (
+    HAS_AVX512,
     convert,
     count_bits,
     inlined,
@@ -35,7 +36,8 @@ from sffl_chip.graph.parts import Pair
 
 Array = np.ndarray
 
-_COUNTED_AT_ONCE = 128  # channels, if the layer has a multiple of that
+# Channels, if the layer has a multiple of that. Without AVX-512, LLVM loads 128 bits one by one.
+_COUNTED_AT_ONCE = 128 if HAS_AVX512 else 64
 _WEIGHED_AT_ONCE = 64  # words of two counts: several registers, whose sums need not wait
 _COUNTS_A_PIECE = 1024  # of a weighted sum: its weights stay in the cache, and its sums in 32 bits
 _WEIGHTS: WeakKeyDictionary[Output, dict[int, Array]] = WeakKeyDictionary()  # by padded channels

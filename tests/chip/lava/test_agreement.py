@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+import sffl_snn
 from circuits import (
     assert_same_trace,
     changed,
@@ -53,6 +54,17 @@ def test_without_verification_the_sums_are_the_same_and_nothing_is_claimed():
     result = simulate(circuit, images)
     np.testing.assert_array_equal(result.sums, reference_trace(circuit, images, trials=2).sums)
     assert result.spikes_compared is result.spikes_differing is result.scores_differing is None
+
+
+@pytest.mark.parametrize("recipe", ["demo", "quick"])
+def test_a_shipped_recipe_runs_on_lavas_own_processes(recipe):
+    """At its own sizes and settings, after the briefest training."""
+    briefly = {"images": 50, "learning.updates": 2, "readout.epochs": 1, "readout.views": 1}
+    circuit = sffl_snn.train(recipe, "sample", settings=briefly, progress=False).circuit
+    options = {"limit": 1, "trials": 1, "stock": True, "verify": True, "progress": False}
+    result = sffl_snn.simulate(circuit, "sample", **options)
+    assert result.spikes_compared > 1000
+    assert result.spikes_differing == result.scores_differing == 0
 
 
 def test_verification_catches_one_changed_weight():
