@@ -35,6 +35,7 @@ class PeerLayer(nn.Module):
 
     weight: Tensor
     bias: Tensor
+    channels: Tensor | None  # the inputs of all groups, one group after another
 
     def __init__(self, layer: Layer, layout: torch.memory_format, drive: Drive | None) -> None:
         super().__init__()
@@ -55,13 +56,17 @@ class PeerLayer(nn.Module):
             self.register_buffer(name, torch.tensor(array).float().clone(memory_format=layout))
         channels = self.synapses.channels
         self.groups = 1 if channels is None else len(channels)
-        self.channels = slice(None) if channels is None else channels.ravel()
+        # A tensor, since torch.compile fails on a NumPy index in inference mode.
+        self.register_buffer(
+            "channels", None if channels is None else torch.tensor(channels.ravel())
+        )
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Currents from inputs, both [window, channel, y, x]."""
         if self.drive:
             return self.drive(inputs)
-        seen = inputs[:, self.channels].contiguous(memory_format=self.layout)
+        seen = inputs if self.channels is None else inputs[:, self.channels]
+        seen = seen.contiguous(memory_format=self.layout)
         geometry: dict[str, Any] = {
             "stride": self.synapses.stride,
             "padding": self.synapses.padding,

@@ -26,6 +26,7 @@ from sffl_snn.bench.inference import (
     Setting,
     measure_inference,
 )
+from sffl_snn.bench.peers import PeerLayer
 from sffl_snn.bench.training import LEARNERS, OUR_RULE, make_stages
 from sffl_snn.engine import make_engine
 
@@ -83,6 +84,17 @@ def test_a_peer_leaks_and_is_shaken_as_our_neurons_are(name, tiny_workload):
 
 def test_our_snntorch_engine_gives_the_definitions_sums(tiny_workload):
     assert measure_inference(tiny_workload, OUR_MODULES, Setting(4))["sums_compared"] == 20
+
+
+def test_torch_can_compile_a_peer_with_groups():
+    layer = random_circuit(0, widths=[6, 4], stock=True, noisy=False).layers[1]
+    groups = np.int32([[0, 1, 5], [2, 3, 4]])
+    peer = PeerLayer(
+        changed(layer, weight=layer.weight[:, :3], channels=groups), torch.channels_last, None
+    )
+    spikes = torch.ones(1, *layer.connection.signal.shape)
+    with torch.inference_mode():
+        assert torch.equal(torch.compile(peer, backend="eager")(spikes), peer(spikes))
 
 
 def test_noise_that_the_peers_lack_is_refused(tiny_workload):
