@@ -42,7 +42,7 @@ def fit_familiarity(
     size = len(views[0])
     if size < _FEWEST_EXAMPLES:
         return None
-    outputs = _counted(circuit)
+    outputs = counted_outputs(circuit)
     rates = np.stack([_rates(circuit, outputs, inputs, executor) for inputs in views], 1)
     held_out, fitted = np.split(rates, [round(_LIMIT_SHARE * size)])
     familiarity = _mahalanobis(outputs, np.sqrt(np.concatenate(fitted)))
@@ -64,7 +64,7 @@ def _made_up(circuit: Circuit, encoded: np.ndarray) -> np.ndarray:
     return stray_events(encoded[:_STRAY_WINDOWS], rng)
 
 
-def _counted(circuit: Circuit) -> tuple[Output, ...]:
+def counted_outputs(circuit: Circuit) -> tuple[Output, ...]:
     """Each channel of the last layer. For sound, those of all layers in a few ranges of bands."""
     if not circuit.encoder.format.cochlea:
         return (Output(len(circuit.layers) - 1, grid=(1, 1)),)

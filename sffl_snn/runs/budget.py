@@ -16,8 +16,10 @@ import numpy as np
 from sffl_chip.budget import LOIHI_2, estimate
 from sffl_chip.circuit import Result
 from sffl_chip.errors import UserError
+from sffl_chip.graph.activity import costs_by_layer
 from sffl_snn.data import Data, Split
 from sffl_snn.learning.calibration import best_cross_entropy
+from sffl_snn.learning.familiarity import counted_outputs
 from sffl_snn.recipes import Recipe, load_recipe
 from sffl_snn.runs import shrinking
 from sffl_snn.runs.fitting import Fitting, Method
@@ -174,7 +176,13 @@ def _probe(recipe: Recipe, data: Data, method: Method) -> Cost:
     sample = data.train.labelled().subset(max(_PROBED, len(data.classes)), recipe.seed)
     brief = {"learning.updates": 0, "readout.epochs": 1}
     run = _brief_run(recipe, brief, replace(data, train=sample), method)
-    cost = Cost.of(run, run.evaluate(sample, trials=1, progress=False))
+    result = run.evaluate(sample, trials=1, progress=False)
+    cost = Cost.of(run, result)
+    if data.format.cochlea and recipe.readout.familiarity:  # whose many counters a brief run lacks
+        assert result.meter
+        counting = run.circuit.graph.reading(counted_outputs(run.circuit))
+        *_, counters = costs_by_layer(counting, run.steps, result.meter.activity)
+        cost = cost._replace(microjoules=cost.microjoules + counters.microjoules)
     trials = 1 if recipe.test.on_demand else recipe.test.trials
     return cost._replace(microjoules=trials * cost.microjoules)
 

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from sffl_chip.budget.chips import LOIHI_1, LOIHI_2, Chip
@@ -120,6 +120,8 @@ def estimate(
             check(circuit)
         except UserError as error:
             refusals.append(str(error))
+    counted = circuit.graph.reading([*circuit.graph.outputs, *circuit.familiarity_outputs])
+    circuit = replace(circuit, graph=counted)  # the chip counts the familiarity's spikes too
     netlist = Netlist.of(circuit)
     stages = demands(circuit, netlist, activity)
     fits = tuple(fit_on(chip, circuit, netlist, stages, activity) for chip in chips)

@@ -210,11 +210,8 @@ class EventEncoder(Encoder):
 
     @property
     def shape(self) -> ImageShape:
-        return self.frames or self.format.shape[0], *self.signal_shape
-
-    @property
-    def signal_shape(self) -> Shape:
-        return self.format.shape[1:]
+        given_frames, channels, height, width = self.format.shape
+        return self.frames or given_frames, channels, height, width
 
     @property
     def time_window(self) -> float | None:
