@@ -17,7 +17,9 @@ def after_hum(seconds):
     return samples + 0.02 * np.sin(np.arange(len(samples)))
 
 
-@pytest.mark.parametrize(("seconds", "ticks", "spikes"), [(0, 76, 315), (0.05, 86, 337), (0.1, 80, 319), (1, 80, 319)])
+@pytest.mark.parametrize(
+    ("seconds", "ticks", "spikes"), [(0, 76, 315), (0.05, 86, 337), (0.1, 80, 319), (1, 80, 319)]
+)
 def test_it_gives_the_spikes_that_release_0_3_gave_in_any_chunks(seconds, ticks, spikes):
     cochlea = InputFormat.unpack(HEADER).cochlea
     whole = cochlea.spikes(Sound(after_hum(seconds), 8000))
