@@ -1,4 +1,4 @@
-"""The whole path on the bundled sample: train with both controls, export, run in Lava, draw."""
+"""The whole path on the bundled sample: train with both controls, run in snnTorch and Lava, draw."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -7,23 +7,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
 from sffl_chip.errors import UserError
 from sffl_chip.lava import LavaMissing
 from sffl_chip.storage import write_atomically
-from sffl_snn.data import Data, load_data
+from sffl_snn.data import Data, Split, load_data
 from sffl_snn.inference.simulation import simulate
 from sffl_snn.recipes import load_recipe
 from sffl_snn.runs.folder import METRICS, RECIPE, latest
 from sffl_snn.runs.run import Run
 from sffl_snn.runs.training import train
+from sffl_snn.seeds import seeded_torch
 from sffl_snn.studies.measurements import QUIET, UNTRAINED, corrupted, evaluate
 from sffl_snn.studies.run_figure import draw_kernels, draw_raster, draw_term
 from sffl_snn.studies.style import label, rendered, series_style
 
 LAVA_IMAGES = 100
+SNNTORCH_IMAGES = 500
+_IMAGES_AT_ONCE = 50
 PIXEL_NOISE = (0, 0.05, 0.1, 0.15, 0.2)  # standard deviations, of the full range
 _CONTROLS = {"no_noise": QUIET, "untrained": UNTRAINED}
 _NAMES = {
@@ -34,7 +38,10 @@ _NAMES = {
 
 
 def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
-    started, data, settings = time.perf_counter(), load_data("sample"), {"seed": seed}
+    """Gives the figures to print, and leaves the run, its circuit and a picture in `out`."""
+    started = time.perf_counter()
+    data = load_data("sample")
+    settings = {"seed": seed}
     out = out.expanduser()
     if _holds_another_run(out, data):
         raise UserError(
@@ -43,16 +50,20 @@ def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
         )
     run = train("demo", data, out, settings, overwrite=True)
     figures = run.evaluate(seed=seed).to_dict()
-    runs = {name: train("demo", data, None, settings | own) for name, own in _CONTROLS.items()}
+    runs = {
+        name: train("demo", data, None, settings | control) for name, control in _CONTROLS.items()
+    }
     tests = [corrupted(data.test, "pixel noise", level, seed) for level in PIXEL_NOISE]
     runs = {"trained": run} | runs
+    figures |= in_snntorch(run, data.test.take(slice(SNNTORCH_IMAGES)), seed)
     curves = {
-        name: [evaluate(each, test).accuracy for test in tests] for name, each in runs.items()
+        name: [evaluate(network, test).accuracy for test in tests] for name, network in runs.items()
     }
     figures |= {f"{name}_accuracy": curves[name][0] for name in _CONTROLS}
     figures |= {"pixel_noise": PIXEL_NOISE, "accuracy_by_pixel_noise": curves}
 
-    circuit, picture = out / "demo.circuit", out / "demo.png"
+    circuit = out / "demo.circuit"
+    picture = out / "demo.png"
     run.export(circuit)
     figure = learning_figure(runs, curves, [test.images[0] for test in tests])
     write_atomically(picture, rendered(figure, "png"))
@@ -63,6 +74,26 @@ def run_demo(out: Path, seed: int = 0) -> dict[str, Any]:
         figures["lava_missing"] = str(error)
     seconds = time.perf_counter() - started
     return figures | {"seconds": seconds, "circuit": str(circuit), "figure": str(picture)}
+
+
+@torch.no_grad()
+def in_snntorch(run: Run, test: Split, seed: int) -> dict[str, Any]:
+    """The run as a module: its accuracy, and without noise its spikes against the circuit's."""
+    images = torch.tensor(test.images[:, 0]) / 255
+    with seeded_torch(seed, "demo"):
+        scores = torch.cat(list(map(run.module(), images.split(_IMAGES_AT_ONCE))))
+    quiet = run.with_settings({"test.noise.scale": 0}, trials=1)
+    model = quiet.module()
+    (frames,) = model.encoder(images[:_IMAGES_AT_ONCE])
+    spikes = model.spikes(frames)[-1].transpose(0, 1).numpy()
+    expected = quiet.record(test.images[:_IMAGES_AT_ONCE], len(model.blocks)).spikes.values[0]
+    return {
+        "snntorch_images": len(test),
+        "snntorch_accuracy": float(np.mean(scores.argmax(1).numpy() == test.labels)),
+        "fused_accuracy": run.evaluate(test, seed=seed, progress=False).accuracy,
+        "snntorch_spikes_compared": int(expected.sum()),
+        "snntorch_spikes_differing": int(np.sum(spikes != expected)),
+    }
 
 
 def learning_figure(
@@ -81,7 +112,8 @@ def learning_figure(
 
     axes = right.subplots()
     for (name, curve), look in zip(curves.items(), (1, 2, 0), strict=True):
-        style, accuracies = series_style(look), 100 * np.array(curve)
+        style = series_style(look)
+        accuracies = 100 * np.array(curve)
         text = f"{_NAMES[name]}: {curve[0]:.1%} to {curve[-1]:.1%}"
         axes.plot(PIXEL_NOISE, accuracies, label=text, **style | {"linewidth": 2, "markersize": 6})
     for level, image in zip(PIXEL_NOISE, images, strict=True):

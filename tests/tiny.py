@@ -1,21 +1,16 @@
-"""A recipe and data small enough to train in a second."""
+"""The recipe `demo` and its data, made small enough to train in a second."""
 
 from functools import cache
 
 import sffl_snn
 
 TINY = {
-    "input.contrast_control": 0,
-    "input.camera": 0,
-    "noise.sensor": 0,
-    "noise.membrane": 0.1,
     "network.kernel": 3,
     "network.channels": [8, 16],
     "network.steps": 6,
     "learning.updates": 4,
     "learning.batch": 16,
     "readout.grid": 14,
-    "readout.views": 1,
     "readout.weight_decay": 10,
     "readout.epochs": 3,
     "readout.batch": 32,

@@ -18,17 +18,24 @@ def demo(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Train on the bundled sample, run the network in Lava, and draw it."""
+    """Train on the bundled sample, run the network in snnTorch and in Lava, and draw it."""
     from sffl_snn.demo import run_demo
 
     figures = run_demo(out, seed)
-    curves, lines = figures["accuracy_by_pixel_noise"], []
+    curves = figures["accuracy_by_pixel_noise"]
+    lines = []
     for images, end in (f"{figures['images']:,} test images", 0), ("their noisiest copies", -1):
         lines.append(
             f"Accuracy {curves['trained'][end]:.2%} on {images}; {curves['untrained'][end]:.2%} "
             f"with untrained blocks, and {curves['no_noise'][end]:.2%} without noise"
         )
     lines += options.cost_lines(figures)
+    lines.append(
+        f"As a module of snnTorch: {figures['snntorch_accuracy']:.1%} on "
+        f"{figures['snntorch_images']} of them, against {figures['fused_accuracy']:.1%}; without "
+        f"noise, {figures['snntorch_spikes_differing']:,} of "
+        f"{figures['snntorch_spikes_compared']:,} spikes differ"
+    )
     lines += [figures["lava_missing"]] if "lava_missing" in figures else verification_lines(figures)
     saved = f"Saved {figures['figure']} and {figures['circuit']}, in {figures['seconds']:.0f} s"
     emit(as_json, figures, *lines, saved)

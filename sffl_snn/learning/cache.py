@@ -20,7 +20,7 @@ class FeatureCache:
         self._device = device
         self._room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else 0
         self._held: dict[int, Tensor] = {}
-        self._spilt: dict[int, tuple[int, torch.Size, torch.dtype]] = {}
+        self._spilt: dict[int, tuple[int, torch.Size, torch.dtype]] = {}  # at an offset in the file
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __contains__(self, key: int) -> bool:
@@ -28,7 +28,8 @@ class FeatureCache:
 
     def __setitem__(self, key: int, features: Tensor) -> None:
         if features.nbytes <= self._room:
-            self._held[key], self._room = features, self._room - features.nbytes
+            self._held[key] = features
+            self._room -= features.nbytes
             return
         try:
             self._spilt[key] = self._file.seek(0, 2), features.shape, features.dtype

@@ -47,11 +47,11 @@ class PlasticStage(Stage):
             self.chain = self._untrained()
 
     def state(self) -> dict[str, np.ndarray]:
-        return {f"plastic/{index}": each.state.flat() for index, each in enumerate(self.chain)}
+        return {f"plastic/{index}": layer.state.flat() for index, layer in enumerate(self.chain)}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         untrained = enumerate(self._untrained())
-        self.chain = [each.with_state(arrays[f"plastic/{index}"]) for index, each in untrained]
+        self.chain = [layer.with_state(arrays[f"plastic/{index}"]) for index, layer in untrained]
 
     def update(self, number: int) -> Metrics:
         steps = self.network.steps
@@ -64,8 +64,11 @@ class PlasticStage(Stage):
         else:
             inputs, seed = self._batch(number)
             self.chain, _ = learn_batch(self.chain, inputs, steps, seed, self.network.engine)
-        terms = [each.interneurons.dimensionalities() for each in self.chain if each.rule.rate]
-        return dict(zip(("ed_c", "ed_d"), map(fmean, zip(*terms, strict=True)), strict=False))
+        terms = [layer.interneurons.dimensionalities() for layer in self.chain if layer.rule.rate]
+        if not terms:
+            return {}
+        ed_c, ed_d = zip(*terms, strict=True)
+        return {"ed_c": fmean(ed_c), "ed_d": fmean(ed_d)}
 
     def close(self) -> None:
         if self.lava:
@@ -74,7 +77,8 @@ class PlasticStage(Stage):
     def end(self) -> None:
         """The network rounds the 16-bit synapses as it does any weights, to all of 8 bits."""
         for index, plastic in enumerate(self.chain):
-            first, state = plastic.initial, plastic.state
+            first = plastic.initial
+            state = plastic.state
             weight = state.synapses.reshape(first.weight.shape) / (WEIGHT_ONE * first.threshold)
             self.network.unfold(index, torch.tensor(weight), torch.tensor(state.inputs / TRACE_ONE))
 
@@ -91,16 +95,16 @@ class PlasticStage(Stage):
         return None
 
     def _untrained(self) -> list[PlasticLayer]:
-        layers, seed = self.network.layers(), derive(self.recipe.seed, "setpoints")
+        layers = self.network.layers()
+        seed = derive(self.recipe.seed, "setpoints")
         inputs, _ = self.examples.trials("setpoints", 0, _SETPOINT_IMAGES, trials=1)
         usual = mean_activity(layers, inputs, self.network.steps, seed, self.network.engine)
         chain = []
         for index, (layer, (rates, *_)) in enumerate(zip(layers, usual, strict=True)):
             # The kernels are still to be learnt, so no neuron has a rate of its own to keep.
             level = np.full_like(rates, rates.sum() // rates.size)
-            centre = (
-                (self.network.blocks[index].mean.double() * TRACE_ONE).round().long().cpu().numpy()
-            )
+            mean_input = self.network.blocks[index].mean.double().cpu()
+            centre = (mean_input * TRACE_ONE).round().long().numpy()
             chain.append(PlasticLayer.of(layer, Setpoints(level, centre), self._rule(index)))
         return chain
 

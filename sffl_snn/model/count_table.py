@@ -9,8 +9,10 @@ from torch import Tensor
 from sffl_snn.model.neuron import NoisyLIF
 
 # Drives, in thresholds a step. Beyond these a neuron is silent, or fires at every step.
-LOWEST, HIGHEST, POINTS = -1.0, 2.0, 769
-WINDOWS = 1024
+LOWEST = -1.0
+HIGHEST = 2.0
+POINTS = 769  # 256 to a threshold
+WINDOWS = 1024  # that are tabulated at each drive
 
 
 class CountTable(NamedTuple):

@@ -99,11 +99,13 @@ class _Listed(snntorch.Leaky):
     @classmethod
     def enter(cls, neuron: NoisyLIF) -> None:
         """The dead leave the list only here, so that it never shrinks while snnTorch walks it."""
-        snntorch.SpikingNeuron.instances = [cls(neuron)] + [
-            each
-            for each in snntorch.SpikingNeuron.instances
-            if each is not neuron and not (isinstance(each, cls) and each.neuron() is None)
-        ]
+
+        def stays(entry: Any) -> bool:
+            is_dead = isinstance(entry, cls) and entry.neuron() is None
+            return entry is not neuron and not is_dead
+
+        others = filter(stays, snntorch.SpikingNeuron.instances)
+        snntorch.SpikingNeuron.instances = [cls(neuron), *others]
 
     @property
     def mem(self) -> Tensor:

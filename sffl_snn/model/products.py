@@ -10,6 +10,8 @@ import torch
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
+from sffl_chip.batching import batches
+
 _PIECE = 2**19  # values
 
 RowMap = Callable[[Tensor, bool], Tensor]  # a linear map of each row or, if True, its transpose
@@ -31,9 +33,9 @@ def blank(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
 
 
 def pieces(matrix: Tensor, fewest: int = 1) -> list[slice]:
-    """Runs of its rows."""
+    """Runs of at least `fewest` of its rows, which on a CPU fit the cache."""
     rows = max(_PIECE // matrix[0].numel(), fewest) if matrix.is_cpu else len(matrix)
-    return [slice(start, start + rows) for start in range(0, len(matrix), rows)]
+    return batches(len(matrix), rows)
 
 
 def map_rows(linear: RowMap, rows: Tensor, transposed: bool, dtype: torch.dtype) -> Tensor:
@@ -51,7 +53,7 @@ class _MapRows(torch.autograd.Function):
     def forward(
         context: Any, linear: RowMap, rows: Tensor, transposed: bool, dtype: torch.dtype
     ) -> Tensor:
-        context.back = linear, not transposed, rows.dtype
+        context.transpose = linear, not transposed, rows.dtype
         mapped = blank(rows.shape, dtype, rows.device)
         for piece in pieces(rows):
             mapped[piece] = linear(rows[piece].to(fast_float(rows.device)), transposed)
@@ -59,7 +61,7 @@ class _MapRows(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:  # type: ignore[override]
-        linear, transposed, dtype = context.back
+        linear, transposed, dtype = context.transpose
         return None, map_rows(linear, gradient, transposed, dtype), None, None
 
 
@@ -86,6 +88,8 @@ class _WeightedSums(torch.autograd.Function):
 
 
 def _widened(features: Tensor, mean: Tensor) -> Tensor:
+    """The features as floats, and their mean as a last row."""
     rows = mean.new_empty(len(features) + 1, len(mean), dtype=fast_float(mean.device))
-    rows[:-1], rows[-1] = features, mean
+    rows[:-1] = features
+    rows[-1] = mean
     return rows

@@ -41,10 +41,11 @@ class FloatLayer:
         return F.conv2d(ones, kernel, stride=self.stride, padding=self.padding)
 
 
-def peak_currents(weight: Tensor, taken: Signal) -> Tensor:
+def peak_currents(weight: Tensor, signal: Signal) -> Tensor:
     """[out]: the largest that any input can cause."""
-    up, down = weight.clamp(min=0).sum((1, 2, 3)), -weight.clamp(max=0).sum((1, 2, 3))
-    return taken.limit * (up + down if taken.signed else up.maximum(down))
+    up = weight.clamp(min=0).sum((1, 2, 3))
+    down = -weight.clamp(max=0).sum((1, 2, 3))
+    return signal.limit * (up + down if signal.signed else up.maximum(down))
 
 
 @torch.no_grad()
@@ -53,12 +54,13 @@ def quantise(layer: FloatLayer, source: int = INPUT, most: int = MAX_THRESHOLD) 
 
     The current is bounded for every possible input, so no image can overflow a chip's neuron.
     """
-    weight, taken = layer.weight, layer.input
+    weight = layer.weight
+    signal = layer.input
     # Rounding can at most double a weight, and moves it by at most a half.
-    slack = min(0.5 * weight[0].numel() * taken.limit, PORT_LIMIT / 2)
+    slack = min(0.5 * weight[0].numel() * signal.limit, PORT_LIMIT / 2)
     limits = torch.stack([
         WEIGHT_LIMIT / weight.abs().max(),
-        (PORT_LIMIT - slack) / (peak_currents(weight, taken).max() + NOISE_ROOM),
+        (PORT_LIMIT - slack) / (peak_currents(weight, signal).max() + NOISE_ROOM),
         0.95 * BIAS_LIMIT / (layer.bias - layer.centre_current(weight)).abs().max(),
     ]).tolist()  # fmt: skip
     largest = min(min(limits) * _LEEWAY, most)
@@ -71,4 +73,4 @@ def quantise(layer: FloatLayer, source: int = INPUT, most: int = MAX_THRESHOLD) 
     levels = weight.to(torch.int8).contiguous().cpu().numpy()
     synapses = Synapses(levels, layer.stride, layer.padding, channels=layer.channels)
     neurons = Neurons(biases, threshold, round(layer.leak * FULL_LEAK))
-    return Layer((Connection(source, taken, synapses),), neurons, layer.pooling)
+    return Layer((Connection(source, signal, synapses),), neurons, layer.pooling)

@@ -21,6 +21,8 @@ _PASSES = 3  # that find them
 class Shaping(nn.Module):
     """A fixed linear map of vectors [vector, feature], fitted to a sample of the features.
 
+    Learning the parameters behind it is as if the features were standardised, blurred over space
+    and time, and whitened over channels, but costs that only once for each class.
     `cells` are the rows, columns and channels of each block that is read, in each of the `bins`.
     """
 
@@ -31,27 +33,33 @@ class Shaping(nn.Module):
         self, cells: Mapping[int, tuple[int, ...]], bins: int, settings: ReadoutSettings
     ) -> None:
         super().__init__()
-        self.cells, self.bins, self.settings = cells, bins, settings
-        self.sizes = [bins * prod(each) for each in cells.values()]
+        self.cells = cells
+        self.bins = bins
+        self.settings = settings
+        self.sizes = [bins * prod(shape) for shape in cells.values()]  # features of each block
         self.register_buffer("mean", torch.zeros(sum(self.sizes)))
         self.register_buffer("scale", torch.ones(sum(self.sizes)))
-        for block, (*_, channels) in cells.items() if settings.whitening else ():
-            # Whitening adds vector · axes · changes to each vector of channels.
-            self.register_buffer(f"axes{block}", torch.zeros(channels, min(channels, _AXES)))
-            self.register_buffer(f"changes{block}", torch.zeros(min(channels, _AXES), channels))
+        if settings.whitening:  # which adds vector · axes · changes to each vector of channels
+            for block, (*_, channels) in cells.items():
+                rank = min(channels, _AXES)
+                self.register_buffer(f"axes{block}", torch.zeros(channels, rank))
+                self.register_buffer(f"changes{block}", torch.zeros(rank, channels))
 
     def forward(self, vectors: Tensor, transposed: bool, dtype: torch.dtype) -> Tensor:
         """Weights from parameters. The transpose gives features as the parameters see them."""
-        own = {name: each.to(fast_float(each.device)) for name, each in self.named_buffers()}
+        short = fast_float(vectors.device)
+        buffers = {name: buffer.to(short) for name, buffer in self.named_buffers()}
 
-        def shaped(some: Tensor, transposed: bool) -> Tensor:
+        def shaped(rows: Tensor, transposed: bool) -> Tensor:
             parts = []
-            for block, maps in self.maps(some * own["scale"] if transposed else some):
+            for block, maps in self.maps(rows * buffers["scale"] if transposed else rows):
                 places = self._blurred(maps, transposed).flatten(0, 2)
                 if self.settings.whitening:
-                    places = places.addmm(places @ own[f"axes{block}"], own[f"changes{block}"])
-                parts.append(places.reshape(len(some), -1))
-            return torch.cat(parts, 1) if transposed else torch.cat(parts, 1).mul_(own["scale"])
+                    along_axes = places @ buffers[f"axes{block}"]
+                    places = places.addmm(along_axes, buffers[f"changes{block}"])
+                parts.append(places.reshape(len(rows), -1))
+            joined = torch.cat(parts, 1)
+            return joined if transposed else joined.mul_(buffers["scale"])
 
         return map_rows(shaped, vectors, transposed, dtype)
 
@@ -63,7 +71,7 @@ class Shaping(nn.Module):
 
     def fit(self, sample: Sequence[Tensor], total: Total) -> None:
         """To batches of features [row, feature]. `total` sums over the processes."""
-        sample = [batch[piece] for batch in sample for piece in pieces(batch, 8)]
+        sample = [batch[piece] for batch in sample for piece in pieces(batch, fewest=8)]
         sums = self.mean.new_zeros(2, len(self.mean), dtype=torch.float64)
         for rows in map(Tensor.float, sample):
             sums += torch.stack([rows.sum(0), rows.square().sum(0)])
@@ -73,37 +81,49 @@ class Shaping(nn.Module):
         floored = [part + _FLOOR * part.mean() + 1e-6 for part in variances]
         self.mean.copy_(mean)
         self.scale.copy_(torch.cat(floored).rsqrt())
-        for block in self.cells if self.settings.whitening else ():
-            self._whiten(block, sample, total)
+        if self.settings.whitening:
+            for block in self.cells:
+                self._whiten(block, sample, total)
 
     def _whiten(self, block: int, sample: Sequence[Tensor], total: Total) -> None:
         """Finds the strong axes of the block's channels by subspace iteration.
 
         The others count as equally weak, so the cost grows with the channels and not their square.
         """
-        mean, scale = (dict(self.maps(each[None]))[block] for each in (self.mean, self.scale))
-        axes, dtype = self.get_buffer(f"axes{block}"), fast_float(mean.device)
+        axes = self.get_buffer(f"axes{block}")
         channels, rank = axes.shape
-        turned = torch.randn(axes.shape, generator=torch.Generator().manual_seed(0)).to(axes)
+        product = torch.randn(axes.shape, generator=torch.Generator().manual_seed(0)).to(axes)
         for _ in range(1 if rank == channels else _PASSES):
-            basis = torch.linalg.qr(turned).Q
-            turned, power, short = torch.zeros_like(basis), basis.new_zeros(()), basis.to(dtype)
-            for rows in sample:
-                maps = dict(self.maps(rows))[block].unflatten(0, (-1, self.bins))
-                standard = maps.sub(mean).mul_(scale).flatten(0, 1).to(dtype)
-                places = self._blurred(standard, transposed=True).flatten(0, 2)
-                turned += places.T @ (places @ short)
-                power += places.float().square().sum()
-            turned = total(turned)
-        strong, rotation = torch.linalg.eigh((basis.T @ turned).double())
-        weak = (total(power) - strong.sum()) / max(channels - rank, 1)
-        gains = _zca_gains(
-            torch.cat([strong, weak.expand(channels - rank)]), self.settings.whitening
-        )
-        common = gains[-1] if rank < channels else 1
+            basis = torch.linalg.qr(product).Q
+            product, trace = map(total, self._times_covariance(block, sample, basis))
+        strong, rotation = torch.linalg.eigh((basis.T @ product).double())
+        weak = (trace - strong.sum()) / max(channels - rank, 1)
+        variances = torch.cat([strong, weak.expand(channels - rank)])
+        gains = _zca_gains(variances, self.settings.whitening)
+        weak_gain = gains[-1] if rank < channels else 1
         axes.copy_(basis.double() @ rotation)
-        self.get_buffer(f"changes{block}").copy_((axes * (gains[:rank] / common - 1)).T)
-        scale *= common
+        self.get_buffer(f"changes{block}").copy_((axes * (gains[:rank] / weak_gain - 1)).T)
+        self._map(self.scale[None], block).mul_(weak_gain)
+
+    def _times_covariance(
+        self, block: int, sample: Sequence[Tensor], basis: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """C · basis and the trace of C, which sums the products of standardised, blurred channels."""
+        mean = self._map(self.mean[None], block)
+        scale = self._map(self.scale[None], block)
+        short_basis = basis.to(fast_float(basis.device))
+        product = torch.zeros_like(basis)
+        trace = basis.new_zeros(())
+        for rows in sample:
+            maps = self._map(rows, block).unflatten(0, (-1, self.bins))
+            standard = maps.sub(mean).mul_(scale).flatten(0, 1).to(short_basis.dtype)
+            places = self._blurred(standard, transposed=True).flatten(0, 2)
+            product += places.T @ (places @ short_basis)
+            trace += places.float().square().sum()
+        return product, trace
+
+    def _map(self, vectors: Tensor, block: int) -> Tensor:
+        return dict(self.maps(vectors))[block]
 
     def _blurred(self, maps: Tensor, transposed: bool) -> Tensor:
         """Blurring weights is the same as blurring features by the transpose."""

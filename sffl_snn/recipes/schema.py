@@ -96,10 +96,11 @@ class NetworkSettings(Table):
 
     def groups(self, block: int) -> int:
         """How many equal groups come nearest to `group_size`."""
-        channels, size = self.channels[block], of_block(self.group_size, block)
+        channels = self.channels[block]
+        size = of_block(self.group_size, block)
         if size == "all":
             return 1
-        divisors = (each for each in range(1, channels + 1) if channels % each == 0)
+        divisors = (number for number in range(1, channels + 1) if channels % number == 0)
         return min(divisors, key=lambda groups: abs(math.log(channels / groups / size)))
 
     @model_validator(mode="after")
@@ -259,7 +260,8 @@ class Recipe(Table):
 
     @model_validator(mode="after")
     def _check_plastic(self) -> "Recipe":
-        network, learning = self.network, self.learning
+        network = self.network
+        learning = self.learning
         needs = {
             "network.blocks=spiking": network.blocks == "spiking",
             "network.separable=false": not any(network.separable),

@@ -19,19 +19,22 @@ from sffl_snn.recipes import Recipe, load_recipe, recipe_text
 if TYPE_CHECKING:
     import torch
 
-RECIPE, METRICS = "recipe.toml", "metrics.jsonl"
-WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+RECIPE = "recipe.toml"
+METRICS = "metrics.jsonl"
+WEIGHTS = "weights.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
 _FILES = WEIGHTS, CHECKPOINT, METRICS, RECIPE
 _LOCK = ".lock"
 
-Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
+Saved = tuple[dict[str, Any], dict[str, np.ndarray]]  # a file's header and arrays
 
 
 def read(path: str | Path) -> Saved:
     """A finished run's header and arrays."""
     path = Path(path).expanduser()
     with reading(path):
-        finished, described = (path / WEIGHTS).exists(), (path / RECIPE).exists()
+        finished = (path / WEIGHTS).exists()
+        described = (path / RECIPE).exists()
     if not finished:
         if described:
             raise UserError(f"The run in {path} has not finished. Train it on with --resume.")
@@ -67,14 +70,7 @@ def save_checkpoint(path: Path, checkpoint: Saved, recipe: Recipe, data: int) ->
 @contextmanager
 def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator[Saved | None]:
     """Hold a folder for one training, and give its `latest` state."""
-    lock = filelock.FileLock(path / _LOCK, timeout=0)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise UserError(f"Another training is using {path}.") from error
-    except OSError as error:
-        raise UserError(f"Cannot use {path} as a run's folder: {error.strerror}.") from error
+    lock = _locked(path)
     try:
         present = [path / name for name in _FILES if (path / name).exists()]
         saved = latest(path) if resume else None
@@ -95,6 +91,18 @@ def claim(path: Path, recipe: Recipe, resume: bool, overwrite: bool) -> Iterator
         yield saved
     finally:
         lock.release()
+
+
+def _locked(path: Path) -> filelock.BaseFileLock:
+    lock = filelock.FileLock(path / _LOCK, timeout=0)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise UserError(f"Another training is using {path}.") from error
+    except OSError as error:
+        raise UserError(f"Cannot use {path} as a run's folder: {error.strerror}.") from error
+    return lock
 
 
 def check_free(path: Path) -> None:
@@ -156,6 +164,10 @@ def _check_same(begun: Recipe, asked: Recipe, path: Path, remedy: str) -> None:
 
 
 def _first_change(old: Recipe, new: Recipe) -> tuple[str, Any, Any] | None:
-    before, now = old.to_settings(), new.to_settings()
-    changes = ((key, before.get(key), now.get(key)) for key in before | now)
-    return next((change for change in changes if change[1] != change[2]), None)
+    """The first key that differs, with its old and its new value."""
+    before = old.to_settings()
+    now = new.to_settings()
+    for key in before | now:
+        if before.get(key) != now.get(key):
+            return key, before.get(key), now.get(key)
+    return None

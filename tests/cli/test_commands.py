@@ -67,6 +67,8 @@ def test_the_demo_does_the_whole_job(command, tmp_path):
     assert noisiest["trained"] > noisiest["untrained"] + 0.05
     assert figures["no_noise_accuracy"] > 0.85
     assert figures["spikes_differing"] == 0 and figures["spikes_compared"] > 10**6
+    assert figures["snntorch_spikes_differing"] == 0 and figures["snntorch_spikes_compared"] > 10**5
+    assert figures["snntorch_accuracy"] == pytest.approx(figures["fused_accuracy"], abs=0.03)
     assert Image.open(figures["figure"]).width > 800
     run = sffl_snn.load(tmp_path)
     assert not run.warnings and run.evaluate(progress=False).accuracy == figures["accuracy"]
