@@ -1,4 +1,4 @@
-"""The whole path on the bundled sample: train with both controls, run in snnTorch and Lava, draw."""
+"""On the bundled sample: train with both controls, run in snnTorch and in Lava, and draw."""
 
 import time
 from collections.abc import Mapping, Sequence

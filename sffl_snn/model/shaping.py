@@ -108,7 +108,7 @@ class Shaping(nn.Module):
     def _times_covariance(
         self, block: int, sample: Sequence[Tensor], basis: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """C · basis and the trace of C, which sums the products of standardised, blurred channels."""
+        """C · basis and the trace of C: the summed products of standardised, blurred channels."""
         mean = self._map(self.mean[None], block)
         scale = self._map(self.scale[None], block)
         short_basis = basis.to(fast_float(basis.device))

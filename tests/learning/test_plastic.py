@@ -83,7 +83,8 @@ def test_it_follows_the_smooth_gradient_too_but_not_without_lateral_weights(untr
 
 
 def test_no_updates_leave_the_same_untrained_network_as_the_offline_rule(untrained):
-    offline = train_tiny(PLASTIC | {"learning.updates": 0, "learning.rule": "trial_ed"})
+    dense = {"network.synapses": "all"}
+    offline = train_tiny(PLASTIC | dense | {"learning.updates": 0, "learning.rule": "trial_ed"})
     assert weights(untrained) == weights(offline)
 
 

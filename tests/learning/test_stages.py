@@ -26,7 +26,7 @@ from sffl_snn.recipes import load_recipe, parse_settings
 from tiny import TINY, TINY_OPTIONS, tiny_data, train_tiny, weights
 
 ONLY_CONSISTENCY = {"learning.alpha": 1, "learning.updates": 40, "learning.rate": 0.1}
-ONLY_CONSISTENCY |= {"network.channels": [32], "network.kernel": 7}
+ONLY_CONSISTENCY |= {"network.channels": [32], "network.kernel": 7, "network.synapses": "all"}
 PAPERS = {"learning.rule": "ed"}
 KINDS = ["spiking", "rate", "relu"]
 
@@ -139,7 +139,7 @@ def test_a_users_loss_trains_the_blocks_and_is_recorded(tmp_path, monkeypatch):
         ed_c, ed_d = sffl_snn.trial_ed_terms(counts)
         return 0.5 * 3.0 * ed_c.log() - 0.5 * ed_d.log()
 
-    plain = {"learning.projection": "none"}
+    plain = {"learning.projection": "none", "learning.alpha": 0.5}
     same = train_tiny(plain, tmp_path, loss=ours)
     assert weights(same) == weights(train_tiny(plain))
     assert weights(same) != weights(train_tiny(plain, loss=lambda counts: -counts.var()))
@@ -219,6 +219,7 @@ def test_pointwise_weights_learn_at_their_share_of_the_rate(rule):
 @pytest.mark.parametrize("rule", ["ed", "backprop"])
 def test_each_block_learns_at_its_own_rate(rule):
     settings = {"learning.rule": rule, "learning.weight_decay": 0, "learning.rate": [0.02, 0.002]}
+    settings |= {"network.synapses": "all"}  # pruning moves a weight further than any rate
     before, after = (
         train_tiny(settings | {"learning.updates": updates}).network.blocks for updates in (0, 4)
     )
