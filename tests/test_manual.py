@@ -22,6 +22,7 @@ from tiny import TINY, train_tiny
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+LEARNS = {"learning.updates": 40, "network.kernel": [7, 3]}  # enough to beat untrained blocks
 AGREES = re.compile(r": 0 of [1-9][\d,]+ spikes and 0 scores differ")
 
 
@@ -29,7 +30,7 @@ AGREES = re.compile(r": 0 of [1-9][\d,]+ spikes and 0 scores differ")
 def small_demo(tmp_path, monkeypatch):
     """An empty working folder, and recipes `demo` and `quick` that train in a second or two."""
     path = tmp_path / "small.toml"
-    path.write_text(loading.recipe_text(load_recipe("demo", TINY | {"images": 1200})))
+    path.write_text(loading.recipe_text(load_recipe("demo", TINY | LEARNS | {"images": 1200})))
     for name in ("demo", "quick"):
         monkeypatch.setitem(loading.BUNDLED, name, path)
     monkeypatch.chdir(tmp_path)
@@ -71,8 +72,15 @@ def follow(page, skip=None):
 
 def test_the_training_example_classifies_and_exports(example):
     (trained,), (control,), *_ = example("train.py")
-    assert trained > 60 and control > 60
+    assert trained > control + 1 and control > 60
     assert len(load_circuit("few-labels.circuit").classes) == 10
+
+
+def test_the_fine_tuning_example_comes_back_to_lava(small_demo, capsys):
+    runpy.run_path(str(ROOT / "examples" / "fine_tune.py"))
+    printed = capsys.readouterr().out
+    before, after = map(float, re.findall(r"(?:Before|After): ([\d.]+)%", printed))
+    assert after > before and re.search(r"In Lava, 0 of [1-9]", printed)
 
 
 def test_the_noise_example_finds_more_variable_counts_under_more_noise(example):
