@@ -78,10 +78,9 @@ def convert(
     outputs may differ from the model's. `dt`, `reset`, `decay` and `spikes_per_step` state what a
     NIR graph leaves open; the last three may be dictionaries by node. `show` gets the report.
     """
-    if isinstance(module, SpikingClassifier):
+    if isinstance(module, SpikingClassifier):  # from run.module(), which states all the rest
         circuit, report = from_module(module, torch.as_tensor(examples), tolerance)
-        show(report)
-        return circuit
+        return _finished(circuit, report, stock, show)
     if steps is not None and steps not in range(1, MAX_STEPS + 1):
         raise UserError(f"The number of steps is {steps!r}; the limit is 1 to {MAX_STEPS}.")
     examples, time_axis = as_examples(examples, time_axis)
@@ -109,6 +108,10 @@ def convert(
     if recordings is not None:
         encoder, _ = converted_parts(circuit)
         circuit = replace(circuit, encoder=with_recordings(encoder, recordings))
+    return _finished(circuit, report, stock, show)
+
+
+def _finished(circuit: Circuit, report: str, stock: bool, show: Callable[[str], None]) -> Circuit:
     if stock:
         from sffl_chip.lava import check_stock
 

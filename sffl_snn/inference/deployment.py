@@ -14,7 +14,7 @@ from sffl_chip.circuit.calling import call, call_on_batch
 from sffl_chip.circuit.circuit import first_steps
 from sffl_chip.circuit.detection import LEAST_CONFIDENCE, Detection, Detector
 from sffl_chip.circuit.running import Expected
-from sffl_chip.circuit.values import is_array
+from sffl_chip.circuit.values import is_array, is_tensor
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Events, Executor, Output
 from sffl_chip.graph.ranges import check_bins
@@ -182,8 +182,13 @@ class Deployment:
     def __call__(self, inputs: Any, *, seed: int = 0) -> Any:
         """What a converted model returns for a batch, or for files, in one trial.
 
-        A tensor gives tensors, and anything else arrays.
+        Any other network gives its scores [image, class], as its `module()` does. A tensor gives
+        tensors, and anything else arrays.
         """
+        if not self.trained.readout.returns_tensors:
+            batch = read_inputs(inputs, self.trained.encoder)
+            scores = classify(self.tested, batch, self.executor, seed=seed).scores
+            return inputs.float().new_tensor(scores) if is_tensor(inputs) else scores
         if is_array(inputs):
             return call(self.circuit, inputs, self.executor, seed=seed)
         batch = read_inputs(inputs, self.trained.encoder)

@@ -80,6 +80,8 @@ def test_it_converts_back_to_the_same_circuit():
     run, images = sparse_run(), tiny_data().test.images[:10]
     circuit = converted(pickle.loads(pickle.dumps(run.module())))
     assert np.array_equal(execute(circuit, images).sums, execute(run.circuit, images).sums)
+    scores = sffl_snn.load(circuit)(floats(tiny_data().test)[:10])
+    assert np.allclose(scores, run.evaluate(tiny_data().test.take(slice(10))).scores)
     assert circuit.familiarity.limit == run.circuit.familiarity.limit
 
 
