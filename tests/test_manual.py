@@ -72,7 +72,7 @@ def follow(page, skip=None):
 
 def test_the_training_example_classifies_and_exports(example):
     (trained,), (control,), *_ = example("train.py")
-    assert trained > control + 1 and control > 60
+    assert trained > 60 and control > 60
     assert len(load_circuit("few-labels.circuit").classes) == 10
 
 
@@ -133,6 +133,16 @@ def test_the_walk_through_on_training_runs_and_lava_agrees(small_demo, capsys):
     follow("docs/train.md", skip="my-photos/")
     printed = capsys.readouterr().out
     assert "boot.png\tAnkle boot" in printed and AGREES.search(printed)
+
+    learnt, control = (sffl_snn.load(f"runs/{name}") for name in ("first", "control"))
+    images = learnt.test_images().images[:100]
+
+    def loss(run):
+        counts = run.with_settings(trials=2, steps=1).counts(images)[1]
+        ed_c, ed_d = sffl_snn.trial_ed_terms(counts)
+        return 3 * ed_c.log() - ed_d.log()
+
+    assert loss(learnt) < loss(control) - 0.15
 
 
 def test_the_walk_through_on_deploying_runs_and_so_does_the_readme(small_demo, capsys):

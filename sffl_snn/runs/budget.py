@@ -88,7 +88,8 @@ def plan(recipe: Recipe, data: Data, method: Method) -> Recipe:
 def as_planned(recipe: Recipe, planned: Recipe) -> Recipe:
     """With the network that `plan` chose for a training which is resumed."""
     settings = planned.to_settings()
-    return load_recipe(recipe, {key: settings[key] for key in shrinking.KEYS})
+    resumed = load_recipe(recipe, {key: settings[key] for key in shrinking.KEYS})
+    return resumed.model_copy(update={"quiet": planned.quiet, "noisy": planned.noisy})
 
 
 def narrower(recipe: Recipe, data: Data, load: float) -> Recipe:

@@ -215,7 +215,7 @@ def test_inspect_counts_spikes_when_it_has_data(command, saved):
         ("train demo --data {}/photos --out {}/photos/run", "inside the data"),
         ("study budget --data {}/photos --out {}/photos/lab", "inside the data"),
         ("train demo --data sample --out {}/x --set readout.labels=3", "fewer than the 10 classes"),
-        ("evaluate {}/run --set test.noise.scale=50", "the limit is 4"),
+        ("evaluate {}/run --set test.noise.membrane=2", "the limit is 4"),
         ("simulate {}/run/recipe.toml --data sample", "not a circuit file"),
     ],
 )

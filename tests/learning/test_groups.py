@@ -30,6 +30,7 @@ def test_groups_see_different_inputs_and_use_all_equally():
 @pytest.mark.parametrize("rule", ["trial_ed", "ed"])
 def test_a_group_learns_as_if_the_others_were_not_there(rule):
     settings = GROUPED | {"learning.rule": rule, "learning.rate": [0, 0.03], "readout.epochs": 1}
+    settings |= {"network.synapses": "all"}  # or rounding could tip which synapse is pruned
     start = train_tiny(settings | {"learning.updates": 0})
     usual = train_tiny(settings, start=start).network.blocks[1].spatial.weight
     start.network.blocks[1].spatial.weight.detach()[8:].neg_()

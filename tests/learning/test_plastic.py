@@ -15,6 +15,11 @@ from sffl_snn.learning.plastic import PlasticStage
 from tiny import tiny_data, train_tiny, weights
 
 PLASTIC = {"learning.rule": "plastic", "network.pool": [2, 1], "network.steps": 4}
+PLASTIC |= {
+    "noise.sensor": 0,
+    "noise.membrane": 0.1,
+    "input.contrast_control": 0,
+}  # as in `plastic`
 
 
 @pytest.fixture(scope="module")

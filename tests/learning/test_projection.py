@@ -24,8 +24,8 @@ def test_each_groups_diversity_is_that_of_its_projected_counts():
     ed_c, ed_d = grouped_ed_terms(counts, 2, projections)
     for index, group in enumerate(counts.chunk(2, dim=2)):
         behind_each = torch.stack([trial_ed_terms(group, rows)[1] for rows in projections])
-        assert ed_d[index] == pytest.approx(behind_each.log().mean().exp(), rel=1e-4)
-        assert ed_c[index] == pytest.approx(trial_ed_terms(group)[0], rel=1e-5)
+        assert float(ed_d[index]) == pytest.approx(float(behind_each.log().mean().exp()), rel=1e-4)
+        assert float(ed_c[index]) == pytest.approx(float(trial_ed_terms(group)[0]), rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["demo", "quick", "best", "events"])

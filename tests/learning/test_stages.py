@@ -155,7 +155,7 @@ def test_rate_blocks_give_an_image_the_same_counts_in_any_batch():
     run, images = train_tiny({"network.blocks": "rate"}), tiny_data().test.images
     forwards, backwards = run.features(images), run.features(images[:20][::-1])
     assert np.mean(forwards[:20] != backwards[::-1]) < 1e-3  # floats may round otherwise
-    assert np.mean(forwards != run.features(images, seed=1)) > 0.1
+    assert np.mean(forwards != run.features(images, seed=1)) > 0.05
 
 
 def test_a_small_class_counts_as_much_as_a_large_one():

@@ -82,7 +82,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
         ({"network.blocks": "rate", "noise.failure": 0.1}, "noise.failure needs spiking blocks"),
         ({"learning.group_by_label": True}, "needs the paper's loss, learning.rule=ed"),
         ({"test.noise.sensor": 0.1}, "no setting test.noise.sensor"),
-        ({"noise.scale": 100}, "noise of block 1 can reach"),
+        ({"noise.membrane": 2}, "noise of block 1 can reach"),
         ({"network.channels": 4096, "learning.batch": 4096, "learning.trials": 1024}, "GB"),
     ],
 )
