@@ -67,8 +67,8 @@ def _framing(part: Part, input_format: InputFormat, proportions: float) -> Frami
     some = list(spread(part.images, _FILES_FRAMED))
     is_array = isinstance(part.images, np.ndarray)
     sample = conform(np.stack(some) if is_array else some, input_format, part.name)
-    greys = sample[:, 0, :3].mean(axis=1).round().astype(np.uint8)
-    return Framing.of(map(Image.fromarray, greys), proportions)
+    pixels = sample[:, 0, 0] if channels == 1 else np.moveaxis(sample[:, 0, :3], 1, -1)
+    return Framing.of(map(Image.fromarray, pixels), proportions)
 
 
 def _without_idle_channels(images: np.ndarray, part: Part) -> np.ndarray:

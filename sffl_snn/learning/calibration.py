@@ -23,9 +23,7 @@ def calibrated(
     `blind` is the circuit under its test settings, with a readout that has not learnt from these
     images. Without `labels`, the scores are left as they are.
     """
-    trials = max(blind.trials, 2)
-    sums = execute(blind, images, trials=trials, executor=executor).sums
-    scores = blind.readout.trial_scores(sums, blind.steps)
+    scores = _trial_scores(blind, images, executor)
     margin = _MARGIN * lead_spread(scores)
     scores = scores[: blind.trials]
     used = np.full(len(images), blind.trials)
@@ -34,6 +32,11 @@ def calibrated(
     factor = inverse_temperature(mean_of_first(scores, used), labels) if len(labels) else 1.0
     readout = _scaled(circuit.readout, factor)  # type: ignore[arg-type]
     return replace(circuit, readout=readout, stopping=Stopping(margin * factor))
+
+
+def stopping_margin(circuit: Circuit, images: np.ndarray, executor: Executor) -> float:
+    """For a circuit whose scores keep their scale."""
+    return _MARGIN * lead_spread(_trial_scores(circuit, images, executor))
 
 
 def lead_spread(scores: np.ndarray) -> float:
@@ -63,6 +66,12 @@ def inverse_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
 def best_cross_entropy(scores: np.ndarray, labels: np.ndarray) -> float:
     """Once the scores are calibrated. It tells networks apart with fewer images than accuracy."""
     return _cross_entropy(inverse_temperature(scores, labels) * scores, labels)
+
+
+def _trial_scores(circuit: Circuit, images: np.ndarray, executor: Executor) -> np.ndarray:
+    """[trial, image, class], of at least two trials."""
+    sums = execute(circuit, images, trials=max(circuit.trials, 2), executor=executor).sums
+    return circuit.readout.trial_scores(sums, circuit.steps)
 
 
 def _cross_entropy(scores: np.ndarray, labels: np.ndarray) -> float:

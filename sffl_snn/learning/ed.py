@@ -48,10 +48,11 @@ def grouped_ed_terms(
     """`trial_ed_terms` for each of so many equal groups of the channels: both are [group].
 
     Several `projections` [projection, k, channel of a group] must cover all directions equally.
-    ED_c is then the mean of theirs, weighted by their variances, and ED_d the geometric mean.
+    The mean of their ED_c, weighted by their variances, is then that of the unprojected counts.
+    ED_d is the geometric mean of theirs.
     Projecting the covariance costs far less than projecting the counts, and gives the same.
     """
-    vectors = _vectors(counts, None, short=True).flatten(1, 2).unflatten(-1, (groups, -1))
+    vectors = _vectors(counts, None, keep_bfloat16=True).flatten(1, 2).unflatten(-1, (groups, -1))
     if projections is not None and len(projections) == 1:
         vectors = vectors @ projections[0].to(vectors).T
         projections = None
@@ -107,13 +108,13 @@ def ed_terms(
     return ed_c, ed(total(means.T @ means))
 
 
-def _vectors(counts: Tensor, projection: Tensor | None, short: bool = False) -> Tensor:
-    """[trial, image, position, k], in floats of 32 bits or more. With `short`, bfloat16 stays."""
+def _vectors(counts: Tensor, projection: Tensor | None, keep_bfloat16: bool = False) -> Tensor:
+    """[trial, image, position, k], in floats of 32 bits or more."""
     counts = torch.as_tensor(counts)
     if counts.ndim < 3:
         raise UserError(f"Counts are [trial, image, channel, ...], not {tuple(counts.shape)}.")
     vectors = counts.movedim(2, -1).reshape(*counts.shape[:2], -1, counts.shape[2])
-    if not (short and vectors.dtype == torch.bfloat16):
+    if not (keep_bfloat16 and vectors.dtype == torch.bfloat16):
         vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
     return vectors if projection is None else vectors @ torch.as_tensor(projection).to(vectors).T
 

@@ -11,7 +11,10 @@ _SHARPNESS = 5.0  # of the softplus that stands in for the firing rate
 
 
 def with_rate_gradient(counts: Tensor, drive: Tensor, steps: Tensor | int) -> Tensor:
-    """`counts`, with the gradient of steps · softplus(drive). One drive may serve all trials."""
+    """`counts`, with the gradient of steps · softplus(5 · drive) / 5.
+
+    The drive is in thresholds a step, and one may serve all trials.
+    """
     return _RateGradient.apply(counts, drive, steps)
 
 
@@ -24,7 +27,7 @@ def trial_moments(vectors: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
     """Sums over places, for vectors [trial, place, group, k] less their `mean` [group, k].
 
     They are the symmetric products [group, k, k] of each trial with the next, and one trial's
-    squares [group]. Both have the type of the mean.
+    squares [group]. Both have the type of the mean, which needs no gradient if it is their own.
     """
     return _TrialMoments.apply(vectors, mean)
 
@@ -78,9 +81,9 @@ class _TrialMoments(torch.autograd.Function):
         (by_group,) = context.saved_tensors
         trials = len(by_group)
         result = by_group * (2 * of_power / trials).to(by_group.dtype)[:, None, None]
-        pull = ((of_shared + of_shared.mT) / trials).to(by_group.dtype)
+        of_products = ((of_shared + of_shared.mT) / trials).to(by_group.dtype)
         for trial, gradient in enumerate(result):
             before = by_group[trial - 1]
             after = by_group[(trial + 1) % trials]
-            gradient.baddbmm_((before + after) / 2 if trials > 2 else after, pull)
+            gradient.baddbmm_((before + after) / 2 if trials > 2 else after, of_products)
         return result.transpose(1, 2), None

@@ -31,14 +31,18 @@ class SpikingClassifier(nn.Module):
         super().__init__()
         self.circuit = circuit  # that it was made from
         self.classes = circuit.classes
-        self.steps = circuit.steps
         self.trials = circuit.trials
         self.encoder = InputEncoder(circuit)
         self.blocks: Any = nn.ModuleList(map(ConvBlock, circuit.layers))
         self.readout = CountReadout(circuit)
 
+    @property
+    def steps(self) -> int:
+        """For another window, take the module of `run.with_settings(steps=...)`."""
+        return self.circuit.steps
+
     def forward(self, images: Tensor) -> Tensor:
-        looks = self.encoder(images, self.trials)
+        looks = self.encoder(images, self.trials).to(self.readout.bias.dtype)
         return torch.stack([self.readout(self.spikes(frames)) for frames in looks]).mean(0)
 
     def spikes(self, frames: Tensor) -> list[Tensor]:
@@ -184,7 +188,9 @@ def _smooth_levels(encoder: PixelEncoder, pixels: Tensor) -> Tensor:
     """The encoder without its rounding and clipping, of [image, frame, channel, y, x]."""
     kernel = pixels.new_tensor(encoder.kernel)
     centred = pixels.flatten(0, 1) - pixels.new_tensor(encoder.mean)[:, None, None]
-    values = F.conv2d(F.pad(centred, [kernel.shape[-1] // 2] * 4, "replicate"), kernel)
+    reach = kernel.shape[-1] // 2
+    rows, columns = (np.pad(np.arange(side), reach, "symmetric") for side in centred.shape[2:])
+    values = F.conv2d(centred[:, :, rows][..., columns], kernel)
     contrast = values.abs().sum((1, 2, 3), keepdim=True)
     return (values * encoder.scale / (1 + encoder.damping * contrast)).view_as(pixels)
 

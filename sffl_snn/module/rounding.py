@@ -1,7 +1,10 @@
 """From a `SpikingClassifier`, perhaps fine-tuned, back to a circuit."""
 
+from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,12 +15,14 @@ from sffl_chip.errors import UserError
 from sffl_chip.graph import Layer, Noise, present
 from sffl_chip.graph.ranges import WEIGHT_LIMIT
 from sffl_snn.engine import make_engine
+from sffl_snn.learning.calibration import stopping_margin
 from sffl_snn.learning.familiarity import fit_familiarity
 from sffl_snn.model.levels import NoiseLevels
 from sffl_snn.model.quantise import FloatLayer, quantise
 from sffl_snn.module.classifier import ConvBlock, CountReadout, SpikingClassifier
 
 _CHECKED = 32  # examples, on which the circuit is compared with the module
+_MARGIN_EXAMPLES = 256  # show how much trials differ
 
 
 @torch.no_grad()
@@ -26,22 +31,28 @@ def from_module(
 ) -> tuple[Circuit, str]:
     """The circuit, and a report of how far it is from the module on some of the `examples`.
 
-    All of them show what the tuned network finds familiar.
+    They also show what a tuned network finds familiar, and how much its trials differ.
     """
     before = model.circuit
     layers = [_layer(*pair) for pair in zip(model.blocks, before.layers, strict=False)]
     circuit = replace(before.with_layers(layers), trials=model.trials)
-    circuit = _with_readout(circuit, model.readout).with_steps(model.steps)
+    circuit = _with_readout(circuit, model.readout)
     check_ranges(circuit)
-    images = model.encoder.as_bytes(examples)
     report = _compared(circuit, model, examples[:_CHECKED], tolerance)
-    encoded = circuit.encoder(images)
-    if circuit.readout.usual is not None:  # type: ignore[attr-defined]
-        circuit = _with_usual_sums(circuit, encoded)
-    if all(map(_fire_alike, layers, before.layers)) and circuit.steps == before.steps:
+    if _has_same_numbers(circuit, before):
         return replace(circuit, familiarity=before.familiarity), report
+
+    images = np.random.default_rng(0).permutation(model.encoder.as_bytes(examples))
+    encoded = circuit.encoder(images)
+    engine = make_engine()
+    circuit = _with_usual_sums(circuit, encoded)
+    if circuit.stopping:
+        margin = stopping_margin(circuit, images[:_MARGIN_EXAMPLES], engine)
+        circuit = replace(circuit, stopping=replace(circuit.stopping, margin=margin))
     if before.familiarity:
-        circuit = replace(circuit, familiarity=fit_familiarity(circuit, [encoded], make_engine()))
+        circuit = replace(circuit, familiarity=fit_familiarity(circuit, [encoded], engine))
+        if not circuit.familiarity:
+            report += " They are too few to show what is familiar, so every input counts as such."
     return circuit, report
 
 
@@ -91,12 +102,15 @@ def _with_usual_sums(circuit: Circuit, encoded: np.ndarray) -> Circuit:
     return replace(circuit, readout=replace(circuit.readout, usual=usual))  # type: ignore[call-arg]
 
 
-def _fire_alike(first: Layer, second: Layer) -> bool:
-    def numbers(layer: Layer) -> tuple:
-        return layer.weight, layer.neurons.bias, layer.threshold, layer.neurons.leak
+def _has_same_numbers(first: Circuit, second: Circuit) -> bool:
+    def numbers(circuit: Circuit) -> Iterator[Any]:
+        for layer in circuit.layers:
+            yield from (layer.weight, layer.neurons.bias, layer.threshold, layer.neurons.leak)
+            yield astuple(layer.noise)
+        yield from (output.weight for output in circuit.graph.outputs)
+        yield circuit.readout.scale  # type: ignore[attr-defined]
 
-    arrays_agree = all(map(np.array_equal, numbers(first), numbers(second)))
-    return arrays_agree and first.noise == second.noise
+    return all(map(partial(np.allclose, rtol=1e-6, atol=0), numbers(first), numbers(second)))
 
 
 def _compared(

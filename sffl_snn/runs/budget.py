@@ -66,6 +66,8 @@ class Cost(NamedTuple):
 def plan(recipe: Recipe, data: Data, method: Method) -> Recipe:
     """The most accurate version of the recipe that fits its budget. It never grows."""
     method = replace(method, progress=False, in_lava=False)
+    if recipe.readout.labels:  # the choice may use no more labels than the readout does
+        data = replace(data, train=data.train.labelled().subset(recipe.readout.labels, recipe.seed))
     load = _probe(recipe, data, method).load(recipe, _FIRST_TRIAL_SHARE)
     if load <= 1:
         return recipe

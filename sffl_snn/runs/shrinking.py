@@ -41,8 +41,10 @@ def layouts(recipe: Recipe, data: Data) -> Iterator[Recipe]:
 
 
 def sparser(recipe: Recipe, data: Data) -> Recipe:
-    """With half of the synapses."""
-    synapses = [max(count // 2, _FEWEST_SYNAPSES) for count in _synapses(recipe, data)]
+    """With half of the synapses, if its blocks can be pruned."""
+    if recipe.learning.rule == "plastic" or any(recipe.network.separable):
+        return recipe
+    synapses = [max(count // 2, min(count, _FEWEST_SYNAPSES)) for count in _synapses(recipe, data)]
     return load_recipe(recipe, {"network.synapses": synapses})
 
 
@@ -50,7 +52,8 @@ def scaled(recipe: Recipe, scale: float) -> Recipe:
     """The last block is `scale` times as wide. The others, which it draws on, change less."""
     *early, last = recipe.network.channels
     widths = [*(channels * scale**0.5 for channels in early), last * scale]
-    return load_recipe(recipe, {"network.channels": [_rounded(width) for width in widths]})
+    channels = list(map(min, map(_rounded, widths), recipe.network.channels))
+    return load_recipe(recipe, {"network.channels": channels})
 
 
 def scaled_to(recipe: Recipe, data: Data, cost: float) -> Recipe:

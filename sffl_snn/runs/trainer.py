@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from sffl_chip.errors import UserError
 from sffl_chip.progress import progress_bar
 from sffl_snn.learning import ranks
 from sffl_snn.learning.backprop import BackpropStage, TuningStage
@@ -52,6 +53,7 @@ class Trainer:
         self.network = network
         self.metrics: list[dict[str, Any]] = []
         self.warnings: list[str] = []
+        self._frozen = False
         for block in network.blocks:
             block.total = ranks.total
         settings = network.recipe.readout
@@ -71,6 +73,7 @@ class Trainer:
         self.network.load_state_dict(learnt.state_dict(), strict=False)
         self.metrics = _before_the_readout(metrics)
         self.warnings = list(warnings)
+        self._frozen = True
         self._stages = [self.readout_stage]
 
     def run(self, resumed: Saved | None, save: Save, progress: bool) -> None:
@@ -130,6 +133,11 @@ class Trainer:
 
     def _restore(self, checkpoint: Saved) -> Position:
         header, arrays = checkpoint
+        if header.get("frozen", self._frozen) != self._frozen:
+            raise UserError(
+                f"The run began with frozen={not self._frozen}. Resume it with the same start and "
+                "frozen."
+            )
         position = Position(*header["position"])
         self.metrics = header["metrics"]
         self.warnings = header["warnings"]
@@ -148,7 +156,8 @@ class Trainer:
             arrays |= arrays_under(name, module.state_dict())
         if unfinished:
             arrays |= unfinished.state()
-        return {"position": position, "metrics": self.metrics, "warnings": self.warnings}, arrays
+        history = {"metrics": self.metrics, "warnings": self.warnings}
+        return {"position": position, "frozen": self._frozen, **history}, arrays
 
 
 def is_older_checkpoint(saved: Saved) -> bool:

@@ -131,3 +131,13 @@ def test_bytes_and_other_noise_are_refused():
         sparse_run().module()(255 * floats(tiny_data().test))
     with pytest.raises(sffl_snn.UserError, match="phase and membrane noise"):
         sparse_run().with_settings({"test.noise.delay": 0.1}).module()
+
+
+def test_the_stopping_margin_follows_the_scale_of_the_scores():
+    margins = []
+    for factor in (2, 4):
+        model = sparse_run().module()
+        model.readout.scale *= factor
+        model.readout.bias.data *= factor
+        margins.append(converted(model).stopping.margin)
+    assert margins[1] == pytest.approx(4 * margins[0])

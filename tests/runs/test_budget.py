@@ -54,3 +54,9 @@ def test_an_impossible_budget_is_refused_with_one_that_will_do():
     assert train({"budget.microjoules": least}).evaluate(progress=False).costs.microjoules <= least
     with pytest.raises(UserError, match="The least that would do"):
         train({"budget.microjoules": 0.8 * least})
+
+
+def test_a_recipe_that_cannot_be_pruned_is_narrowed():
+    settings = {"budget.microjoules": 5, "learning.updates": 3, "readout.epochs": 1}
+    run = sffl_snn.train("plastic", data(), None, settings, progress=False)
+    assert run.evaluate(progress=False).costs.microjoules <= 5

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import sffl_snn
 from sffl_chip.errors import UserError
 from tiny import tiny_data, train_tiny
 
@@ -25,3 +26,10 @@ def test_frozen_blocks_fire_as_before_whatever_the_new_data_and_recipe(first):
 def test_frozen_blocks_refuse_images_of_another_size(first):
     with pytest.raises(UserError, match="Frozen blocks need inputs like their own"):
         train_tiny({"input.size": 14}, start=first, frozen=True)
+
+
+def test_a_frozen_training_cannot_resume_unfrozen(first, tmp_path):
+    train_tiny(out=tmp_path, start=first, frozen=True)
+    (tmp_path / "weights.safetensors").unlink()
+    with pytest.raises(UserError, match="began with frozen=True"):
+        sffl_snn.train(tmp_path / "recipe.toml", tiny_data(), tmp_path, resume=True)

@@ -37,7 +37,9 @@ class Tiling:
 
     def positions(self, synapses: SynapseSet) -> np.ndarray:
         """At how many positions each tile uses a kernel: [row of tiles, column of tiles]."""
-        return np.outer(self._sums(synapses, 0).sum(1), self._sums(synapses, 1).sum(1))
+        return np.outer(
+            self._positions_needed(synapses, 0).sum(1), self._positions_needed(synapses, 1).sum(1)
+        )
 
     def positions_seen(self, synapses: SynapseSet) -> np.ndarray:
         """The number of the source's positions in each core's receptive field."""
@@ -65,6 +67,7 @@ class Tiling:
         """The synaptic events that the source's `spikes` [channel, y, x] cause on each core."""
         rows = self._taps(synapses, 0)
         columns = self._taps(synapses, 1)
+        # i is the input channel, k and l the tap, and r and c the tile's row and column.
         by_tap = np.einsum("iyx,rky,clx->iklrc", spikes, rows, columns, optimize=True)
         kernels = self._merged_runs(synapses.kernels)
         return (kernels @ by_tap.reshape(kernels.shape[1], -1)).reshape(self.grid)
@@ -75,7 +78,7 @@ class Tiling:
         runs = sparse.csr_array((np.ones_like(channels), (channels // self.tile[0], channels)))
         return runs @ matrix
 
-    def _sums(self, synapses: SynapseSet, axis: int) -> np.ndarray:
+    def _positions_needed(self, synapses: SynapseSet, axis: int) -> np.ndarray:
         """Along y (0) or x (1), the positions at which a tile needs a kernel: [tile, sum]."""
         side = self.shape[axis + 1]
         first = np.arange(0, side, self.tile[axis + 1])
@@ -90,7 +93,7 @@ class Tiling:
     def _taps(self, synapses: SynapseSet, axis: int) -> np.ndarray:
         """Along an axis, whether a tile reads a source's position: [tile, tap, position]."""
         kernel = synapses.geometry
-        sums = self._sums(synapses, axis)
+        sums = self._positions_needed(synapses, axis)
         starts = np.arange(sums.shape[1]) * kernel.stride[axis] - kernel.padding[axis]
         read = starts + np.arange(kernel.size[axis])[:, None]  # [tap, sum]
         tap, sum_index = np.nonzero((read >= 0) & (read < synapses.shape[axis + 1]))

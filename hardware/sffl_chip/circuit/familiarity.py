@@ -23,7 +23,7 @@ class Familiarity:
     """
 
     outputs: tuple[Output, ...]  # the spike counts that it reads
-    mean: np.ndarray  # float64 [feature]
+    mean: np.ndarray  # float64 [feature], of those roots
     scale: np.ndarray  # float64 [feature]
     axes: np.ndarray  # float64 [feature, axis], orthonormal
     variances: np.ndarray  # float64 [axis]
@@ -44,7 +44,7 @@ class Familiarity:
         if self.weights is None:
             return nearness
         logits = np.sqrt(rates) @ self.weights + self.bias
-        return nearness * (1 + np.tanh(logits / 2)) / 2
+        return nearness * (1 + np.tanh(logits / 2)) / 2  # the sigmoid, without overflow
 
     def distances(self, rates: np.ndarray) -> np.ndarray:
         """[window] from the spikes a step, [window, feature]."""

@@ -62,8 +62,8 @@ def is_sparse(connection: Connection) -> bool:
 class Tiles(NamedTuple):
     """The `Layout` in which a vector holds neighbouring positions of one channel.
 
-    To the neurons' code it is one bundle whose lanes are a tile. Its "y" counts through the tiles
-    and then through blocks of LANES channels, and its "x" is the channel within a block.
+    The neurons' code takes arrays [bundle of channels, y, x, lane of a vector]. Here those axes
+    hold [1, tile and block of LANES channels, channel in the block, position in the tile].
     """
 
     shape: Shape  # of the layer

@@ -21,6 +21,7 @@ from sffl_chip.graph.parts import (
     Reset,
 )
 
+_MAX_PARTS = 4096  # layers of a graph, and connections of a layer
 WEIGHT_LIMIT = 127
 GRADED_LIMIT = 127  # of an input value
 EVENT_LIMIT = 8  # of the events of one input in one frame
@@ -75,7 +76,7 @@ def peak_current(layer: Layer) -> int:
 
 def check_graph(graph: Graph, steps: int = 1) -> None:
     """Refuse a graph whose shapes do not fit, or whose values Lava would wrap in so many steps."""
-    within("The circuit", "number of layers", len(graph.layers), 1, MAX_STEPS)
+    within("The circuit", "number of layers", len(graph.layers), 1, _MAX_PARTS)
     if isinstance(graph.input, Events):
         within("The input", "number of events in a frame", graph.input.limit, 1, EVENT_LIMIT)
         within("The input", "delay", graph.input.delays, 0, MAX_STEPS)
@@ -87,6 +88,7 @@ def check_graph(graph: Graph, steps: int = 1) -> None:
             raise UserError(f"{name} has input noise, which only the host's input can have.")
         check_layer(layer, name)
         within(name, "largest count", layer.output.limit * steps, 1, COUNT_LIMIT)
+    # Stochastic input is rounded at random to multiples of a quantum.
     coarsest = graph.input.limit if isinstance(graph.input, Graded) else 0
     within("Layer 1", "input quantum", graph.layers[0].noise.quantum, 0, coarsest)
     for output in graph.outputs:
@@ -96,7 +98,7 @@ def check_graph(graph: Graph, steps: int = 1) -> None:
 def check_layer(layer: Layer, name: str = "The layer") -> None:
     """The same for a layer by itself. Messages call it by this `name`."""
     neurons = layer.neurons
-    within(name, "number of connections", len(layer.connections), 1, MAX_STEPS)
+    within(name, "number of connections", len(layer.connections), 1, _MAX_PARTS)
     for connection in layer.connections:
         _check_connection(layer, connection, name)
     for field, array in vars(neurons).items():

@@ -42,11 +42,11 @@ class Framing(NamedTuple):
         left = self._foreign_width(beside, picture.width)
         height = picture.height - 2 * top
         width = picture.width - 2 * left
-        spare_height = round((height - width / self.proportions) / 2)
-        spare_width = round((width - height * self.proportions) / 2)
+        spare_height = int((height - width / self.proportions) / 2)
+        spare_width = int((width - height * self.proportions) / 2)
         # Bars that are narrower than what is to spare are no letterboxing.
-        top += spare_height if 0 < spare_height <= above.width - top + 1 else 0
-        left += spare_width if 0 < spare_width <= beside.width - left + 1 else 0
+        top += spare_height if 0 < spare_height <= above.width - top else 0
+        left += spare_width if 0 < spare_width <= beside.width - left else 0
         return picture.crop((left, top, picture.width - left, picture.height - top))
 
     def _foreign_width(self, bars: Bars, side: int) -> int:

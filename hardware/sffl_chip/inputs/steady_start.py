@@ -1,6 +1,7 @@
 """The cochlea of networks in formats 1 to 3, which must hear a sound as they did in training.
 
-It seeks no content. It leaves out a steady start before a louder sound, and then hears for ever.
+It does not cut out a sound's active part, and never ends a window. It only leaves out a steady
+start before a louder sound. A tick is one time step of the cochlea.
 """
 
 from collections import deque
@@ -21,7 +22,8 @@ from sffl_chip.inputs.sound import (
 _CHANGE = 10  # dB, up or down, that end a steady start
 _LONGEST_START = 2000  # ticks of it that are kept
 _WAIT = 40  # ticks after it, in which a louder sound shows that it was background
-_LEAD_INS = (28, 0.2), (10, 0.01)  # its least ticks, and its most energy as a share of that sound's
+# Either makes it background: (its least ticks, its most energy as a share of that sound's).
+_LEAD_INS = (28, 0.2), (10, 0.01)
 
 
 class SteadyStartCochlea(Cochlea):
@@ -76,8 +78,8 @@ class Listener:
         usual = self._steady_mean.max()
         loudest = rest[:_WAIT].max(initial=0)
         if any(len(steady) >= ticks and usual < share * loudest for ticks, share in _LEAD_INS):
-            goes_on = self._change(rest[:_WAIT]).min() > -_CHANGE / 2
-            self._background = self._steady_mean * goes_on
+            continues = self._change(rest[:_WAIT]).min() > -_CHANGE / 2
+            self._background = self._steady_mean * continues
             return rest - self._background
         self._background = 0.0
         return np.vstack([*steady, rest])

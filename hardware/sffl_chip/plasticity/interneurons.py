@@ -6,6 +6,7 @@ here are [trial, place, channel]. The errors are the gradient of
     (1 − α) · log ED_d − α · w · log ED_c
 
 with respect to those counts, up to a positive factor, and with traces for the batch's moments.
+Learning climbs it: it is the offline rule's loss with the other sign.
 """
 
 from typing import NamedTuple
@@ -32,7 +33,7 @@ _FULL_ERROR = 64  # stands for the largest possible count
 
 
 class Interneurons(NamedTuple):
-    """Their traces, which all positions share."""
+    """Their traces, which all positions share, in units of 1 / TRACE_ONE."""
 
     means: np.ndarray  # [channel]
     products: np.ndarray  # [channel, channel]: of one's count in a trial and another's in the other
@@ -60,7 +61,9 @@ class Interneurons(NamedTuple):
     def errors(self, counts: np.ndarray, rule: Rule, largest: int) -> np.ndarray:
         """int16, shaped as the `counts`, of which `largest` is the most that is possible.
 
-        For centred counts z in trials a and b, with lateral weights L = M · tr M / ‖M‖²:
+        Let z be the centred counts in trials a and b, M the covariance of one trial with the
+        other, and c the share of the variance that they have in common. With the lateral
+        weights L = M · tr M / ‖M‖²:
 
             e_a = (1 − α) · (z_b − L z_b) + α · w · c / (4 − 2c) · (z_b − c · z_a)
         """

@@ -14,7 +14,7 @@ from sffl_snn.conversion.watching.tape import Node
 _NEGLIGIBLE = 1e-6  # of the largest weight
 
 
-class _Window(NamedTuple):
+class _Overlap(NamedTuple):
     """The taps of a kernel that lie on the input at one output position, along one axis."""
 
     output: int
@@ -29,19 +29,21 @@ class _Geometry(NamedTuple):
     stride: int
     padding: int
 
-    def windows(self, inputs: int, outputs: int) -> list[_Window]:
+    def overlaps(self, inputs: int, outputs: int) -> list[_Overlap]:
         """A few that between them have every tap that is ever used; the widest first."""
-        windows = []
+        overlaps = []
         for output in range(outputs):
             start = output * self.stride - self.padding
             first = max(start, 0)
             stop = max(min(start + self.size, inputs), first)
-            windows.append(_Window(output, slice(first - start, stop - start), slice(first, stop)))
-        windows.sort(key=lambda window: window.taps.start - window.taps.stop)
+            overlaps.append(
+                _Overlap(output, slice(first - start, stop - start), slice(first, stop))
+            )
+        overlaps.sort(key=lambda window: window.taps.start - window.taps.stop)
 
         needed = []
         covered: set[int] = set()
-        for window in windows:
+        for window in overlaps:
             taps = set(range(window.taps.start, window.taps.stop))
             if taps - covered:
                 needed.append(window)
@@ -49,17 +51,19 @@ class _Geometry(NamedTuple):
         return needed
 
 
-def fit_convolution(affine: Affine, leaf: Node, taken: InputLayout, given: Shape) -> Link | None:
-    """The one from a leaf to values of the shape `given`, or None if the map is no convolution."""
-    places = torch.arange(affine.offset.numel()).view(given)
+def fit_convolution(
+    affine: Affine, leaf: Node, layout: InputLayout, output_shape: Shape
+) -> Link | None:
+    """From a `leaf`, which is an input of the map, to its outputs; None if it is no convolution."""
+    places = torch.arange(affine.offset.numel()).view(output_shape)
 
     def weights_into(rows_of_places: Tensor) -> Iterator[Tensor]:
         """Batches [row, channel, y, x]."""
-        return (taken.arrange(rows.flatten(1)) for rows in affine.rows(leaf, rows_of_places))
+        return (layout.arrange(rows.flatten(1)) for rows in affine.rows(leaf, rows_of_places))
 
     def geometry(axis: int) -> _Geometry:
         """From the inputs that some lines of outputs see: at both ends and in the middle."""
-        count = given[axis]
+        count = output_shape[axis]
         lines = sorted({n % count for n in (0, 1, count // 2 - 1, count // 2, -2, -1)})
         weights = torch.cat(list(weights_into(places.movedim(axis, 0)[lines].flatten(1))))
         strengths = weights.abs().movedim(axis + 1, 1).flatten(2).amax(2)  # [line, input]
@@ -68,21 +72,21 @@ def fit_convolution(affine: Affine, leaf: Node, taken: InputLayout, given: Shape
             seen = (strength > _NEGLIGIBLE * strength.max()).nonzero()
             if len(seen):
                 extents[line] = int(seen[0]), int(seen[-1])
-        return _geometry(extents, taken.shape[axis], count)
+        return _fit_geometry(extents, layout.shape[axis], count)
 
     down = geometry(1)
     across = geometry(2)
-    weight = torch.zeros(given[0], taken.shape[0], down.size, across.size)
-    for row in down.windows(taken.shape[1], given[1]):
-        for column in across.windows(taken.shape[2], given[2]):
+    weight = torch.zeros(output_shape[0], layout.shape[0], down.size, across.size)
+    for row in down.overlaps(layout.shape[1], output_shape[1]):
+        for column in across.overlaps(layout.shape[2], output_shape[2]):
             batches = weights_into(places[:, row.output, column.output, None])
             kernels = [batch[..., row.inputs, column.inputs].clone() for batch in batches]
             weight[..., row.taps, column.taps] = torch.cat(kernels)
     link = Link(weight, (down.stride, across.stride), (down.padding, across.padding))
-    return link if _is_the_map(link, affine, leaf, taken, given) else None
+    return link if _is_the_map(link, affine, leaf, layout, output_shape) else None
 
 
-def _geometry(extents: dict[int, tuple[int, int]], inputs: int, outputs: int) -> _Geometry:
+def _fit_geometry(extents: dict[int, tuple[int, int]], inputs: int, outputs: int) -> _Geometry:
     """From the first and the last input that some outputs see."""
     stride = 1
     for output, (first, last) in extents.items():
@@ -102,9 +106,11 @@ def _geometry(extents: dict[int, tuple[int, int]], inputs: int, outputs: int) ->
 
 
 @torch.enable_grad()
-def _is_the_map(link: Link, affine: Affine, leaf: Node, taken: InputLayout, given: Shape) -> bool:
+def _is_the_map(
+    link: Link, affine: Affine, leaf: Node, layout: InputLayout, output_shape: Shape
+) -> bool:
     """Whether both have the same gradient for a random mixture of their values."""
     mixture = torch.randn(affine.shape)
-    signal = torch.zeros(affine.shape[0], *taken.shape, requires_grad=True)
-    (fitted,) = torch.autograd.grad(link(signal), signal, mixture.view(-1, *given))
-    return close(fitted, taken.arrange(affine.gradient(mixture, leaf).flatten(1)))
+    signal = torch.zeros(affine.shape[0], *layout.shape, requires_grad=True)
+    (fitted,) = torch.autograd.grad(link(signal), signal, mixture.view(-1, *output_shape))
+    return close(fitted, layout.arrange(affine.gradient(mixture, leaf).flatten(1)))

@@ -61,3 +61,15 @@ def test_shapes_on_backgrounds_of_any_grey_keep_their_sizes():
 def test_the_framing_is_stored():
     stored = InputFormat((1, 1, 4, 4), framing=Framing(1.5, 0, 10))
     assert InputFormat.unpack(stored.pack() | {"framing": [1.5, 0, 10]}) == stored
+
+
+def test_a_coloured_background_stays():
+    pictures = np.zeros((20, 48, 48, 3), np.uint8) + np.array([0, 255, 0], np.uint8)
+    pictures[:, 12:36, 12:36] = 255
+    data = load_data((pictures, np.arange(20) % 2), size=(24, 24))
+    assert (data.train.images[:, 0, 0] > 200).sum((1, 2)).tolist() == [144] * len(data.train)
+
+
+def test_a_picture_without_bars_is_only_stretched():
+    tall = PHOTO.resize((8, 10))
+    assert np.array_equal(read(tall, Framing(1.0)), read(tall, None))

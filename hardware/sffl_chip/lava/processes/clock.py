@@ -17,7 +17,7 @@ from lava.magma.core.resources import CPU
 
 from sffl_chip.graph.hashing import Source, step_keys
 
-Keys = np.ndarray | Sequence[int]  # [window], or [round, lane] to run windows side by side
+Keys = np.ndarray | Sequence[int]  # [window], or [turn, lane] for several windows side by side
 FRESH_KEYS = range(2**32)  # each window gets other noise
 
 
@@ -38,7 +38,7 @@ class Clock:
     @property
     def lanes(self) -> tuple[int, ...]:
         """The shape of the windows that run side by side: () or (lanes,)."""
-        return np.shape(self.keys[:1])[1:]
+        return np.shape(self.keys[:1])[1:]  # all of FRESH_KEYS would not fit the memory
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         yield from repeat((0, np.zeros(self.lanes)), self.delay)
@@ -74,4 +74,4 @@ class ClockedModel(PyLoihiProcessModel):
             step = int(steps[0])
         if not noisy:
             return step, np.zeros((*self.clock.lanes, len(Source)), np.uint32)
-        return step, step_keys(np.array(keys, np.uint32), self.clock.layer, 1, step)[..., 0]
+        return step, step_keys(np.array(keys, np.uint32), self.clock.layer, 1, first=step)[..., 0]
