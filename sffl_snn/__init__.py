@@ -62,7 +62,8 @@ def __dir__() -> list[str]:
 
 
 def _as_one_line(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), None
+    record.msg = printable(record.getMessage())
+    record.args = None
     return True
 
 

@@ -77,7 +77,8 @@ def inspect(
     from sffl_chip.circuit.detection import can_detect
 
     chips = [LOIHI_1, LOIHI_2, *([load_chip(chip)] if chip else [])]
-    loaded, meter = sffl_snn.load(network), None
+    loaded = sffl_snn.load(network)
+    meter = None
     try:
         meter = loaded.evaluate(
             data, limit=limit, seed=seed, data_dir=data_dir, progress=False

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sffl_chip.batching import batches, batches_within
 from sffl_chip.errors import UserError
 from sffl_chip.inputs.files import as_array
 from sffl_chip.inputs.format import STANDARD_SPANS, InputFormat, Span, to_bytes
@@ -124,9 +125,9 @@ def _joined(
 
 
 def _decoded_blocks(pictures: Images, input_format: InputFormat) -> Iterator[np.ndarray]:
-    step = _FILES_AT_ONCE if isinstance(pictures, list) else _DECODED_AT_ONCE
-    for start in range(0, len(pictures), step):
-        indices = range(start, min(start + step, len(pictures)))
+    size = _FILES_AT_ONCE if isinstance(pictures, list) else _DECODED_AT_ONCE
+    for batch in batches(len(pictures), size):
+        indices = range(batch.start, batch.stop)
         yield read_pictures([pictures[index] for index in indices], input_format)
 
 
@@ -138,8 +139,8 @@ def _array_blocks(images: Images, input_format: InputFormat, name: str) -> Itera
         span = spans.get(stack.dtype)
         stack = standard_axes(stack, input_format.shape[2:], name)
         assert span is not None  # or `standard_axes` would have refused the type
-        for block in np.array_split(stack, min(len(stack), 1 + stack.size // _VALUES_AT_ONCE)):
-            yield _fitted(to_bytes(block, span), input_format, name)
+        for batch in batches_within(len(stack), stack[0].size, _VALUES_AT_ONCE):
+            yield _fitted(to_bytes(stack[batch], span), input_format, name)
 
     if isinstance(images, np.ndarray):
         yield from blocks_of(images)

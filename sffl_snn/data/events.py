@@ -202,7 +202,10 @@ def _time_axis(splits: list[Recordings]) -> int:
             return 1
         if len({shape[:-1] for shape in shapes}) == 1:
             return -1
-    shape = min(shapes)
+    return _time_axis_by_polarities(min(shapes), splits[0].source)
+
+
+def _time_axis_by_polarities(shape: tuple[int, ...], source: str) -> int:
     if len(shape) == 4 and shape[1:3] != (1, 1):
         first, second, _, last = shape
         polarities_come_later = min(second, last) <= 2
@@ -211,7 +214,7 @@ def _time_axis(splits: list[Recordings]) -> int:
         if first <= 2 and not polarities_come_later:  # [polarity, y, x, time]
             return -1
     raise UserError(
-        f"{splits[0].source} has recordings of shape {shape}, and any axis could be time. Set "
+        f"{source} has recordings of shape {shape}, and any axis could be time. Set "
         "input.time_axis (time_axis= in load_data) as in a batch: 1 for [recording, time, ...], "
         "-1 for [recording, ..., time], or 0 for [time, recording, ...]."
     )

@@ -120,5 +120,6 @@ def _vectors(counts: Tensor, projection: Tensor | None, keep_bfloat16: bool = Fa
 
 
 def _covariance(moments: Tensor) -> Tensor:
-    sums, size = moments[..., :-1, -1:], moments[..., -1:, -1:].clamp(min=1)
+    sums = moments[..., :-1, -1:]
+    size = moments[..., -1:, -1:].clamp(min=1)
     return moments[..., :-1, :-1] - sums @ sums.mT / size

@@ -27,6 +27,10 @@ class _When(Table):
     min_classes: int = 0
     set: dict[str, Any]
 
+    def applies(self, colour: bool, axes: int, classes: int) -> bool:
+        alike = self.colour in (None, colour) and self.axes in (None, axes)
+        return alike and classes >= self.min_classes
+
 
 _CASES = TypeAdapter(list[_When])
 
@@ -41,6 +45,21 @@ def load_recipe(
 ) -> Recipe:
     """The keywords are the data's `traits`, and choose among the recipe's [[when]] tables."""
     tables = source.to_dict() if isinstance(source, Recipe) else _read(source)
+    cases = _take_cases(tables, source)
+    values = dict(flatten(tables))
+    for case in cases:
+        if case.applies(colour, axes, classes):
+            values.update(flatten(case.set))
+    _override(values, dict(flatten(settings or {})))
+    if values.get("noise.scale") == 0:
+        _swap_in(values, "quiet", replaced="noisy")
+    else:
+        _swap_in(values, "noisy", replaced="quiet")
+    return _validated(values)
+
+
+def _take_cases(tables: dict[str, Any], source: RecipeSource) -> list[_When]:
+    """The [[when]] tables, which are removed from the others."""
     try:
         cases = _CASES.validate_python(tables.pop("when", []))
     except ValidationError as error:
@@ -48,24 +67,22 @@ def load_recipe(
             f"In {source}, each [[when]] table takes colour, axes, min_classes and "
             f"set.KEY = VALUE: {error.errors()[0]['msg'].lower()}."
         ) from error
-    values = dict(flatten(tables))
     for case in cases:
         for early in dict(flatten(case.set)).keys() & {f"input.{name}" for name in READING}:
             raise UserError(f"In {source}, [[when]] cannot set {early}: the data is read first.")
-        alike = case.colour in (None, colour) and case.axes in (None, axes)
-        if alike and classes >= case.min_classes:
-            values.update(flatten(case.set))
-    asked = dict(flatten(settings or {}))
+    return cases
+
+
+def _override(values: dict[str, Any], asked: Settings) -> None:
     if asked.get("learning.rule") == "plastic" or np.any(asked.get("network.separable")):
         values["network.synapses"] = "all"  # neither can prune, so the recipe's sparsity gives way
     for key, value in asked.items():
         values[key] = value
         for table in ("quiet", "noisy"):  # what is asked for holds with and without noise
             values.pop(f"{table}.{key}", None)
-    if values.get("noise.scale") == 0:
-        _swap_in(values, "quiet", replaced="noisy")
-    else:
-        _swap_in(values, "noisy", replaced="quiet")
+
+
+def _validated(values: Settings) -> Recipe:
     try:
         return Recipe.model_validate(_nest(values))
     except ValidationError as error:

@@ -142,7 +142,8 @@ def _narrowed(layout: Recipe, cost: float, data: Data, method: Method) -> _Candi
     load = _probe(recipe, data, method).load(recipe, _FIRST_TRIAL_SHARE)
     while True:
         wider_or_narrower = shrinking.rough_cost(recipe, data) / load
-        tried, recipe = recipe, shrinking.scaled_to(layout, data, _HEADROOM * wider_or_narrower)
+        tried = recipe
+        recipe = shrinking.scaled_to(layout, data, _HEADROOM * wider_or_narrower)
         if recipe != tried:
             load = _probe(recipe, data, method).load(recipe, _FIRST_TRIAL_SHARE)
         if load <= 1:

@@ -66,7 +66,9 @@ class Fitting:
         save: Callable[[folder.Saved], None] = lambda checkpoint: None,
     ) -> Run:
         """Go on from the checkpoint `resumed`, if there is one, and `save` later ones."""
-        recipe, network, method = self.recipe, self.network, self.method
+        recipe = self.recipe
+        network = self.network
+        method = self.method
         everything, labelled = self._examples()
         bins = TimeBins()
         if network.takes_events:
@@ -88,7 +90,8 @@ class Fitting:
 
     def _examples(self) -> tuple[Examples, Examples]:
         """All the training images, and those whose labels may be used."""
-        images, labels = self.data.train.images, self.data.train.labels
+        images = self.data.train.images
+        labels = self.data.train.labels
         everything = Examples(images, labels, len(self.data.classes), self.encoder, self.recipe)
         known = np.flatnonzero(labels != UNLABELLED)
         if (most := self.recipe.readout.labels) is not None:

@@ -20,7 +20,8 @@ _BYTES_PER_FEATURE = 10  # in a batch of the readout, as a byte and as floats
 
 
 def check_limits(recipe: Recipe, data: Data, device: torch.device) -> None:
-    frames, steps = data.shape[0], recipe.network.steps
+    frames = data.shape[0]
+    steps = recipe.network.steps
     steps = min(steps, recipe.test.steps or steps)
     if frames > steps:
         raise UserError(
@@ -86,7 +87,8 @@ def _check_memory(
 
 
 def _peak_bytes(recipe: Recipe, data: Data, geometries: list[Geometry]) -> float:
-    learning, readout = recipe.learning, recipe.readout
+    learning = recipe.learning
+    readout = recipe.readout
     spiking = recipe.network.blocks == "spiking"
     bins = min(readout.time_bins, data.shape[0]) if spiking and data.format.kind == "events" else 1
     neurons_an_image = features = weights = 0

@@ -58,7 +58,8 @@ def scaled(recipe: Recipe, scale: float) -> Recipe:
 
 def scaled_to(recipe: Recipe, data: Data, cost: float) -> Recipe:
     """The widest version whose `rough_cost` is at most this, or else the narrowest."""
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     if rough_cost(recipe, data) <= cost:
         return recipe
     for _ in range(16):

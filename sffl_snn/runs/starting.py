@@ -41,7 +41,8 @@ def frozen_settings(start: Run) -> dict[str, Any]:
 def kept_encoder(start: Run, recipe: Recipe, data: Data) -> Encoder:
     """The run's own, for data that must be read as its data was."""
     encoder: Any = start.trained.encoder
-    old, new = encoder.format, data.format
+    old = encoder.format
+    new = data.format
     for key, what, before, now in (
         ("input.size", "channels, height and width", old.shape[1:], new.shape[1:]),
         ("input.kind", "kind", old.kind, new.kind),

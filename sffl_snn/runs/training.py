@@ -58,10 +58,7 @@ def train(
     `loss` replaces the recipe's rule with your own. It gets one block's counts, as floats
     [trial, image, channel, y, x], and gives the scalar tensor to minimise.
     """
-    if resume and overwrite:
-        raise UserError("A run can be resumed or overwritten, but not both.")
-    if frozen and start is None:
-        raise UserError("Frozen blocks come from another run: give it as start.")
+    _check_options(start, frozen, resume, overwrite)
     out = None if out is None else Path(out).expanduser()
     if out and not resume:
         _check_inputs_survive(out, recipe, start)
@@ -103,6 +100,15 @@ def resolve(
     return recipe, data
 
 
+def _check_options(
+    start: Run | str | Path | None, frozen: bool, resume: bool, overwrite: bool
+) -> None:
+    if resume and overwrite:
+        raise UserError("A run can be resumed or overwritten, but not both.")
+    if frozen and start is None:
+        raise UserError("Frozen blocks come from another run: give it as start.")
+
+
 def _with_rule(recipe: Recipe, method: Method) -> Recipe:
     if method.loss is not None:
         recipe = load_recipe(recipe, {"learning.rule": "custom"})
@@ -130,7 +136,8 @@ def _train_to_budget(
             if method.start:
                 raise
             recipe = budget.narrower(recipe, data, overspent.load)
-            resume, overwrite = False, True
+            resume = False
+            overwrite = True
 
 
 def _train_in(

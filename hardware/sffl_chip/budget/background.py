@@ -47,11 +47,14 @@ def background_cost(
     with Detector(circuit, executor, seed=seed, metered=True) as detector:
         chunks: Iterable[Any]
         if recording is not None:
-            source, chunks = str(recording), [recording]
+            source = str(recording)
+            chunks = [recording]
         elif input_format.cochlea:
-            source, chunks = "simulated hiss", _hiss(input_format, rng)
+            source = "simulated hiss"
+            chunks = _hiss(input_format, rng)
         else:
-            source, chunks = "simulated stray events", _stray_events(input_format, rng)
+            source = "simulated stray events"
+            chunks = _stray_events(input_format, rng)
         detections = sum(len(detector.feed(chunk)) for chunk in chunks) + len(detector.finish())
     if not detector.seconds:
         raise UserError(f"The background, {source}, is empty.")

@@ -114,7 +114,7 @@ def _packed(value: Any, place: str, arrays: Arrays) -> Any:
     if isinstance(value, InputFormat):
         return {"part": "format"} | value.pack()
     if isinstance(value, tuple | list):
-        return [_packed(each, f"{place}.{index}", arrays) for index, each in enumerate(value)]
+        return [_packed(item, f"{place}.{index}", arrays) for index, item in enumerate(value)]
     if type(value) not in _NAMES:
         return value.item() if isinstance(value, np.generic) else value
     entry = {"part": _NAMES[type(value)]}
@@ -127,14 +127,15 @@ def _packed(value: Any, place: str, arrays: Arrays) -> Any:
 
 def _unpacked(entry: Any, place: str, arrays: Arrays) -> Any:
     if isinstance(entry, list | tuple):
-        return tuple(_unpacked(each, f"{place}.{n}", arrays) for n, each in enumerate(entry))
+        return tuple(_unpacked(item, f"{place}.{n}", arrays) for n, item in enumerate(entry))
     if not isinstance(entry, dict):
         return entry
     if "array" in entry:
         return arrays[entry["array"]]
     if place == "encoder" and "part" not in entry:
         return unpack_encoder(entry, arrays)
-    owner, own = f"The circuit's {place}", {k: v for k, v in entry.items() if k != "part"}
+    owner = f"The circuit's {place}"
+    own = {k: v for k, v in entry.items() if k != "part"}
     if entry["part"] == "format":
         return InputFormat.unpack(own)
     _check_known(owner, [entry["part"]], _PARTS)

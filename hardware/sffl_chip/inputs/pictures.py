@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from sffl_chip.batching import batches
 from sffl_chip.errors import UserError
 from sffl_chip.inputs.format import InputFormat, OffScale, to_bytes
 
@@ -55,12 +56,12 @@ def read_pictures(pictures: Sequence[Picture], input_format: InputFormat) -> np.
             span = error.span
         return Image.fromarray(to_bytes(pixels, span))
 
-    def decode(start: int) -> None:
-        for index in range(start, min(start + _FILES_AT_ONCE, len(pictures))):
+    def decode(batch: slice) -> None:
+        for index in range(batch.start, batch.stop):
             images[index, 0] = fit_picture(upright_in_8_bits(index), input_format)
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(decode, range(0, len(pictures), _FILES_AT_ONCE)))
+        list(pool.map(decode, batches(len(pictures), _FILES_AT_ONCE)))
     if len(off_scale) > len(pictures) / 2:
         raise off_scale[min(off_scale)]
     return images

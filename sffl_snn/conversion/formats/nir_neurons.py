@@ -94,7 +94,11 @@ def _step(node: Any, settings: NodeSettings) -> _Step:
     tau = _membrane_tau(node)
     if tau is None:  # most libraries write r = 1 for a gain of 1, whatever their step
         return _Step(ZERO, _ONE, r if unit_gain else r * settings.require("dt"))
+    return _leaky_step(node, r, tau, settings)
 
+
+def _leaky_step(node: Any, r: Tensor, tau: Tensor, settings: NodeSettings) -> _Step:
+    unit_gain = bool((r == 1).all())
     dt = settings.require("dt")
     has_synapse = hasattr(node, "tau_syn")
     input_weight = _field(node, "w_in", _ONE)

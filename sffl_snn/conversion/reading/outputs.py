@@ -141,15 +141,18 @@ class _TensorReader:
         features = tuple(offset.shape)
         return Returned(tuple(terms), features, flat, np.zeros_like(flat), batch_axis, time_axis)
 
-    def _axes(self, node: Node) -> tuple[int, int | None]:
-        """The batch's and the steps': their first entries depend on only one example or step."""
-        affine = Affine(node)
+    def _check_from_neurons(self, affine: Affine) -> None:
         senders = [leaf.sender for leaf in affine.leaves]
-        if not senders or any(each is None or each.population == INPUT for each in senders):
+        if not senders or any(sender is None or sender.population == INPUT for sender in senders):
             raise UserError(
                 f"{self.name} takes the input or a max pooling of currents directly, or nothing. "
                 "A circuit returns only what is linear in its neurons' spikes and potentials."
             )
+
+    def _axes(self, node: Node) -> tuple[int, int | None]:
+        """The batch's and the steps': their first entries depend on only one example or step."""
+        affine = Affine(node)
+        self._check_from_neurons(affine)
 
         def gradients(axis: int, index: int) -> dict[Node, Tensor]:
             weights = torch.zeros(node.shape)

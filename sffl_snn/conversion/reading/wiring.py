@@ -66,14 +66,12 @@ class Wiring:
             for sender, _ in inflow.links
             if sender != Sender(index)  # every copy has its own spikes
         ]
-        needed = [each for each in dict.fromkeys([*linked, *read]) if each.view != "potential"]
+        needed = [
+            sender for sender in dict.fromkeys([*linked, *read]) if sender.view != "potential"
+        ]
         senders: list[Sender] = []
         for index in range(len(self._neurons)):
-            own = [sender for sender in needed if sender.population == index]
-            reads_current = Sender(index, "current") in own
-            if (reads_current or not own) and Sender(index) not in own:
-                own.append(Sender(index))
-            senders += own
+            senders += _copies(index, needed)
 
         layer_of = {Sender(INPUT): INPUT}
         for layer, sender in enumerate(senders):
@@ -212,3 +210,12 @@ def _operations(node: Node) -> Iterator[Node]:
         if pooling_of(each):
             yield from _operations(each.arguments[0])
         yield each
+
+
+def _copies(population: int, needed: Sequence[Sender]) -> list[Sender]:
+    """The ways in which a population is needed. It fires as it is, unless it is only pooled."""
+    copies = [sender for sender in needed if sender.population == population]
+    reads_current = Sender(population, "current") in copies
+    if (reads_current or not copies) and Sender(population) not in copies:
+        copies.append(Sender(population))
+    return copies

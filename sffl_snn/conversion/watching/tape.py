@@ -96,9 +96,9 @@ class Tape(TorchFunctionMode):
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         if self._paused or name in _TAKE_ONLY_SHAPE or name.startswith("new_"):
             return func(*args, **kwargs)
-        flat, nesting = tree_flatten((args, kwargs))
-        given = [self.nodes.get(each, each) if isinstance(each, Tensor) else each for each in flat]
-        if not any(isinstance(each, Node) for each in given):
+        flat, _ = tree_flatten((args, kwargs))
+        given = [self.nodes.get(part, part) if isinstance(part, Tensor) else part for part in flat]
+        if not any(isinstance(part, Node) for part in given):
             return func(*args, **kwargs)
         if name in _LEAVE_TORCH:
             return self._escape(name, func(*args, **kwargs))
@@ -106,7 +106,11 @@ class Tape(TorchFunctionMode):
             result = func(*args, **kwargs)
             self._note(result, given[0])
             return result
+        return self._record(name, func, args, kwargs, given)
 
+    def _record(self, name: str, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+        """Run an operation and add its node. `given` are its flat arguments, or their nodes."""
+        flat, nesting = tree_flatten((args, kwargs))
         in_place = _is_in_place(name, kwargs)
         if in_place and isinstance(given[0], Tensor):
             given[0] = given[0].clone()

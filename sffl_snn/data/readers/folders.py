@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -196,6 +196,16 @@ class _DataSet:
         """From the one table, in the folder or beside it, that names this split's files."""
         files = self._samples_under(folder)
         training_files = training.images if training else ()
+        labels = self._the_tables_labels(folder, split, files, training_files)
+        if training and set(labels) == set(training_files):  # the table served for training
+            return {}
+        if not training and 0 < len(labels) < len(files):
+            log.warning("%s: %d image(s) are not in its table.", folder, len(files) - len(labels))
+        return {path: labels[path] for path in files if path in labels}
+
+    def _the_tables_labels(
+        self, folder: Path, split: str | None, files: list[Path], training_files: Iterable[Path]
+    ) -> Labels:
         # A table for all splits cannot tell a test file from a training file of the same name.
         names_are_new = {path.name for path in training_files}.isdisjoint(
             path.name for path in files
@@ -212,12 +222,7 @@ class _DataSet:
             raise UserError(
                 f"{' and '.join(map(str, found))} each label the images in {folder}. Keep one."
             )
-        labels = next(iter(found.values()), {})
-        if training and set(labels) == set(training_files):  # the table served for training
-            return {}
-        if not training and 0 < len(labels) < len(files):
-            log.warning("%s: %d image(s) are not in its table.", folder, len(files) - len(labels))
-        return {path: labels[path] for path in files if path in labels}
+        return next(iter(found.values()), {})
 
     def _tables_near(self, folder: Path) -> list[Path]:
         """But not a competition's sample submission, whose labels mean nothing."""

@@ -28,15 +28,19 @@ def labels_by_name(pattern: str, files: list[Path]) -> Labels:
     return labels
 
 
-def labels_from_table(table: Path, files: list[Path]) -> Labels:
-    """The labels of those files that the table names. Empty if it is about something else."""
+def _header_and_rows(table: Path) -> tuple[list[str] | None, list[Row]]:
     try:
         header, body = read_rows(table)
-        rows = list(body)
+        return header, list(body)
     except UserError:
         if ".txt" in table.name.lower():  # notes, or a licence
-            return {}
+            return None, []
         raise
+
+
+def labels_from_table(table: Path, files: list[Path]) -> Labels:
+    """The labels of those files that the table names. Empty if it is about something else."""
+    header, rows = _header_and_rows(table)
     by_spelling = _by_spelling(files)
     if header and any(_spelling(cell) in by_spelling for cell in header):  # it is a row of text
         rows.insert(0, Row(1, header))

@@ -80,6 +80,17 @@ def _columns(path: Path, names: list[str]) -> tuple[int, list[int]]:
     columns = [i for i, name in enumerate(names) if name not in _INDEX_COLUMNS]
     if len(columns) < 3:
         raise UserError(f"{path} has the columns {names}; it needs a label and one for each pixel.")
+    label, not_pixels = _label_column(path, names, columns)
+    if unused := [names[i] for i in not_pixels if i != label]:
+        log.warning("%s: the columns %s are not pixels, and are not used.", path, unused)
+    pixels = [i for i in columns if i != label and i not in not_pixels]
+    if len({re.sub(r"\d+$", "", names[i]) for i in pixels}) == 1:  # pixel10 may precede pixel2
+        pixels.sort(key=lambda i: (len(names[i]), names[i]))
+    return label, pixels
+
+
+def _label_column(path: Path, names: list[str], columns: list[int]) -> tuple[int, list[int]]:
+    """With all the columns that are no pixels."""
     named_as_label = [i for i in columns if LABEL_COLUMN.fullmatch(names[i])]
     # If most columns are numbered, as pixel0 and pixel1 are, the rest are no pixels.
     unnumbered = [i for i in columns if not re.search(r"\d", names[i])]
@@ -92,13 +103,7 @@ def _columns(path: Path, names: list[str]) -> tuple[int, list[int]]:
         raise UserError(
             f"{path} has no one column for the label (found {found}). Name one 'label'."
         )
-    if unused := [names[i] for i in not_pixels if i != label]:
-        log.warning("%s: the columns %s are not pixels, and are not used.", path, unused)
-
-    pixels = [i for i in columns if i != label and i not in not_pixels]
-    if len({re.sub(r"\d+$", "", names[i]) for i in pixels}) == 1:  # pixel10 may precede pixel2
-        pixels.sort(key=lambda i: (len(names[i]), names[i]))
-    return label, pixels
+    return label, not_pixels
 
 
 def _numbers(cells: list[str], path: Path, line: int) -> np.ndarray:
@@ -117,9 +122,13 @@ def _numbers(cells: list[str], path: Path, line: int) -> np.ndarray:
     )
 
 
+def _is_a_word(label: str) -> bool:
+    return bool(label) and not NUMBER.fullmatch(label)
+
+
 def check_labels(path: Path, lines: list[int], labels: list[str]) -> None:
     """Refuse what is no class: a missing value, a row of totals, or one text among numbers."""
-    words = Counter(label for label in labels if label and not NUMBER.fullmatch(label))
+    words = Counter(filter(_is_a_word, labels))
     are_numbers = all(word.lower() in _MISSING for word in words)  # among names, NA may be a class
     has_a_stray = words.total() == 1 and len(labels) >= _FEWEST_FOR_A_STRAY
     for line, label in zip(lines, labels, strict=True):
