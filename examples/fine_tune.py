@@ -11,12 +11,15 @@ labels = torch.tensor(data.train.labels)
 
 run = sffl_snn.train("demo", data)
 model = run.module()
-optimiser = torch.optim.Adam(model.parameters(), 1e-3)
 torch.manual_seed(0)
-for batch in torch.randperm(len(images)).split(100):
+batches = torch.cat([torch.randperm(len(images)) for epoch in range(2)]).split(100)
+optimiser = torch.optim.Adam(model.parameters(), 5e-4)
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(batches))
+for batch in batches:
     optimiser.zero_grad()
-    F.cross_entropy(model(images[batch]), labels[batch], label_smoothing=0.1).backward()
+    F.cross_entropy(model(images[batch]), labels[batch]).backward()
     optimiser.step()
+    schedule.step()
 
 circuit = sffl_snn.convert(model, images[:1000])
 print(f"Before: {run.evaluate(data.test).accuracy:.1%}")
