@@ -11,6 +11,7 @@ from sffl_chip.circuit import Circuit, Readout, execute
 from sffl_chip.circuit.stopping import Stopping, mean_of_first
 from sffl_chip.graph import Executor
 
+MARGIN_IMAGES = 256  # are enough to show how much trials differ
 _PRIOR_WIDTH = 0.5  # of the logarithm of the factor on the scores
 _MARGIN = 1.5  # in standard deviations of a lead: few inputs then change class in later trials
 
@@ -23,8 +24,8 @@ def calibrated(
     `blind` is the circuit under its test settings, with a readout that has not learnt from these
     images. Without `labels`, the scores are left as they are.
     """
-    scores = _trial_scores(blind, images, executor)
-    margin = _MARGIN * lead_spread(scores)
+    scores = scores_by_trial(blind, images, executor)
+    margin = stopping_margin(scores)
     scores = scores[: blind.trials]
     used = np.full(len(images), blind.trials)
     if blind.stopping:
@@ -34,9 +35,9 @@ def calibrated(
     return replace(circuit, readout=readout, stopping=Stopping(margin * factor))
 
 
-def stopping_margin(circuit: Circuit, images: np.ndarray, executor: Executor) -> float:
-    """For a circuit whose scores keep their scale."""
-    return _MARGIN * lead_spread(_trial_scores(circuit, images, executor))
+def stopping_margin(scores: np.ndarray) -> float:
+    """From scores [trial, input, class], and in their unit."""
+    return _MARGIN * lead_spread(scores)
 
 
 def lead_spread(scores: np.ndarray) -> float:
@@ -68,7 +69,7 @@ def best_cross_entropy(scores: np.ndarray, labels: np.ndarray) -> float:
     return _cross_entropy(inverse_temperature(scores, labels) * scores, labels)
 
 
-def _trial_scores(circuit: Circuit, images: np.ndarray, executor: Executor) -> np.ndarray:
+def scores_by_trial(circuit: Circuit, images: np.ndarray, executor: Executor) -> np.ndarray:
     """[trial, image, class], of at least two trials."""
     sums = execute(circuit, images, trials=max(circuit.trials, 2), executor=executor).sums
     return circuit.readout.trial_scores(sums, circuit.steps)

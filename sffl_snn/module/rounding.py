@@ -14,15 +14,14 @@ from sffl_chip.circuit import Circuit, Readout, check_ranges, execute
 from sffl_chip.errors import UserError
 from sffl_chip.graph import Layer, Noise, present
 from sffl_chip.graph.ranges import WEIGHT_LIMIT
-from sffl_snn.engine import make_engine
-from sffl_snn.learning.calibration import stopping_margin
+from sffl_snn.engine import Engine, make_engine
+from sffl_snn.learning.calibration import MARGIN_IMAGES, scores_by_trial, stopping_margin
 from sffl_snn.learning.familiarity import fit_familiarity
 from sffl_snn.model.levels import NoiseLevels
 from sffl_snn.model.quantise import FloatLayer, quantise
 from sffl_snn.module.classifier import ConvBlock, CountReadout, SpikingClassifier
 
 _CHECKED = 32  # examples, on which the circuit is compared with the module
-_MARGIN_EXAMPLES = 256  # show how much trials differ
 
 
 @torch.no_grad()
@@ -38,16 +37,16 @@ def from_module(
     circuit = replace(before.with_layers(layers), trials=model.trials)
     circuit = _with_readout(circuit, model.readout)
     check_ranges(circuit)
-    report = _compared(circuit, model, examples[:_CHECKED], tolerance)
+    engine = make_engine()
+    report = _compared(circuit, model, examples[:_CHECKED], tolerance, engine)
     if _has_same_numbers(circuit, before):
         return replace(circuit, familiarity=before.familiarity), report
 
     images = np.random.default_rng(0).permutation(model.encoder.as_bytes(examples))
     encoded = circuit.encoder(images)
-    engine = make_engine()
-    circuit = _with_usual_sums(circuit, encoded)
+    circuit = _with_usual_sums(circuit, encoded, engine)
     if circuit.stopping:
-        margin = stopping_margin(circuit, images[:_MARGIN_EXAMPLES], engine)
+        margin = stopping_margin(scores_by_trial(circuit, images[:MARGIN_IMAGES], engine))
         circuit = replace(circuit, stopping=replace(circuit.stopping, margin=margin))
     if before.familiarity:
         circuit = replace(circuit, familiarity=fit_familiarity(circuit, [encoded], engine))
@@ -94,9 +93,9 @@ def _with_readout(circuit: Circuit, readout: CountReadout) -> Circuit:
     return replace(circuit, graph=circuit.graph.reading(outputs), readout=decoder)
 
 
-def _with_usual_sums(circuit: Circuit, encoded: np.ndarray) -> Circuit:
+def _with_usual_sums(circuit: Circuit, encoded: np.ndarray, engine: Engine) -> Circuit:
     """What a stream takes for the steps that are still to come."""
-    results = make_engine().read(circuit.graph, present(circuit.graph, encoded, circuit.steps))
+    results = engine.read(circuit.graph, present(circuit.graph, encoded, circuit.steps))
     sums = np.sum([result.mean(0) for result in results], axis=0)
     usual = sums / circuit.graph.outputs[0].bin_steps(0, circuit.steps)[:, None]
     return replace(circuit, readout=replace(circuit.readout, usual=usual))  # type: ignore[call-arg]
@@ -114,7 +113,7 @@ def _has_same_numbers(first: Circuit, second: Circuit) -> bool:
 
 
 def _compared(
-    circuit: Circuit, model: SpikingClassifier, examples: Tensor, tolerance: float
+    circuit: Circuit, model: SpikingClassifier, examples: Tensor, tolerance: float, engine: Engine
 ) -> str:
     """Without noise, since the two draw theirs differently. Any change of design shows here."""
     quiet_model = deepcopy(model).eval()
@@ -123,7 +122,7 @@ def _compared(
         block.neuron.phase = block.neuron.membrane = 0
     expected = quiet_model(examples).double().cpu().numpy()
     quiet = circuit.with_layers(replace(layer, noise=Noise()) for layer in circuit.layers)
-    sums = execute(quiet, model.encoder.as_bytes(examples), trials=1, executor=make_engine()).sums
+    sums = execute(quiet, model.encoder.as_bytes(examples), trials=1, executor=engine).sums
     found = quiet.readout.scores(sums, quiet.steps)
     error = np.inf
     if found.shape == expected.shape:

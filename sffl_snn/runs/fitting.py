@@ -13,7 +13,7 @@ from sffl_snn.data import UNLABELLED, Data
 from sffl_snn.data.splits import stratified_sample
 from sffl_snn.engine import Engine
 from sffl_snn.learning.batches import Examples
-from sffl_snn.learning.calibration import calibrated
+from sffl_snn.learning.calibration import MARGIN_IMAGES, calibrated
 from sffl_snn.learning.encoding import fit_delays, fit_encoder, fit_time_bins, window_frames
 from sffl_snn.learning.familiarity import familiar_views, fit_familiarity
 from sffl_snn.learning.local import LocalLoss
@@ -26,8 +26,6 @@ from sffl_snn.runs import folder
 from sffl_snn.runs.run import Run, make_run
 from sffl_snn.runs.starting import copy_kernels, kept_encoder
 from sffl_snn.runs.trainer import Trainer
-
-_MARGIN_IMAGES = 256  # show how much trials differ, if none are held out
 
 
 @dataclass(frozen=True)
@@ -111,9 +109,7 @@ class Fitting:
         )
         examples = stage.examples
         labels = examples.labels[stage.held_out]
-        images = (
-            examples.images[stage.held_out] if len(labels) else examples.images[:_MARGIN_IMAGES]
-        )
+        images = examples.images[stage.held_out] if len(labels) else examples.images[:MARGIN_IMAGES]
         circuit = _circuit(self.network, self.encoder, stage.readout, self.data, tested=False)
         blind = blind if test.looks else blind.without_looks()
         circuit = calibrated(circuit, blind, images, labels, executor)

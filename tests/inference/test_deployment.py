@@ -41,36 +41,16 @@ def test_a_prediction_is_the_same_alone_and_in_company(run):
     assert all(0.1 <= prediction.confidence <= 1 for prediction in together)
 
 
+SOURCES = ["membrane", "gaussian", "shared", "threshold", "delay", "failure", "input", "dropout"]
+
+
 def test_a_scale_of_zero_turns_every_source_off():
-    sources = [
-        "membrane",
-        "gaussian",
-        "shared",
-        "threshold",
-        "delay",
-        "failure",
-        "input",
-        "dropout",
-    ]
-    quiet = train_tiny({f"noise.{source}": 0.3 for source in sources} | {"noise.scale": 0})
+    quiet = train_tiny({f"noise.{source}": 0.3 for source in SOURCES} | {"noise.scale": 0})
     outputs = quiet.evaluate(trials=3, progress=False).outputs
     assert (outputs == outputs[0]).all()
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "phase",
-        "membrane",
-        "gaussian",
-        "shared",
-        "threshold",
-        "delay",
-        "failure",
-        "input",
-        "dropout",
-    ],
-)
+@pytest.mark.parametrize("source", ["phase", *SOURCES])
 def test_each_source_alone_makes_trials_differ(run, source):
     alone = {"test.noise.phase": 0, "test.noise.membrane": 0, f"test.noise.{source}": 0.3}
     outputs = run.with_settings(alone).evaluate(trials=2, progress=False).outputs
