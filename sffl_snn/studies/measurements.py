@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from sffl_chip.circuit import Result
 from sffl_snn.data import Split
-from sffl_snn.learning.sensor import with_jpeg
+from sffl_snn.learning.sensor import with_blur, with_jpeg, with_pixel_noise
 from sffl_snn.recipes import Recipe
 from sffl_snn.recipes.loading import KEYS
 from sffl_snn.recipes.schema import NoiseSettings
@@ -76,20 +75,20 @@ def corrupted(split: Split, corruption: str, level: float, seed: int) -> Split:
     The level of "pixel noise" is its standard deviation as a share of the full range, that of
     "blur" is in pixels, that of "contrast" is a factor, and that of "JPEG" is the quality.
     """
-    pixels = split.images.astype(np.float32)  # [image, frame, channel, y, x]
     match corruption:
         case "pixel noise":
-            draws = generator(seed, corruption).standard_normal(pixels.shape, np.float32)
-            pixels = pixels + 255 * level * draws
+            pixels = with_pixel_noise(split.images, 255 * level, generator(seed, corruption))
         case "blur":
-            pixels = gaussian_filter(pixels, (0, 0, 0, level, level))
+            pixels = with_blur(split.images, level)
         case "contrast":
-            pixels = level * pixels + (1 - level) * pixels.mean((1, 3, 4), keepdims=True)
+            floats = split.images.astype(np.float32)  # [image, frame, channel, y, x]
+            faint = level * floats + (1 - level) * floats.mean((1, 3, 4), keepdims=True)
+            pixels = faint.round().clip(0, 255).astype(np.uint8)
         case "JPEG":
             pixels = with_jpeg(split.images, level)
         case _:
             raise ValueError(f"There is no corruption {corruption!r}.")
-    return replace(split, images=pixels.round().clip(0, 255).astype(np.uint8))
+    return replace(split, images=pixels)
 
 
 def evaluate(run: Run, split: Split, trials: int | None = None) -> Result:
