@@ -15,7 +15,7 @@ from sffl_snn.learning.batches import Examples
 from sffl_snn.learning.cache import FeatureCache
 from sffl_snn.learning.stage import Stage, remaining_surplus
 from sffl_snn.model.network import Network
-from sffl_snn.model.products import blank
+from sffl_snn.model.products import BYTE_LIMIT, blank
 from sffl_snn.model.readout import LinearReadout
 from sffl_snn.seeds import derive, generator, seeded_torch
 
@@ -112,13 +112,13 @@ class ReadoutStage(Stage):
         graph = self.network.graph(self.recipe.test_noise)
         graph = graph.reading(self.readout.count_outputs(steps))
         sizes = self.readout.shaping.sizes
-        features = blank((trials, len(inputs), sum(sizes)), torch.uint8, self._executor.device)
+        features = blank((trials, len(inputs), sum(sizes)), torch.int8, self._executor.device)
         room = IN_MEMORY // 4 if features.is_cpu else 8 * IN_MEMORY
         for images in batches_within(len(inputs), trials * sum(sizes), room):
             stimulus = present(graph, inputs[images], steps, trials=trials, seed=seed)
             results = self._executor.tensors(graph, stimulus)
             parts = [counts.unflatten(0, (trials, -1)).movedim(-3, -1) for counts in results]
-            if any(part.is_floating_point() or part.amax() > 255 for part in parts):
+            if any(part.is_floating_point() or part.amax() > BYTE_LIMIT for part in parts):
                 features = features.float()
             for place, part in zip(features[:, images].split(sizes, 2), parts, strict=True):
                 place.view(part.shape).copy_(part)

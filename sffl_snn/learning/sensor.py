@@ -10,9 +10,12 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
+from sffl_chip.batching import batches
+
 _MOST_NOISE = 0.3  # in standard deviations of the pixels
 _BLURS = 0.3, 1.3  # in pixels
 _JPEG_QUALITIES = 40, 95
+_CHANGED_ALIKE = 16  # images get a change of the same strength, in one call
 _BLOCK_SIDE = 2  # of a pixelated picture
 _SHARES = 0.25, 0.35, 0.2, 0.2  # of noise, blur, JPEG and pixelation among the changes
 
@@ -26,15 +29,18 @@ def with_camera_changes(
 ) -> np.ndarray:
     """A `share` of the images each get noise, blur, JPEG compression or pixelation."""
     changes = (
-        lambda image: with_pixel_noise(image, rng.uniform(0, _MOST_NOISE) * spread, rng),
-        lambda image: with_blur(image, rng.uniform(*_BLURS)),
-        lambda image: with_jpeg(image, int(rng.integers(*_JPEG_QUALITIES))),
-        lambda image: pixelated(image, _BLOCK_SIDE),
+        lambda chosen, strength: with_pixel_noise(chosen, strength * _MOST_NOISE * spread, rng),
+        lambda chosen, strength: with_blur(chosen, np.interp(strength, (0, 1), _BLURS)),
+        lambda chosen, strength: with_jpeg(chosen, np.interp(strength, (0, 1), _JPEG_QUALITIES)),
+        lambda chosen, strength: pixelated(chosen, _BLOCK_SIDE),
     )
     images = images.copy()
-    for index in np.flatnonzero(rng.random(len(images)) < share):
-        change = changes[rng.choice(len(changes), p=_SHARES)]
-        images[index] = change(images[index : index + 1])[0]
+    kinds = rng.choice(len(changes), len(images), p=_SHARES)
+    changed = rng.random(len(images)) < share
+    for kind, change in enumerate(changes):
+        indices = np.flatnonzero(changed & (kinds == kind))
+        for alike in batches(len(indices), _CHANGED_ALIKE):
+            images[indices[alike]] = change(images[indices[alike]], rng.random())
     return images
 
 
@@ -56,12 +62,13 @@ def pixelated(images: np.ndarray, side: int) -> np.ndarray:
 
 def with_jpeg(images: np.ndarray, quality: float) -> np.ndarray:
     """Three channels are compressed as colours, and any others each as a grey picture."""
-    frames = images.reshape(-1, *images.shape[2:]).copy()
-    for frame in frames:
-        for picture in [frame.transpose(1, 2, 0)] if len(frame) == 3 else frame:
-            Image.fromarray(picture).save(file := io.BytesIO(), "JPEG", quality=quality)
-            picture[:] = Image.open(file)
-    return frames.reshape(images.shape)
+    *_, channels, height, width = images.shape
+    pictures = images.reshape(-1, 3 if channels == 3 else 1, height, width).transpose(0, 2, 3, 1)
+    pictures = pictures.copy()
+    for picture in pictures if channels == 3 else pictures[..., 0]:
+        Image.fromarray(picture).save(file := io.BytesIO(), "JPEG", quality=round(quality))
+        picture[:] = Image.open(file)
+    return pictures.transpose(0, 3, 1, 2).reshape(images.shape)
 
 
 def _bytes(pixels: np.ndarray) -> np.ndarray:

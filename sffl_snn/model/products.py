@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sffl_chip.batching import batches
 
+BYTE_LIMIT = 127
 _PIECE = 2**19  # values
 
 RowMap = Callable[[Tensor, bool], Tensor]  # a linear map of each row or, if True, its transpose
@@ -45,7 +46,9 @@ def map_rows(linear: RowMap, rows: Tensor, transposed: bool, dtype: torch.dtype)
 
 def weighted_sums(weights: Tensor, features: Tensor, mean: Tensor) -> Tensor:
     """(features − mean) · weights: [row, class] from [row, feature] and [class, feature]."""
-    return _WeightedSums.apply(weights, features, mean)
+    # A CPU that multiplies bfloat16 natively also does so with bytes.
+    in_bytes = features.dtype == torch.int8 and fast_float(features.device) == torch.bfloat16
+    return (_ByteSums if in_bytes else _FloatSums).apply(weights, features, mean)
 
 
 class _MapRows(torch.autograd.Function):
@@ -65,7 +68,40 @@ class _MapRows(torch.autograd.Function):
         return None, map_rows(linear, gradient, transposed, dtype), None, None
 
 
-class _WeightedSums(torch.autograd.Function):
+class _ByteSums(torch.autograd.Function):
+    """The weights and the errors are rounded to bytes, so the features are read as they are."""
+
+    @staticmethod
+    def forward(context: Any, weights: Tensor, features: Tensor, mean: Tensor) -> Tensor:
+        context.save_for_backward(weights, features, mean)
+        levels, unit = _in_bytes(weights)
+        usual = torch.cat([levels[piece].float() @ mean for piece in pieces(levels)])
+        return (torch._int_mm(levels, features.T) - usual[:, None]).mul_(unit).T
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+        weights, features, mean = context.saved_tensors
+        levels, unit = _in_bytes(gradient.T)
+        sums = torch._int_mm(levels, features, out=blank(weights.shape, torch.int32, mean.device))
+        result = blank(weights.shape, weights.dtype, weights.device)
+        for piece in pieces(sums):
+            centred = sums[piece].float().addr_(levels[piece].sum(1).float(), mean, alpha=-1)
+            result[piece] = centred.mul_(unit[piece])
+        return result, None, None
+
+
+def _in_bytes(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Its rows as int8, and the unit [row, 1] of each."""
+    levels = blank(matrix.shape, torch.int8, matrix.device)
+    unit = matrix.new_empty(len(matrix), 1, dtype=torch.float32)
+    for piece in pieces(matrix):
+        rows = matrix[piece].float()
+        unit[piece] = rows.abs().amax(1, keepdim=True).clamp(min=1e-30) / BYTE_LIMIT
+        levels[piece] = (rows / unit[piece]).round_()
+    return levels, unit
+
+
+class _FloatSums(torch.autograd.Function):
     """The mean is one more row of the features, which spares a pass over them."""
 
     @staticmethod

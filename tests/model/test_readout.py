@@ -63,7 +63,7 @@ def test_whitening_leaves_a_silent_block_alone():
 
 
 def test_shaping_features_is_shaping_weights_and_rounding_keeps_the_scores(tolerance):
-    features = torch.randint(9, (1, 40, 60), dtype=torch.uint8)
+    features = torch.randint(9, (1, 40, 60), dtype=torch.int8)
     made, pull = fitted(features, classes=12, whitening=0.8, smoothing=0.2), torch.randn(40, 12)
     torch.nn.init.normal_(made.weight)
     whole, parts = made(features), torch.cat([made(few) for few in features.split(5, 1)])
@@ -75,11 +75,11 @@ def test_shaping_features_is_shaping_weights_and_rounding_keeps_the_scores(toler
     assert error(torch.tensor(rounded.scores(sums[None], 4)), whole) < 0.02
 
 
-@pytest.mark.parametrize("kind", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("kind", [torch.int8, torch.float32])
 def test_weighted_sums_are_a_matrix_product(kind, tolerance):
     weights, features = torch.randn(3, 700).requires_grad_(), torch.randint(50, (20, 700)).to(kind)
     mean, pull = features.float().mean(0), torch.randn(20, 3)
-    leaves = (weights,) if kind == torch.uint8 else (weights, features.requires_grad_())
+    leaves = (weights,) if kind == torch.int8 else (weights, features.requires_grad_())
     results = products.weighted_sums(weights, features, mean), (features - mean) @ weights.T
     assert error(*results) < tolerance
     for pair in zip(*(torch.autograd.grad(each, leaves, pull) for each in results), strict=True):
