@@ -48,8 +48,6 @@ def fit_familiarity(
     familiarity = _mahalanobis(outputs, np.sqrt(np.concatenate(fitted)))
     distances = familiarity.distances(np.concatenate(held_out))
     familiarity = replace(familiarity, limit=_upper_limit(distances))
-    if circuit.encoder.format.kind == "images":
-        return familiarity
 
     others = _rates(circuit, outputs, _made_up(circuit, views[0]), executor)
     weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others)
@@ -57,9 +55,11 @@ def fit_familiarity(
 
 
 def _made_up(circuit: Circuit, encoded: np.ndarray) -> np.ndarray:
-    """Sounds differ in many ways, so more of them are needed than of stray events."""
+    """Inputs that are none of the classes, although their distance may be a usual one."""
     rng = generator(0, "made up")
-    if circuit.encoder.format.cochlea:
+    if circuit.encoder.format.kind == "images":
+        return -encoded  # a photograph's negative has much the same edges
+    if circuit.encoder.format.cochlea:  # sounds differ in many ways, so more are needed
         return other_sounds(encoded[rng.integers(len(encoded), size=_WINDOWS)], rng)
     return stray_events(encoded[:_STRAY_WINDOWS], rng)
 

@@ -1,10 +1,12 @@
 """Pictures of nothing, or of something else, get a low confidence."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from scipy.ndimage import gaussian_filter
 
 import sffl_snn
 from sffl_chip.circuit.familiarity import Familiarity
@@ -57,6 +59,24 @@ def test_anything_else_gets_a_low_one(kind):
         "inverted": 255 - drawn_digits(50, 1)[0],
     }[kind]
     assert np.mean(confidences(pictures.astype(np.uint8)) > 0.5) <= 0.1
+
+
+def test_the_negative_of_a_texture_gets_a_low_one_at_a_usual_distance():
+    rng = np.random.default_rng(0)
+    waves = gaussian_filter(rng.normal(size=(700, 28, 28)), 1.5, axes=(1, 2))
+    shaded = 128 + 200 * waves - 150 * waves**2  # its dark spots are sharper than its bright ones
+    pictures = shaded.clip(0, 255).astype(np.uint8)
+    run = sffl_snn.train("quick", (pictures[:600], np.arange(600) % 2), None, SMALL, progress=False)
+    by_distance = replace(run.trained.familiarity, weights=None)
+    without = replace(run, trained=replace(run.trained, familiarity=by_distance))
+
+    def kept(pictures):
+        both = [[confidence for _, confidence in each.predict(pictures)] for each in (run, without)]
+        return np.mean(both[0]) / np.mean(both[1]), np.mean(both[1])
+
+    assert kept(pictures[600:])[0] > 0.95
+    share, confidence_by_distance = kept(255 - pictures[600:])
+    assert share < 0.3 and confidence_by_distance > 0.4
 
 
 @pytest.mark.parametrize(
