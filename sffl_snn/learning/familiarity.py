@@ -25,7 +25,7 @@ _BAND_CELLS = 8  # along a cochlea's bands, where other sounds differ from the c
 _INVERSE_PENALTY = 5  # of the logistic regression, on features of mean length 1
 _STRAY_WINDOWS = 200
 _CAUTION = 0.15  # its boundary moves by this share of the way to the median example,
-_ACCEPTED_SHARE = 0.99  # but it accepts so many of the examples
+_ACCEPTED_SHARES = {"images": 0.995, "events": 0.99}  # but it accepts so many of the examples
 _USUAL_LOGIT = 10  # of the median example, so that its confidence is left as it is
 
 
@@ -50,7 +50,8 @@ def fit_familiarity(
     familiarity = replace(familiarity, limit=_upper_limit(distances))
 
     others = _rates(circuit, outputs, _made_up(circuit, views[0]), executor)
-    weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others)
+    accepted = _ACCEPTED_SHARES[circuit.encoder.format.kind]
+    weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others, accepted)
     return replace(familiarity, weights=weights, bias=bias)
 
 
@@ -106,7 +107,7 @@ def _upper_limit(distances: np.ndarray) -> float:
 
 
 def _boundary(
-    fitted: np.ndarray, held_out: np.ndarray, others: np.ndarray
+    fitted: np.ndarray, held_out: np.ndarray, others: np.ndarray, accepted: float
 ) -> tuple[np.ndarray, float]:
     """The weights and the bias that tell examples from others. All are rates, [input, feature]."""
     features = np.sqrt(np.concatenate([fitted, others]), dtype=np.float32)
@@ -122,6 +123,6 @@ def _boundary(
     usual = np.median(scores)
     even_odds = mean @ weights - regression.intercept_[0]
     boundary = even_odds + _CAUTION * (usual - even_odds)
-    boundary = min(boundary, np.quantile(scores, 1 - _ACCEPTED_SHARE))
+    boundary = min(boundary, np.quantile(scores, 1 - accepted))
     steepness = _USUAL_LOGIT / max(usual - boundary, 1e-9)
     return steepness * weights, float(-steepness * boundary)
