@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +20,13 @@ import torch
 import torch.nn.functional as F
 import typer
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from torch import Tensor, nn
 
 import sffl_snn
 from sffl_snn.data import Data
 from sffl_snn.inference.deployment import Deployment
+from sffl_snn.model.products import fast_float
 from sffl_snn.studies.style import label, rendered, series_style
 
 OURS = {
@@ -39,7 +42,7 @@ Conv = tuple[int, int, int]  # channels, kernel and stride
 
 
 class Point(NamedTuple):
-    budget: float  # µJ
+    budget: float  # µJ. Without a limit, the recipe is trained as it is.
     peer: tuple[Conv, ...]  # the snnTorch network that costs about as much
 
 
@@ -47,12 +50,12 @@ POINTS = {
     "MNIST": [
         Point(1, ((24, 5, 2),)),
         Point(6, ((24, 5, 2), (96, 3, 2))),
-        Point(30, ((32, 3, 1), (64, 3, 2), (96, 3, 2))),
+        Point(inf, ((32, 3, 1), (64, 3, 2), (96, 3, 2))),
     ],
     "CIFAR-10": [
-        Point(15, ((24, 3, 2), (64, 3, 2))),
-        Point(60, ((24, 3, 1), (48, 3, 2), (96, 3, 2))),
-        Point(250, ((48, 3, 1), (128, 3, 2), (256, 3, 2))),
+        Point(15, ((32, 3, 2), (128, 3, 2))),
+        Point(60, ((32, 3, 1), (64, 3, 2), (128, 3, 2))),
+        Point(inf, ((64, 3, 1), (128, 3, 2), (256, 3, 2))),
     ],
 }
 
@@ -91,7 +94,9 @@ def measured(make: Callable[[], Deployment], data: Data) -> dict[str, float]:
 
 
 def to_budget(microjoules: float, data: Data, settings: dict[str, Any]) -> Deployment:
-    settings = settings | {"budget.microjoules": microjoules, "input.flip": _are_photos(data)}
+    settings = settings | {"input.flip": _are_photos(data)}
+    if microjoules < inf:
+        settings["budget.microjoules"] = microjoules
     return sffl_snn.train("quick", data, None, settings, progress=False)
 
 
@@ -106,14 +111,16 @@ def by_backpropagation(
     net = nn.Sequential(*_layers(convs, images.shape[1]), nn.Flatten(), nn.LazyLinear(10))
     net(images[:2])
     optimiser = torch.optim.AdamW(net.parameters(), weight_decay=0.05)
+    in_bfloat16 = fast_float(images.device) == torch.bfloat16  # as our own products are
     started = time.process_time()
     while (done := (time.process_time() - started) / seconds) < 1:
         optimiser.param_groups[0]["lr"] = 0.01 * min(done / 0.1 + 0.01, (1 - done) / 0.9)
         batch = torch.randint(len(images), (128,))
         sffl_snn.reset(net)
-        scores = net(_augmented(images[batch], _are_photos(data)))
+        with torch.autocast("cpu", enabled=in_bfloat16):
+            scores = net(_augmented(images[batch], _are_photos(data)))
         optimiser.zero_grad()
-        F.cross_entropy(scores, labels[batch], label_smoothing=0.1).backward()
+        F.cross_entropy(scores.float(), labels[batch], label_smoothing=0.1).backward()
         optimiser.step()
     options: dict[str, Any] = {"classes": data.classes, "pixels": pixels, "tolerance": 0.5}
     return sffl_snn.load(sffl_snn.convert(net.eval(), images[:1000], steps=1, **options))
@@ -121,13 +128,14 @@ def by_backpropagation(
 
 def draw(means: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
-    for axes, (name, points) in zip(figure.subplots(1, 2), POINTS.items(), strict=True):
+    for axes, name in zip(figure.subplots(1, 2), POINTS, strict=True):
         for look, method in zip((1, 2, 0, 3, 4), [*OURS, PEER], strict=True):
             curve = means.xs((name, method), level=("data", "method"))
             axes.plot(curve.microjoules, curve.accuracy, label=method, **series_style(look))
-        budgets = [point.budget for point in points]
         axes.set_xscale("log")
-        axes.set_xticks(budgets, map(str, budgets))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(color="0.92")
         label(axes, name, "Estimated energy of an image on Loihi 1 (µJ)", "Test accuracy (%)")
     axes.legend(fontsize=8, frameon=False, loc="lower right")

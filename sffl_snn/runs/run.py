@@ -99,7 +99,7 @@ class Run(Deployment):
     def test_noise(self) -> NoiseSettings:
         return self.recipe.test_noise
 
-    @property
+    @cached_property
     def noise_warning(self) -> str | None:
         """If the test's noise is not `fitted_noise`: that, with the command that refits."""
         recipe = self.recipe
