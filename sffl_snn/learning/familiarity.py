@@ -25,7 +25,7 @@ _BAND_CELLS = 8  # along a cochlea's bands, where other sounds differ from the c
 _INVERSE_PENALTY = 5  # of the logistic regression, on features of mean length 1
 _STRAY_WINDOWS = 200
 _CAUTION = 0.15  # its boundary moves by this share of the way to the median example,
-_ACCEPTED_SHARES = {"images": 0.995, "events": 0.99}  # but it accepts so many of the examples
+_ACCEPTED_SHARE = 0.99  # but it accepts so many of the examples
 _USUAL_LOGIT = 10  # of the median example, so that its confidence is left as it is
 
 
@@ -47,11 +47,10 @@ def fit_familiarity(
     held_out, fitted = np.split(rates, [round(_LIMIT_SHARE * size)])
     familiarity = _mahalanobis(outputs, np.sqrt(np.concatenate(fitted)))
     distances = familiarity.distances(np.concatenate(held_out))
-    familiarity = replace(familiarity, limit=_upper_limit(distances))
+    familiarity = replace(familiarity, limit=_upper_limit(distances, _FAMILIAR_SHARE))
 
     others = _rates(circuit, outputs, _made_up(circuit, views[0]), executor)
-    accepted = _ACCEPTED_SHARES[circuit.encoder.format.kind]
-    weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others, accepted)
+    weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others)
     return replace(familiarity, weights=weights, bias=bias)
 
 
@@ -100,14 +99,14 @@ def _mahalanobis(outputs: tuple[Output, ...], features: np.ndarray) -> Familiari
     return Familiarity(outputs, mean, scale / np.sqrt(weak), axes.T, strong / weak + 1, limit=1.0)
 
 
-def _upper_limit(distances: np.ndarray) -> float:
-    """A few distances say little about their tail, so the limit then lies further out."""
+def _upper_limit(distances: np.ndarray, share: float) -> float:
+    """That this share of new distances stays within. From a few, it lies further out."""
     margin = 1 + 2 / np.sqrt(len(distances))
-    return float(np.quantile(distances, _FAMILIAR_SHARE) * margin) or 1.0
+    return float(np.quantile(distances, share) * margin) or 1.0
 
 
 def _boundary(
-    fitted: np.ndarray, held_out: np.ndarray, others: np.ndarray, accepted: float
+    fitted: np.ndarray, held_out: np.ndarray, others: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """The weights and the bias that tell examples from others. All are rates, [input, feature]."""
     features = np.sqrt(np.concatenate([fitted, others]), dtype=np.float32)
@@ -123,6 +122,6 @@ def _boundary(
     usual = np.median(scores)
     even_odds = mean @ weights - regression.intercept_[0]
     boundary = even_odds + _CAUTION * (usual - even_odds)
-    boundary = min(boundary, np.quantile(scores, 1 - accepted))
+    boundary = min(boundary, usual - _upper_limit(usual - scores, _ACCEPTED_SHARE))
     steepness = _USUAL_LOGIT / max(usual - boundary, 1e-9)
     return steepness * weights, float(-steepness * boundary)

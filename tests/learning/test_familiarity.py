@@ -61,11 +61,23 @@ def test_anything_else_gets_a_low_one(kind):
     assert np.mean(confidences(pictures.astype(np.uint8)) > 0.5) <= 0.1
 
 
+def textures(count, skew):
+    """With a `skew`, their dark spots are sharper than their bright ones."""
+    waves = gaussian_filter(np.random.default_rng(0).normal(size=(count, 28, 28)), 1.5, axes=(1, 2))
+    return (128 + 200 * waves - skew * waves**2).clip(0, 255).astype(np.uint8)
+
+
+def test_a_few_pictures_that_are_like_their_negatives_reject_few_new_ones():
+    pictures, rejected = textures(240, skew=0), []
+    for seed in range(4):
+        data = pictures[:40], np.arange(40) % 2
+        run = sffl_snn.train("quick", data, None, SMALL | {"seed": seed}, progress=False)
+        rejected += [confidence < 0.25 for _, confidence in run.predict(pictures[40:])]
+    assert np.mean(rejected) < 0.04
+
+
 def test_the_negative_of_a_texture_gets_a_low_one_at_a_usual_distance():
-    rng = np.random.default_rng(0)
-    waves = gaussian_filter(rng.normal(size=(700, 28, 28)), 1.5, axes=(1, 2))
-    shaded = 128 + 200 * waves - 150 * waves**2  # its dark spots are sharper than its bright ones
-    pictures = shaded.clip(0, 255).astype(np.uint8)
+    pictures = textures(700, skew=150)
     run = sffl_snn.train("quick", (pictures[:600], np.arange(600) % 2), None, SMALL, progress=False)
     by_distance = replace(run.trained.familiarity, weights=None)
     without = replace(run, trained=replace(run.trained, familiarity=by_distance))

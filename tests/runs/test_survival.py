@@ -171,7 +171,7 @@ def test_a_loaded_run_scores_as_the_trained_one(kind, tmp_path):
     assert [json.loads(line) for line in lines] == run.metrics
 
 
-@pytest.mark.parametrize("release", ["format-1", "format-2", "format-3"])
+@pytest.mark.parametrize("release", ["format-1", "format-2", "format-3", "format-4"])
 def test_files_of_every_released_format_give_the_same_scores(release):
     """Never rewrite these files: add a folder for each new format."""
     saved = json.loads((FIXTURES / release / "expected.json").read_text())
@@ -180,7 +180,10 @@ def test_files_of_every_released_format_give_the_same_scores(release):
         sffl_snn.load(FIXTURES / release / "run"),
         load_circuit(FIXTURES / release / "circuit"),
     )
-    assert [prediction.label for prediction in run.predict(images)] == saved["predictions"]
+    labels, confidences = zip(*run.predict(images), strict=True)
+    assert list(labels) == saved["predictions"]
+    if "confidences" in saved:
+        np.testing.assert_allclose(confidences, saved["confidences"], rtol=1e-9)
     for each in (run.circuit, circuit):
         assert (
             execute(each, images, trials=1, executor=make_engine()).sums[0].tolist()
@@ -199,8 +202,10 @@ def test_other_circuits_of_every_released_format_give_the_same_scores(name):
     inputs = np.array(saved["inputs"])
     inputs = [Sound(each / 100, 8000) for each in inputs] if "sound" in name else inputs
     test = inputs, np.arange(len(saved["inputs"])) % 2
-    scores = sffl_snn.load(FIXTURES / f"{name}.circuit").evaluate(test, progress=False).scores
-    np.testing.assert_allclose(scores, saved["scores"], rtol=1e-12)
+    result = sffl_snn.load(FIXTURES / f"{name}.circuit").evaluate(test, progress=False)
+    np.testing.assert_allclose(result.scores, saved["scores"], rtol=1e-12)
+    if "confidences" in saved:
+        np.testing.assert_allclose(result.confidences, saved["confidences"], rtol=1e-9)
 
 
 def test_an_unfinished_run_of_format_2_keeps_its_blocks_and_finishes(tmp_path):
