@@ -24,8 +24,9 @@ _FAMILIAR_SHARE = 0.995  # of inputs like the training inputs
 _BAND_CELLS = 8  # along a cochlea's bands, where other sounds differ from the classes
 _INVERSE_PENALTY = 5  # of the logistic regression, on features of mean length 1
 _STRAY_WINDOWS = 200
-_CAUTION = 0.15  # its boundary moves by this share of the way to the median example,
-_ACCEPTED_SHARE = 0.99  # but it accepts so many of the examples
+_CAUTION = 0.3  # its boundary moves by this share of the way to the median example,
+_ACCEPTED_SHARE = 0.99  # but it accepts so many of the examples,
+_ACCEPTED_WORDS = 0.975  # or fewer, where a microphone hears much else
 _USUAL_LOGIT = 10  # of the median example, so that its confidence is left as it is
 
 
@@ -50,7 +51,8 @@ def fit_familiarity(
     familiarity = replace(familiarity, limit=_upper_limit(distances, _FAMILIAR_SHARE))
 
     others = _rates(circuit, outputs, _made_up(circuit, views[0]), executor)
-    weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others)
+    accepted = _ACCEPTED_WORDS if circuit.encoder.format.cochlea else _ACCEPTED_SHARE
+    weights, bias = _boundary(np.concatenate(fitted), held_out[:, 0], others, accepted)
     return replace(familiarity, weights=weights, bias=bias)
 
 
@@ -106,7 +108,7 @@ def _upper_limit(distances: np.ndarray, share: float) -> float:
 
 
 def _boundary(
-    fitted: np.ndarray, held_out: np.ndarray, others: np.ndarray
+    fitted: np.ndarray, held_out: np.ndarray, others: np.ndarray, accepted: float
 ) -> tuple[np.ndarray, float]:
     """The weights and the bias that tell examples from others. All are rates, [input, feature]."""
     features = np.sqrt(np.concatenate([fitted, others]), dtype=np.float32)
@@ -122,6 +124,6 @@ def _boundary(
     usual = np.median(scores)
     even_odds = mean @ weights - regression.intercept_[0]
     boundary = even_odds + _CAUTION * (usual - even_odds)
-    boundary = min(boundary, usual - _upper_limit(usual - scores, _ACCEPTED_SHARE))
+    boundary = min(boundary, usual - _upper_limit(usual - scores, accepted))
     steepness = _USUAL_LOGIT / max(usual - boundary, 1e-9)
     return steepness * weights, float(-steepness * boundary)
