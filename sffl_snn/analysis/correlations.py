@@ -40,7 +40,8 @@ def shuffle_trials(responses: ArrayLike, seed: int = 0) -> np.ndarray:
     shape = list(responses.shape)
     if "step" in axes:  # a trial's steps stay together
         shape[axes.index("step")] = 1
-    order = np.random.default_rng(seed).random(shape).argsort(axis=0)
+    in_order = np.broadcast_to(np.indices(shape, sparse=True)[0], shape)
+    order = np.random.default_rng(seed).permuted(in_order, axis=0)
     return np.take_along_axis(responses, order, axis=0)
 
 
