@@ -78,7 +78,7 @@ def test_short_and_empty_recordings_end_in_silence_and_long_ones_are_reported(ca
     assert data.train.images.sum((2, 3, 4)).astype(bool).sum(1).tolist() == [2, 0, 8, 8, 8, 8]
     assert not caplog.text
     as_images(recording(duration=3000), data.format)
-    assert "1 recording(s) last longer than the window of 8 frames" in caplog.text
+    assert "longer than the window of 8 frames, and is cut there. In all, 1 " in caplog.text
 
 
 def test_shrinking_keeps_every_event_as_it_does_for_frames():

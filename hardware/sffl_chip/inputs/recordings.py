@@ -84,11 +84,11 @@ def read_recordings(
         yield frames.as_bytes(counts, input_format)
     if cut:
         log.warning(
-            "%d recording(s) last longer than the window of %d frames, and are cut there, such as "
-            "%s. `detect` takes any length.",
-            len(cut),
-            input_format.shape[0],
+            "%s lasts longer than the window of %d frames, and is cut there. In all, %d "
+            "recording(s) are. `detect` takes any length.",
             cut[0],
+            input_format.shape[0],
+            len(cut),
         )
 
 
