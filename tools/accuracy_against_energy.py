@@ -29,11 +29,12 @@ from sffl_snn.inference.deployment import Deployment
 from sffl_snn.model.products import fast_float
 from sffl_snn.studies.style import label, rendered, series_style
 
+TUNED = "Then tuned on labels"  # only under a budget
 OURS = {
     "Learnt without labels": {},
     "No noise, tuned": {"noise.scale": 0},
     "Untrained blocks": {"learning.updates": 0},
-    "Then tuned on labels": {"tuning.updates": 400},
+    TUNED: {"tuning.updates": 400},
 }
 PEER = "snnTorch, by backpropagation"
 KEY = ["data", "budget", "method", "seed"]
@@ -68,6 +69,8 @@ def main(file: Path, mnist: str = "mnist", cifar10: str = "cifar10", seeds: int 
             rows = pd.read_csv(file).set_index(KEY) if file.exists() else None
             key = name, point.budget, method, seed
             if rows is not None and key in rows.index:
+                continue
+            if method == TUNED and point.budget == inf:
                 continue
             if method == PEER:
                 assert rows is not None
