@@ -10,8 +10,10 @@ import numpy as np
 from numba import int16, int32, uint8, uint32
 
 from sffl_chip.fused.arrays import LANES
+from sffl_chip.fused.draws import draw
 from sffl_chip.fused.lanes import convert, item, kernel, load, load_bits, store, zeros
-from sffl_chip.fused.neurons import Chunk, NeuronArrays, Row, draw, fire, shifted
+from sffl_chip.fused.neuron_arrays import NeuronArrays
+from sffl_chip.fused.neurons import Chunk, Row, fire, shifted
 from sffl_chip.fused.plan import Mode, Wiring
 from sffl_chip.fused.synapses import (
     Listing,

@@ -21,6 +21,8 @@ from numba.core import cgutils, config, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+Vector = Any  # of `Lanes`, which exist only in compiled code
+
 # What numba compiles for: this processor's instructions, unless NUMBA_CPU_FEATURES says otherwise.
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_AVX512 = "+avx512bw" in _FEATURES.split(",")

@@ -7,14 +7,14 @@ import numpy as np
 
 from sffl_chip.fused import kernels
 from sffl_chip.fused.arrays import LANES, aligned, aligned_empty, rounded_up
-from sffl_chip.fused.neurons import (
-    Chunk,
+from sffl_chip.fused.neuron_arrays import (
     Detail,
     detail_needed,
     neuron_arrays,
     noise_table,
     suits_one_step,
 )
+from sffl_chip.fused.neurons import Chunk
 from sffl_chip.fused.plan import Bundles, ConnectionPlan, Mode, flat_input_shape, plan_connection
 from sffl_chip.fused.sparse import SparseConnection, Tiles, is_sparse
 from sffl_chip.fused.synapses import Listing

@@ -4,100 +4,45 @@ The `@inlined` functions work on vectors of LANES neurons. Their `detail` is a c
 kernel that inlines them, so the compiler drops the code that a lower one does not need.
 """
 
-from enum import IntEnum
-from functools import lru_cache
-from typing import Any, NamedTuple, Protocol, get_args
+from typing import NamedTuple
 
 import numpy as np
 from numba import int16, int32
 
 from sffl_chip.fused.arrays import INT16_MAX, LANES
+from sffl_chip.fused.draws import draw, draw_bell, draw_centred, draw_int16
 from sffl_chip.fused.lanes import (
+    Vector,
     at_least,
     at_most,
     convert,
-    high_halves,
     inlined,
     item,
     load,
     load_bits,
-    multiply_high,
     rolled,
     store,
     where,
     zeros,
 )
-from sffl_chip.graph import Layer
-from sffl_chip.graph.hashing import (
-    BELL_BITS,
-    BELL_CENTRE,
-    DRAW_BITS,
-    GOLDEN,
-    MULTIPLIERS,
-    Source,
-    neuron_table,
-)
-from sffl_chip.graph.parts import DEAD, FULL_LEAK, STATE_LIMIT, STATE_SHIFT, Reset, Shape
-from sffl_chip.graph.ranges import BIAS_LIMIT
+from sffl_chip.fused.neuron_arrays import RESETS, Detail, NeuronArrays
+from sffl_chip.graph.hashing import Source
+from sffl_chip.graph.parts import STATE_LIMIT, STATE_SHIFT
 
 Array = np.ndarray
-Vector = Any
-
-
-class Detail(IntEnum):
-    """How much of the neuron a kernel has compiled in. Less is faster."""
-
-    ONE_STEP = 0  # phase noise in 16 bits, in a window that ends before a leak or reset could act
-    PLAIN = 1  # any number of steps, with reset to zero
-    LEAKY = 2  # also a leak, membrane noise and delayed subtraction
-    SYNAPTIC = 3  # also a current that lingers, and its bias
-    FULL = 4  # also all other noise and resets, ranks, and potentials as an output
 
 
 # numba takes plain integers as constants.
 _ONE_STEP, _PLAIN, _LEAKY, _SYNAPTIC, _FULL = map(int, Detail)
-_FIRST, _SECOND = MULTIPLIERS
 _PHASE = int(Source.PHASE)
 _MEMBRANE = int(Source.MEMBRANE)
 _GAUSSIAN = int(Source.GAUSSIAN)
 _THRESHOLD = int(Source.THRESHOLD)
-_RESETS = get_args(Reset)
-_ZERO = _RESETS.index("zero")
-_ZERO_DELAYED = _RESETS.index("zero_delayed")
-_SUBTRACT = _RESETS.index("subtract")
-_SUBTRACT_DELAYED = _RESETS.index("subtract_delayed")
-_SUBTRACT_AHEAD = _RESETS.index("subtract_ahead")
-
-
-class Layout(Protocol):
-    """An order of a layer's neurons in arrays [bundle, y, x, lane]."""
-
-    def __hash__(self) -> int: ...
-
-    def by_neuron(self, values: Array, dtype: type, fill: int = 0) -> Array:
-        """From [channel, y, x]. Lanes without a neuron get `fill`."""
-
-    def for_all(self, value: int, dtype: type, fill: int = 0) -> Array:
-        """[bundle, 1, 1, lane], for a value that all neurons share."""
-
-
-class NeuronArrays(NamedTuple):
-    """A layer's neurons, in a `Layout`."""
-
-    bias: Array  # int16, by neuron
-    table: Array  # uint32, by neuron: see `hashing.neuron_table`
-    thresholds: Array  # int32. This and the next four are by neuron, or for all.
-    kept: Array  # int16: of the potential at each step, out of FULL_LEAK
-    current_kept: Array
-    current_bias: Array
-    ranks: Array  # int16
-    spikes_a_step: int  # the largest rank; or 0 if the neurons have no ranks
-    lingers: bool  # whether the current must be kept from step to step
-    reset: int  # an index into the kinds of `Reset`
-    phase: int  # this and the rest are levels of `Noise`
-    membrane: int
-    gaussian: int
-    jitter: int
+_ZERO = RESETS.index("zero")
+_ZERO_DELAYED = RESETS.index("zero_delayed")
+_SUBTRACT = RESETS.index("subtract")
+_SUBTRACT_DELAYED = RESETS.index("subtract_delayed")
+_SUBTRACT_AHEAD = RESETS.index("subtract_ahead")
 
 
 class Chunk(NamedTuple):
@@ -135,62 +80,6 @@ class _State(NamedTuple):
     potential: Vector
     current: Vector
     spike: Vector
-
-
-def neuron_arrays(layer: Layer, layout: Layout) -> NeuronArrays:
-    def arranged(values: Array | int, dtype: type, fill: int = 0) -> Array:
-        if isinstance(values, np.ndarray):
-            return layout.by_neuron(values, dtype, fill)
-        return layout.for_all(values, dtype, fill)
-
-    neurons = layer.neurons
-    current_bias = 0 if neurons.current_bias is None else neurons.current_bias
-    return NeuronArrays(
-        bias=arranged(neurons.bias, np.int16),
-        table=noise_table(layer.shape, layout),
-        thresholds=arranged(neurons.own_threshold, np.int32, DEAD),
-        kept=arranged(FULL_LEAK - neurons.leak, np.int16),
-        current_kept=arranged(FULL_LEAK - neurons.current_leak, np.int16),
-        current_bias=arranged(current_bias, np.int16),
-        ranks=arranged(1 if neurons.ranks is None else neurons.ranks, np.int16, 1),
-        spikes_a_step=0 if neurons.ranks is None else neurons.spikes_a_step,
-        lingers=neurons.lingers or neurons.wraps,
-        reset=_RESETS.index(neurons.reset),
-        phase=int(layer.noise.phase),
-        membrane=int(layer.noise.membrane),
-        gaussian=int(layer.noise.gaussian),
-        jitter=int(layer.noise.threshold),
-    )
-
-
-@lru_cache(maxsize=16)
-def noise_table(shape: Shape, layout: Layout) -> Array:
-    return layout.by_neuron(neuron_table(shape), np.uint32)
-
-
-def detail_needed(layer: Layer) -> Detail:
-    """The least that runs windows of any length."""
-    neurons = layer.neurons
-    noise = layer.noise
-    if noise.gaussian or noise.shared or noise.threshold:
-        return Detail.FULL
-    if neurons.reset not in ("zero", "subtract_delayed"):
-        return Detail.FULL
-    if neurons.lingers or neurons.wraps or neurons.current_bias is not None:
-        return Detail.SYNAPTIC
-    if np.any(neurons.leak) or noise.membrane or neurons.reset != "zero":
-        return Detail.LEAKY
-    return Detail.PLAIN
-
-
-def suits_one_step(layer: Layer) -> bool:
-    """Whether `Detail.ONE_STEP` runs its windows of one step."""
-    if detail_needed(layer) > Detail.LEAKY or layer.noise.membrane:
-        return False
-    threshold = layer.neurons.own_threshold
-    if isinstance(threshold, np.ndarray):
-        return False
-    return max(threshold, layer.noise.phase) + BIAS_LIMIT + 1 < INT16_MAX
 
 
 @inlined
@@ -266,7 +155,7 @@ def _fire_once(
         for x in range(width):
             rolled()
             current = _saturated(_current(sums, origin + x * pitch + lane, shift, _ONE_STEP))
-            phase = _draw_int16(load(neurons.table, neuron + x * lanes, LANES), key, neurons.phase)
+            phase = draw_int16(load(neurons.table, neuron + x * lanes, LANES), key, neurons.phase)
             needed = threshold - load(neurons.bias, neuron + x * lanes, LANES) - phase
             store(chunk.spikes, spike_at + x * bytes_a_step, current > needed)
 
@@ -339,7 +228,7 @@ def _noisy(
     threshold = constants.threshold
     if detail >= _LEAKY and neurons.membrane:
         key = _key(chunk, row.window, _MEMBRANE, step)
-        arriving += _draw_centred(table, key, neurons.membrane)
+        arriving += draw_centred(table, key, neurons.membrane)
     if detail >= _SYNAPTIC:
         arriving += constants.current_bias
     if detail == _FULL:
@@ -348,10 +237,10 @@ def _noisy(
             arriving += item(chunk.shared, row.window * chunk.keys.shape[2] + step)
         if neurons.gaussian:
             key = _key(chunk, row.window, _GAUSSIAN, step)
-            arriving += _draw_bell(table, key, neurons.gaussian)
+            arriving += draw_bell(table, key, neurons.gaussian)
         if neurons.jitter:
             key = _key(chunk, row.window, _THRESHOLD, step)
-            threshold += _draw_centred(table, key, neurons.jitter) << STATE_SHIFT
+            threshold += draw_centred(table, key, neurons.jitter) << STATE_SHIFT
     return arriving, threshold
 
 
@@ -436,41 +325,3 @@ def _saturated(values: Vector) -> Vector:
 def _key(chunk: Chunk, window: int, source: int, step: int) -> int:
     _, sources, steps = chunk.keys.shape
     return item(chunk.keys, (window * sources + source) * steps + step)
-
-
-@inlined
-def _scramble(bits: Vector) -> Vector:
-    bits = bits * _FIRST
-    return (bits ^ (bits >> 15)) * _SECOND
-
-
-@inlined
-def draw(table: Vector, key: int, span: int) -> Vector:
-    """`hashing.draw`."""
-    bits = _scramble(table ^ key) >> (32 - DRAW_BITS)
-    return convert((bits * span) >> DRAW_BITS, int32)
-
-
-@inlined
-def _draw_int16(table: Vector, key: int, span: int) -> Vector:
-    """The same for a span below 2^15, in half the registers: the upper half of a 16-bit product."""
-    twice_the_bits = high_halves(_scramble(table ^ key)) & 0xFFFE
-    return convert(multiply_high(twice_the_bits, span), int16)
-
-
-@inlined
-def _draw_centred(table: Vector, key: int, reach: int) -> Vector:
-    return draw(table, key, 2 * reach + 1) - reach
-
-
-@inlined
-def _draw_bell(table: Vector, key: int, reach: int) -> Vector:
-    """`hashing.draw_bell`."""
-    first = _scramble((table ^ key) + GOLDEN)
-    first ^= first >> 16
-    second = _scramble(first + GOLDEN)
-    second ^= second >> 16
-    even = 0x00FF00FF  # two sums of four bytes, side by side
-    sums = (first & even) + ((first >> 8) & even) + (second & even) + ((second >> 8) & even)
-    total = convert((sums & 0xFFFF) + (sums >> 16), int32) - BELL_CENTRE
-    return (total * reach + (1 << (BELL_BITS - 1))) >> BELL_BITS

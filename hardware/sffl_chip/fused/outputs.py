@@ -12,6 +12,7 @@ from numba import int16, int32, int64
 from sffl_chip.fused.arrays import INT16_MAX, aligned, aligned_empty, padded
 from sffl_chip.fused.lanes import (
     HAS_AVX512,
+    Vector,
     convert,
     count_bits,
     inlined,
@@ -27,7 +28,6 @@ from sffl_chip.fused.lanes import (
     zeros,
 )
 from sffl_chip.fused.layer import Fired
-from sffl_chip.fused.neurons import Vector
 from sffl_chip.graph import Graph, Output
 from sffl_chip.graph.dynamics import pool
 from sffl_chip.graph.layers import grid_cells

@@ -16,6 +16,7 @@ from numba import int16, uint16, uint32
 
 from sffl_chip.fused.arrays import INT16_MAX, LANES, aligned, aligned_empty, padded, rounded_up
 from sffl_chip.fused.lanes import (
+    Vector,
     convert,
     inlined,
     item,
@@ -26,7 +27,8 @@ from sffl_chip.fused.lanes import (
     where,
     zeros,
 )
-from sffl_chip.fused.neurons import Chunk, NeuronArrays, Row, Vector, fire
+from sffl_chip.fused.neuron_arrays import NeuronArrays
+from sffl_chip.fused.neurons import Chunk, Row, fire
 from sffl_chip.graph import INPUT, Connection, Events
 from sffl_chip.graph.parts import Shape
 from sffl_chip.graph.ranges import peak_sum

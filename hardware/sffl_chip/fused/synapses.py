@@ -11,6 +11,7 @@ from numba import int32, uint32, uint64
 
 from sffl_chip.fused.arrays import LANES
 from sffl_chip.fused.lanes import (
+    Vector,
     as_integer,
     convert,
     count_bits,
@@ -25,7 +26,7 @@ from sffl_chip.fused.lanes import (
     width_of,
     zeros,
 )
-from sffl_chip.fused.neurons import Row, Vector
+from sffl_chip.fused.neurons import Row
 from sffl_chip.fused.plan import Wiring
 
 Array = np.ndarray

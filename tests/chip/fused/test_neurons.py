@@ -5,7 +5,7 @@ import pytest
 
 from graphs import assert_same_results, random_stimulus
 from sffl_chip.fused import Fused
-from sffl_chip.fused.neurons import suits_one_step
+from sffl_chip.fused.neuron_arrays import suits_one_step
 from sffl_chip.graph import Graph, Noise, Reference, block_layer
 
 
