@@ -12,7 +12,7 @@ from sffl_chip.circuit import Circuit
 from sffl_chip.circuit.familiarity import Familiarity, spike_counts
 from sffl_chip.graph import Executor, Output
 from sffl_snn.learning.batches import Examples
-from sffl_snn.learning.made_up import other_sounds, stray_events
+from sffl_snn.learning.made_up import featureless_pictures, other_sounds, stray_events
 from sffl_snn.seeds import generator
 
 _WINDOWS = 3000  # of training inputs, at most
@@ -20,10 +20,12 @@ _FEWEST_EXAMPLES = 12  # from fewer, nothing can be said about what is usual
 _LIMIT_SHARE = 1 / 3  # of the examples: they set the limit, and the others the distance
 _AXES = 32
 _VARIANCE_FLOOR = 0.1  # of the features' mean variance, so that silent channels do not dominate
-_FAMILIAR_SHARE = 0.995  # of inputs like the training inputs
+_FAMILIAR_RECORDINGS = 0.995  # the share of the views that stay within the limit
+_FAMILIAR_PICTURES = 0.985  # fewer, since their noisiest views are as far off as other pictures
 _BAND_CELLS = 8  # along a cochlea's bands, where other sounds differ from the classes
 _INVERSE_PENALTY = 5  # of the logistic regression, on features of mean length 1
 _STRAY_WINDOWS = 200
+_NEGATIVES_A_FEATURELESS_PICTURE = 5
 _CAUTION = 0.3  # its boundary moves by this share of the way to the median example,
 _ACCEPTED_SHARE = 0.99  # but it accepts so many of the examples,
 _ACCEPTED_WORDS = 0.975  # or fewer, where a microphone hears much else
@@ -48,7 +50,9 @@ def fit_familiarity(
     held_out, fitted = np.split(rates, [round(_LIMIT_SHARE * size)])
     familiarity = _mahalanobis(outputs, np.sqrt(np.concatenate(fitted)))
     distances = familiarity.distances(np.concatenate(held_out))
-    familiarity = replace(familiarity, limit=_upper_limit(distances, _FAMILIAR_SHARE))
+    are_pictures = circuit.encoder.format.kind == "images"
+    share = _FAMILIAR_PICTURES if are_pictures else _FAMILIAR_RECORDINGS
+    familiarity = replace(familiarity, limit=_upper_limit(distances, share))
 
     others = _rates(circuit, outputs, _made_up(circuit, views[0]), executor)
     accepted = _ACCEPTED_WORDS if circuit.encoder.format.cochlea else _ACCEPTED_SHARE
@@ -59,9 +63,13 @@ def fit_familiarity(
 def _made_up(circuit: Circuit, encoded: np.ndarray) -> np.ndarray:
     """Inputs that are none of the classes, although their distance may be a usual one."""
     rng = generator(0, "made up")
-    if circuit.encoder.format.kind == "images":
-        return -encoded  # a photograph's negative has much the same edges
-    if circuit.encoder.format.cochlea:  # sounds differ in many ways, so more are needed
+    input_format = circuit.encoder.format
+    if input_format.kind == "images":
+        negatives = -encoded  # a photograph's negative has much the same edges
+        count = len(encoded) // _NEGATIVES_A_FEATURELESS_PICTURE
+        featureless = circuit.encoder(featureless_pictures(count, input_format.shape, rng))
+        return np.concatenate([negatives, featureless])
+    if input_format.cochlea:  # sounds differ in many ways, so more are needed
         return other_sounds(encoded[rng.integers(len(encoded), size=_WINDOWS)], rng)
     return stray_events(encoded[:_STRAY_WINDOWS], rng)
 

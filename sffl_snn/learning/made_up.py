@@ -1,4 +1,4 @@
-"""Made-up recordings that are none of the classes: stray events, and other sounds.
+"""Made-up inputs that are none of the classes: featureless pictures, stray events, other sounds.
 
 From these, a network learns what to give no confidence, though it was only given its classes.
 A sound's levels are [sound, frame, band], from 0 for silence to 1 for the cochlea's loudest.
@@ -8,6 +8,7 @@ import numpy as np
 
 from sffl_snn.learning.event_sensor import as_counts, interpolation
 
+_STRONGEST_GRAIN = 80  # grey levels
 _FEWEST_STRAYS = 1e-4  # as a share of a recording's events
 _SHORTEST = 2  # frames
 _LONGEST = 2  # windows
@@ -15,6 +16,15 @@ _OVERTONES = 3
 _SQUEEZE = 3.5, 10  # factors on the pace, far beyond what a speaker does
 _STRETCH = 2.5, 8
 _LEAST_ROLL = 0.2  # as a share of the bands
+
+
+def featureless_pictures(
+    count: int, shape: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    """uint8 [picture, frame, channel, y, x]: of any brightness, and from blank to pure noise."""
+    brightness, strength = rng.random((2, count, 1, 1, 1, 1))
+    grain = _STRONGEST_GRAIN * strength**2 * rng.standard_normal((count, *shape), np.float32)
+    return (255 * brightness + grain).clip(0, 255).astype(np.uint8)
 
 
 def stray_events(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:

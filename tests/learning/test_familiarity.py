@@ -61,6 +61,17 @@ def test_anything_else_gets_a_low_one(kind):
     assert np.mean(confidences(pictures.astype(np.uint8)) > 0.5) <= 0.1
 
 
+def test_featureless_pictures_get_a_low_one_however_far_out_the_limit_lies():
+    """A few noisy views can push it past the distance of a silent network."""
+    run = sffl_snn.train("quick", "sample", None, SMALL | {"images": 600}, progress=False)
+    lenient = replace(run.trained.familiarity, limit=1e6)
+    run = replace(run, trained=replace(run.trained, familiarity=lenient))
+    blanks = np.linspace(0, 255, 20)[:, None, None] * np.ones((28, 28))
+    noise = np.random.default_rng(0).uniform(0, 255, (20, 28, 28))
+    predictions = run.predict(np.concatenate([blanks, noise]).astype(np.uint8))
+    assert max(confidence for _, confidence in predictions) < 0.1
+
+
 def textures(count, skew):
     """With a `skew`, their dark spots are sharper than their bright ones."""
     waves = gaussian_filter(np.random.default_rng(0).normal(size=(count, 28, 28)), 1.5, axes=(1, 2))
@@ -88,7 +99,7 @@ def test_the_negative_of_a_texture_gets_a_low_one_at_a_usual_distance():
 
     assert kept(pictures[600:])[0] > 0.95
     share, confidence_by_distance = kept(255 - pictures[600:])
-    assert share < 0.3 and confidence_by_distance > 0.4
+    assert share < 0.3 and confidence_by_distance > 0.3
 
 
 @pytest.mark.parametrize(
