@@ -116,7 +116,7 @@ def fire(
             state = _resumed(neurons, chunk, row.window, neuron, at_rest, detail)
             phase = zeros(int32, LANES)
             if at_rest and neurons.phase:
-                phase = draw(constants.table, _key(chunk, row.window, _PHASE, 0), neurons.phase)
+                phase = draw(constants.table, phase_key(chunk, row.window), neurons.phase)
             current_at = origin + x * pitch + lane
             spike_at = ((position + 1) * stored_steps - chunk_steps + first) * bytes_a_step
             frame_progress = 0
@@ -142,22 +142,34 @@ def fire(
 def _fire_once(
     neurons: NeuronArrays, chunk: Chunk, row: Row, sums: Array, origin: int, shift: int
 ) -> None:
-    """Without any state, a neuron fires if its current passes threshold − bias − phase."""
     _, height, width, lanes = neurons.bias.shape
     pitch = sums.shape[4]
     bytes_a_step = chunk.spikes.shape[4]
-    key = _key(chunk, row.window, _PHASE, 0)
+    key = phase_key(chunk, row.window)
     for lane in range(0, lanes, LANES):
         channel = row.bundle * lanes + lane
-        threshold = _saturated(load(neurons.thresholds, channel, LANES))
+        threshold = saturated(load(neurons.thresholds, channel, LANES))
         neuron = (row.bundle * height + row.y) * width * lanes + lane
         spike_at = (row.window * height + row.y) * width * bytes_a_step + (channel >> 3)
         for x in range(width):
             rolled()
-            current = _saturated(_current(sums, origin + x * pitch + lane, shift, _ONE_STEP))
-            phase = draw_int16(load(neurons.table, neuron + x * lanes, LANES), key, neurons.phase)
-            needed = threshold - load(neurons.bias, neuron + x * lanes, LANES) - phase
-            store(chunk.spikes, spike_at + x * bytes_a_step, current > needed)
+            current = saturated(_current(sums, origin + x * pitch + lane, shift, _ONE_STEP))
+            spike = first_spike(neurons, neuron + x * lanes, threshold, key, current)
+            store(chunk.spikes, spike_at + x * bytes_a_step, spike)
+
+
+@inlined
+def first_spike(
+    neurons: NeuronArrays, neuron: int, threshold: Vector, key: int, current: Vector
+) -> Vector:
+    """From rest, a neuron fires if its int16 current passes threshold − bias − phase."""
+    phase = draw_int16(load(neurons.table, neuron, current), key, neurons.phase)
+    return current > threshold - load(neurons.bias, neuron, current) - phase
+
+
+@inlined
+def phase_key(chunk: Chunk, window: int) -> int:
+    return _key(chunk, window, _PHASE, 0)
 
 
 @inlined
@@ -316,7 +328,7 @@ def _leaked(value: Vector, kept: Vector) -> Vector:
 
 
 @inlined
-def _saturated(values: Vector) -> Vector:
+def saturated(values: Vector) -> Vector:
     """The nearest int16."""
     return convert(at_most(at_least(values, -INT16_MAX - 1), INT16_MAX), int16)
 
