@@ -32,7 +32,7 @@ from sffl_snn.studies.style import label, rendered, series_style
 TUNED = "Then tuned on labels"  # only under a budget
 OURS = {
     "Learnt without labels": {},
-    "No noise, tuned": {"noise.scale": 0},
+    "No noise": {"noise.scale": 0},
     "Untrained blocks": {"learning.updates": 0},
     TUNED: {"tuning.updates": 400},
 }
@@ -133,7 +133,7 @@ def draw(means: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), POINTS, strict=True):
         for look, method in zip((1, 2, 0, 3, 4), [*OURS, PEER], strict=True):
-            curve = means.xs((name, method), level=("data", "method"))
+            curve = means.xs((name, method), level=("data", "method")).sort_index()
             axes.plot(curve.microjoules, curve.accuracy, label=method, **series_style(look))
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
@@ -141,7 +141,8 @@ def draw(means: pd.DataFrame) -> Figure:
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(color="0.92")
         label(axes, name, "Estimated energy of an image on Loihi 1 (µJ)", "Test accuracy (%)")
-    axes.legend(fontsize=8, frameon=False, loc="lower right")
+    legend = axes.get_legend_handles_labels()
+    figure.legend(*legend, fontsize=9, frameon=False, loc="outside lower center", ncols=5)
     return figure
 
 
