@@ -83,20 +83,20 @@ def field(events: np.ndarray, key: str, name: str) -> np.ndarray:
     fields = events.dtype.names or ()
     if not fields:
         raise UserError(f"{name} has both raw events and frames. Give all recordings in one form.")
-    if events.ndim != 1 or not (_spelling_of("t", events) and _spelling_of("x", events)):
+    spellings = _spellings(fields)
+    if events.ndim != 1 or "t" not in spellings or "x" not in spellings:
         raise UserError(
             f"{name} has events of shape {events.shape} with the fields {', '.join(fields)}. A "
             "recording is one row of events with the fields t and x, and y and p if it has any."
         )
-    spelling = _spelling_of(key, events)
-    if not spelling:
-        if unknown := set(fields) - {_spelling_of(known, events) for known in _SPELLINGS}:
+    if key not in spellings:
+        if unknown := set(fields) - set(map(spellings.get, _SPELLINGS)):
             raise UserError(
                 f"{name} has events with a field {min(unknown)!r}, but no field {key}. If it is "
                 f"the {'polarity' if key == 'p' else 'row'}, name it {key}; if not, leave it out."
             )
         return np.zeros(len(events), np.int64)
-    values = events[spelling]
+    values = events[spellings[key]]
     if len(values) and values.dtype.kind not in "buif":
         raise UserError(f"{name} has events whose {key} is no number, such as {str(values[0])!r}.")
     if values.dtype.kind != "f":

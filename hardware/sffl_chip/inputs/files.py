@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from os.path import splitext
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +88,8 @@ def check_format_is_read(path: Any) -> None:
 
 
 def _suffix(path: Any) -> str:
-    if isinstance(path, str):
-        path = Path(path)
-    return path.suffix.lower() if isinstance(path, Path) else ""
+    """Without making a `Path`, which takes long beside reading a short recording."""
+    return splitext(path)[1].lower() if isinstance(path, str | Path) else ""  # noqa: PTH122
 
 
 def load_recording(given: Any) -> np.ndarray | Sound:
